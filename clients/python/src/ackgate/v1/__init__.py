@@ -1,0 +1,1 @@
+"""Stubs generated from proto/ackgate/v1 by `make generate`."""
