@@ -1,0 +1,137 @@
+"""A delivery, as a handler sees it."""
+
+import json
+from datetime import datetime, timezone
+from typing import Any, Protocol
+
+from ackgate import _durations
+from ackgate.v1 import worker_pb2 as pb
+
+
+class Holder(Protocol):
+    """What a message needs of whoever holds its lease."""
+
+    subscription: str
+
+    def progress(self, message: "Message") -> None: ...
+
+    def wait_cancelled(self, message: "Message", timeout: float | None) -> bool: ...
+
+
+class Message:
+    """One delivery of a message. Made by the worker, and safe to use from any thread."""
+
+    # Fields are read from the delivery on demand, so a handler pays only for those that it uses.
+    __slots__ = ("_cancelled", "_delivery", "_holder", "_lease")
+
+    def __init__(self, delivery: pb.Delivery, holder: Holder) -> None:
+        self._delivery = delivery
+        self._holder = holder
+        self._lease = delivery.lease
+        self._cancelled = False
+
+    def __repr__(self) -> str:
+        return f"Message(id={self.id!r}, subject={self.subject!r}, attempt={self.attempt})"
+
+    def json(self) -> Any:
+        """Parses the payload. Raises `ValueError` if it is not JSON."""
+        return json.loads(self.payload)
+
+    def header(self, name: str) -> str | None:
+        """The first header of this name, in any letter case."""
+        name = name.lower()
+        return next((h.value for h in self._delivery.headers if h.name.lower() == name), None)
+
+    def progress(self) -> None:
+        """Restarts this delivery's timeout. Never blocks."""
+        self._holder.progress(self)
+
+    @property
+    def cancelled(self) -> bool:
+        """The lease was revoked or handed back, so the handler's verdict no longer counts."""
+        return self._cancelled
+
+    def wait_cancelled(self, timeout: float | None = None) -> bool:
+        """Sleeps until cancelled or for `timeout` seconds, and returns `cancelled`.
+
+        It blocks, so it is for plain handlers. An async handler's task is cancelled instead.
+        """
+        return self._holder.wait_cancelled(self, timeout)
+
+    @property
+    def id(self) -> str:
+        """The same on every retry, redrive and replay: use it as the idempotency key."""
+        return self._delivery.id
+
+    @property
+    def subscription(self) -> str:
+        return self._holder.subscription
+
+    @property
+    def subject(self) -> str:
+        return self._delivery.subject
+
+    @property
+    def payload(self) -> bytes:
+        return self._delivery.payload
+
+    @property
+    def headers(self) -> list[tuple[str, str]]:
+        """Names and values in their order. A name may repeat."""
+        return [(header.name, header.value) for header in self._delivery.headers]
+
+    @property
+    def attempt(self) -> int:
+        """From 1. Naks and timeouts raise it; defers, restarts and lost workers do not."""
+        return self._delivery.attempt
+
+    @property
+    def max_attempts(self) -> int | None:
+        """`None` means no limit."""
+        return self._delivery.max_attempts or None
+
+    @property
+    def defers(self) -> int:
+        return self._delivery.defers
+
+    @property
+    def sequence(self) -> int:
+        """The message's place in its source stream."""
+        return self._delivery.sequence
+
+    @property
+    def published_at(self) -> datetime:
+        return self._delivery.published_at.ToDatetime(timezone.utc)
+
+    @property
+    def key(self) -> str | None:
+        return self._delivery.key or None
+
+    @property
+    def version(self) -> int | None:
+        return self._delivery.version if self._delivery.HasField("version") else None
+
+    @property
+    def timeout(self) -> float:
+        """Seconds allowed until the handler ends or calls `progress`."""
+        return _durations.from_proto(self._delivery.timeout)
+
+    @property
+    def last_error(self) -> str | None:
+        """The reason given by the last nak, defer or timeout."""
+        return self._delivery.last_error or None
+
+    @property
+    def in_doubt(self) -> bool:
+        """An earlier lease on this message ended with no outcome, so its effect may exist."""
+        return self._delivery.in_doubt
+
+    @property
+    def repair_id(self) -> str | None:
+        """The replay or redrive that caused this delivery; `None` for live traffic."""
+        return self._delivery.repair_id or None
+
+    @property
+    def forced(self) -> bool:
+        """The repair asks for the work again although it may have been done."""
+        return self._delivery.forced
