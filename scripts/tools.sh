@@ -1,0 +1,125 @@
+#!/usr/bin/env bash
+# Makes each named tool available, installing into .tools/ what the machine lacks.
+# Callers put .tools/bin and .tools/venv/bin first on the PATH, as the Makefile does.
+#
+#   scripts/tools.sh nats-server|buf|grpcurl|rust-linters|python-sdk|python-dev ...
+set -euo pipefail
+
+NATS_VERSION=2.15.3
+BUF_VERSION=1.66.0
+GRPCURL_VERSION=1.9.3
+
+cd "$(dirname "$0")/.."
+tools=$PWD/.tools
+venv=$tools/venv
+mkdir -p "$tools/bin"
+PATH=$tools/bin:$PATH
+
+say() { echo "tools: $*" >&2; }
+die() { say "$*"; exit 1; }
+have() { command -v "$1" >/dev/null; }
+
+# from_go NAME PACKAGE@VERSION
+from_go() {
+  have go || die "$1 is needed, and so is Go to build it. Put $1 on the PATH, or install Go."
+  say "building $2"
+  GOBIN=$tools/bin go install "$2"
+}
+
+# from_conda SPEC PROGRAM...: fails if micromamba is missing or cannot install the package.
+from_conda() {
+  local spec=$1 prefix=$tools/conda/${1%%=*} program
+  shift
+  have micromamba || return 1
+  say "installing $spec from conda-forge"
+  rm -rf "$prefix"
+  micromamba create --quiet --yes --prefix "$prefix" --override-channels -c conda-forge "$spec" >&2 ||
+    return 1
+  for program; do ln -sf "$prefix/bin/$program" "$tools/bin/$program"; done
+}
+
+nats_server() {
+  if have nats-server; then
+    local version
+    version=$(nats-server --version 2>&1 || true)
+    if [[ $version =~ ([0-9]+)\.([0-9]+) ]] &&
+      ((BASH_REMATCH[1] > 2 || (BASH_REMATCH[1] == 2 && BASH_REMATCH[2] >= 10))); then
+      return
+    fi
+    say "passing over $(command -v nats-server) ($version): Ackgate needs 2.10 or later"
+  fi
+  from_go nats-server "github.com/nats-io/nats-server/v2@v$NATS_VERSION"
+}
+
+have_rust_linters() { cargo clippy --version &>/dev/null && cargo fmt --version &>/dev/null; }
+
+rust_linters() {
+  have_rust_linters && return
+  have rustup && rustup component add clippy rustfmt && have_rust_linters && return
+  # Clippy works only with the compiler that it was built for, so take the whole toolchain.
+  from_conda rust cargo rustc rustdoc cargo-clippy clippy-driver cargo-fmt rustfmt ||
+    die "clippy and rustfmt are needed. Install them with rustup or your package manager."
+}
+
+# The pinned grpcio-tools has wheels up to Python 3.12, so such a Python is preferred.
+find_python() {
+  local newest python
+  for newest in 12 99; do
+    for python in ${PYTHON:-python3 python3.12 python3.11 python3.10}; do
+      if "$python" -c "import sys; sys.exit(not (3, 10) <= sys.version_info[:2] <= (3, $newest))" \
+        2>/dev/null; then
+        echo "$python"
+        return
+      fi
+    done
+  done
+  die "Python 3.10 or later is needed. Put it on the PATH, or name it in PYTHON."
+}
+
+# pip_install FILE ARGUMENT...: runs pip unless it has already done so for this content of FILE.
+pip_install() {
+  local file=$1 stamp=$venv/installed-${1##*/}
+  shift
+  cmp -s "$file" "$stamp" && return
+  say "installing $file into .tools/venv"
+  "$venv/bin/python" -m pip install --quiet --disable-pip-version-check "$@"
+  cp "$file" "$stamp"
+}
+
+python_sdk() {
+  if [[ ! -x $venv/bin/python || ! -x $venv/bin/pip ]]; then
+    local python
+    rm -rf "$venv"
+    python=$(find_python)
+    "$python" -m venv "$venv"
+  fi
+  pip_install clients/python/pyproject.toml --editable clients/python
+}
+
+python_dev() {
+  python_sdk
+  if ! cmp -s scripts/requirements-dev.txt "$venv/installed-requirements-dev.txt" &&
+    "$venv/bin/python" -c 'import sys; sys.exit(sys.version_info < (3, 13))'; then
+    say "grpcio-tools has to be compiled for this Python. To avoid that, remove .tools/venv" \
+      "and set PYTHON to a Python from 3.10 to 3.12."
+  fi
+  pip_install scripts/requirements-dev.txt --requirement scripts/requirements-dev.txt
+}
+
+for tool; do
+  case $tool in
+    nats-server) nats_server ;;
+    buf)
+      have buf || from_conda "buf=$BUF_VERSION" buf ||
+        from_go buf "github.com/bufbuild/buf/cmd/buf@v$BUF_VERSION"
+      ;;
+    grpcurl)
+      have grpcurl || from_conda "grpcurl=$GRPCURL_VERSION" grpcurl ||
+        from_go grpcurl "github.com/fullstorydev/grpcurl/cmd/grpcurl@v$GRPCURL_VERSION"
+      ;;
+    rust-linters) rust_linters ;;
+    python-sdk) python_sdk ;;
+    python-dev) python_dev ;;
+    *) die "unknown tool: $tool" ;;
+  esac
+done
