@@ -1,0 +1,33 @@
+//! Compiles `proto/` with protox, so that a build needs no `protoc`.
+
+use std::{env, error::Error, fs, path::PathBuf};
+
+use prost::Message;
+
+const API: [&str; 3] = [
+    "ackgate/v1/worker.proto",
+    "ackgate/v1/publisher.proto",
+    "ackgate/v1/admin.proto",
+];
+const STORE: [&str; 3] = [
+    "ackgate/store/v1/ledger.proto",
+    "ackgate/store/v1/dead_letter.proto",
+    "ackgate/store/v1/registry.proto",
+];
+
+fn main() -> Result<(), Box<dyn Error>> {
+    println!("cargo:rerun-if-changed=proto");
+
+    let api = protox::compile(API, ["proto"])?;
+    let out = PathBuf::from(env::var("OUT_DIR")?);
+    fs::write(out.join("api_descriptor.bin"), api.encode_to_vec())?;
+    tonic_prost_build::configure().bytes(".").compile_fds(api)?;
+
+    tonic_prost_build::configure()
+        .type_attribute("Position", "#[derive(PartialOrd, Ord)]")
+        .bytes(".ackgate.store.v1.Content")
+        .bytes(".ackgate.store.v1.DeadLetter")
+        .bytes(".ackgate.store.v1.DeadLetterPart")
+        .compile_fds(protox::compile(STORE, ["proto"])?)?;
+    Ok(())
+}

@@ -1,0 +1,156 @@
+//! Appends records one at a time behind the fence, and finds out what became of each.
+
+use std::{collections::VecDeque, time::Duration};
+
+use bytes::Bytes;
+
+use crate::{
+    policy::Time,
+    proto::{api::Counts, store::RecordKind},
+};
+
+const RETRY: Duration = Duration::from_millis(100);
+
+/// I/O on the ledger's stream. `Append` and `ReadBack` get exactly one `Reply`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Request {
+    /// Store the record, if the stream's last sequence is `after`.
+    Append {
+        after: u64,
+        record: Bytes,
+    },
+    ReadBack {
+        sequence: u64,
+    },
+    /// Remove all records below this sequence.
+    Purge {
+        before: u64,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Reply {
+    Stored,
+    /// The last sequence was another: a rival's record is there, or an earlier try of ours.
+    Conflict,
+    /// The record at the sequence.
+    Holds(Bytes),
+    /// The sequence has been compacted away, which only a later owner can have done.
+    Purged,
+    /// No answer, or one that settles nothing.
+    Failed(String),
+}
+
+/// Another owner has written to the ledger, so this one can commit nothing more.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Fenced;
+
+pub(super) struct Sealed {
+    pub bytes: Bytes,
+    pub kind: RecordKind,
+    pub counts: Counts,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Step {
+    AppendAt(Time),
+    ReadBack,
+    Waiting,
+}
+
+pub(super) struct Journal {
+    last_sequence: u64,
+    queue: VecDeque<Sealed>,
+    step: Step,
+    snapshot_begin: u64,
+    purge: Option<u64>,
+    /// How many records this journal has committed.
+    pub committed: u64,
+    /// As of the last commit.
+    pub counts: Counts,
+    pub trouble: Option<String>,
+}
+
+impl Journal {
+    pub fn new(last_sequence: u64, counts: Counts) -> Self {
+        Self {
+            last_sequence,
+            queue: VecDeque::new(),
+            step: Step::AppendAt(Time(0)),
+            snapshot_begin: 0,
+            purge: None,
+            committed: 0,
+            counts,
+            trouble: None,
+        }
+    }
+
+    pub fn push(&mut self, record: Sealed) {
+        self.queue.push_back(record);
+    }
+
+    pub fn queued(&self) -> usize {
+        self.queue.len()
+    }
+
+    pub fn next_wake(&self) -> Time {
+        match self.step {
+            Step::AppendAt(time) if !self.queue.is_empty() => time,
+            _ => Time::NEVER,
+        }
+    }
+
+    pub fn poll(&mut self, now: Time) -> Option<Request> {
+        if let Some(before) = self.purge.take() {
+            return Some(Request::Purge { before });
+        }
+        let record = self.queue.front()?;
+        let request = match self.step {
+            Step::AppendAt(time) if time <= now => Request::Append {
+                after: self.last_sequence,
+                record: record.bytes.clone(),
+            },
+            Step::ReadBack => Request::ReadBack {
+                sequence: self.last_sequence + 1,
+            },
+            Step::AppendAt(_) | Step::Waiting => return None,
+        };
+        self.step = Step::Waiting;
+        Some(request)
+    }
+
+    pub fn handle(&mut self, now: Time, reply: Reply) -> Result<(), Fenced> {
+        let ours = |bytes: &Bytes| self.queue.front().is_some_and(|sent| sent.bytes == bytes);
+        match reply {
+            Reply::Stored => self.commit(),
+            Reply::Holds(bytes) if ours(&bytes) => self.commit(),
+            Reply::Holds(_) | Reply::Purged => return Err(Fenced),
+            Reply::Conflict => self.step = Step::ReadBack,
+            // It may yet land, so nothing but the same bytes may be sent in its place.
+            Reply::Failed(why) => {
+                self.trouble = Some(why);
+                self.step = Step::AppendAt(now + RETRY);
+            }
+        }
+        Ok(())
+    }
+
+    fn commit(&mut self) {
+        let Some(record) = self.queue.pop_front() else {
+            return;
+        };
+        self.last_sequence += 1;
+        self.committed += 1;
+        self.counts = record.counts;
+        self.trouble = None;
+        self.step = Step::AppendAt(Time(0));
+        match record.kind {
+            RecordKind::SnapshotBegin => self.snapshot_begin = self.last_sequence,
+            // Some servers take a purge up to sequence 1 for a purge of everything.
+            RecordKind::SnapshotEnd if self.snapshot_begin > 1 => {
+                self.purge = Some(self.snapshot_begin);
+            }
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,355 @@
+//! A subscription's durable facts, and the journal that keeps them. Pure.
+//!
+//! [`Ledger::state`] shows committed and pending changes together. Whoever acts on it takes a
+//! [`Ticket`] first, and waits until that is committed. Each method that changes the state is
+//! atomic: records are cut only between them.
+
+mod done;
+mod format;
+mod journal;
+mod load;
+mod snapshot;
+mod state;
+#[cfg(test)]
+mod tests;
+mod versions;
+
+use prost::Message;
+use siphasher::sip128::SipHasher13;
+
+pub use self::{
+    format::{FORMAT, FormatError, decode},
+    journal::{Fenced, Reply, Request},
+    load::{LoadError, Loaded, Loader},
+    state::{Open, State},
+};
+use self::{
+    journal::{Journal, Sealed},
+    snapshot::Snapshot,
+    state::Unwritten,
+    versions::{Versioned, Versions},
+};
+use crate::{
+    policy::Time,
+    proto::{
+        api::Counts,
+        store::{Admission, Books, LedgerRecord, Position, RecordKind, Settings, Standing},
+    },
+};
+
+/// The hash of an id or a key.
+pub type Hash = u128;
+
+/// Stands for every change made before it was taken.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Ticket(u64);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    Succeeded,
+    Duplicate,
+    Stale,
+    Dead,
+    Expired,
+}
+
+/// What an ack leaves behind.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Proof {
+    pub id: Option<Hash>,
+    pub version: Option<(Hash, u64)>,
+}
+
+/// Who writes, and in what sizes.
+#[derive(Clone, Copy, Debug)]
+pub struct Writer {
+    pub epoch: u64,
+    /// Random.
+    pub run: u64,
+    /// A record is cut once it holds this much. One more message's changes must still fit.
+    pub record_bytes: usize,
+    /// History is compacted once it costs this much, or twice what a snapshot would.
+    pub compact_after: usize,
+}
+
+/// The changes that the next record will carry.
+#[derive(Default)]
+struct Pending {
+    record: LedgerRecord,
+    touched: Vec<Position>,
+    /// An overestimate, and zero only if there is nothing to write.
+    bytes: usize,
+}
+
+pub struct Ledger {
+    state: State,
+    writer: Writer,
+    pending: Pending,
+    journal: Journal,
+    snapshot: Option<Snapshot>,
+    history: usize,
+}
+
+impl Ledger {
+    /// The first commit is the fence: once it has succeeded, no earlier owner can write.
+    pub fn new(loaded: Loaded, writer: Writer) -> Self {
+        let mut ledger = Self {
+            journal: Journal::new(loaded.last_sequence, counts(&loaded.state)),
+            state: loaded.state,
+            writer,
+            pending: Pending::default(),
+            snapshot: None,
+            history: loaded.history,
+        };
+        ledger.prove_fence();
+        ledger
+    }
+
+    pub fn state(&self) -> &State {
+        &self.state
+    }
+
+    pub fn run(&self) -> u64 {
+        self.writer.run
+    }
+
+    pub fn hash(&self, text: &str) -> Hash {
+        let settings = self.state.settings.as_ref();
+        let (k0, k1) = settings.map_or((0, 0), |s| (s.hash_key0, s.hash_key1));
+        let hasher = SipHasher13::new_with_keys(k0, k1);
+        hasher.hash(text.as_bytes()).as_u128()
+    }
+
+    /// Makes sure that there is something to commit, so that the next ticket tests the fence.
+    pub fn prove_fence(&mut self) {
+        self.changed(1);
+    }
+
+    pub fn set_settings(&mut self, settings: Settings) {
+        let bytes = settings.encoded_len();
+        self.pending.record.settings = Some(settings.clone());
+        self.state.settings = Some(settings);
+        self.changed(bytes);
+    }
+
+    pub fn update_books(&mut self, change: impl FnOnce(&mut Books)) {
+        change(&mut self.state.books);
+        self.changed(1);
+    }
+
+    /// Opens a message and moves the mark to it.
+    pub fn admit(&mut self, position: Position, admission: Admission, standing: Standing) {
+        let books = &mut self.state.books;
+        // The mark's time never falls, though a new leader's clock may be behind the old one's.
+        let time = position.time.max(books.mark.unwrap_or_default().time);
+        books.mark = Some(Position { time, ..position });
+        let bytes = admission.encoded_len() + standing.encoded_len() + 32;
+        // A stream restored from a backup may bring back a message that is still open.
+        self.state.open.entry(position).or_insert_with(|| {
+            books.received += 1;
+            self.pending.touched.push(position);
+            Box::new(Open {
+                admission,
+                standing,
+                unwritten: Unwritten::All,
+            })
+        });
+        self.changed(bytes);
+    }
+
+    pub fn update(&mut self, position: Position, change: impl FnOnce(&mut Standing)) {
+        let Some(open) = self.state.open.get_mut(&position) else {
+            return;
+        };
+        change(&mut open.standing);
+        if open.unwritten == Unwritten::Nothing {
+            open.unwritten = Unwritten::Standing;
+            self.pending.touched.push(position);
+        }
+        let bytes = open.standing.encoded_len() + 32;
+        self.changed(bytes);
+    }
+
+    /// Ends a message as succeeded, keeping at most `max_ids` done ids.
+    pub fn succeed(&mut self, position: Position, proof: Proof, now: Time, max_ids: usize) {
+        let second = now.second();
+        if let Some(id) = proof.id.filter(|_| max_ids > 0) {
+            self.state.done.insert(id, second, max_ids);
+            state::write_done(&mut self.pending.record, id, second);
+            self.pending.bytes += 32;
+        }
+        if let Some((key, version)) = proof.version {
+            let entry = Versioned {
+                key,
+                version,
+                second,
+            };
+            self.state.versions.set(entry);
+            entry.write(&mut self.pending.record.versions);
+            self.pending.bytes += Versioned::STORED;
+        }
+        self.close(position, Ending::Succeeded);
+    }
+
+    pub fn close(&mut self, position: Position, ending: Ending) -> Option<Box<Open>> {
+        let open = self.state.open.remove(&position)?;
+        let books = &mut self.state.books;
+        *match ending {
+            Ending::Succeeded => &mut books.succeeded,
+            Ending::Duplicate => &mut books.duplicate,
+            Ending::Stale => &mut books.stale,
+            Ending::Dead => &mut books.dead,
+            Ending::Expired => &mut books.expired,
+        } += 1;
+        if open.unwritten != Unwritten::All {
+            self.pending.record.closed.push(position);
+        }
+        self.changed(24);
+        Some(open)
+    }
+
+    pub fn forget_ids(&mut self) {
+        self.seal();
+        self.state.done.clear();
+        self.pending.record.forget_ids = true;
+        self.changed(1);
+    }
+
+    /// Forgets one key's version, or all.
+    pub fn forget_versions(&mut self, key: Option<Hash>) {
+        self.seal();
+        let record = &mut self.pending.record;
+        if let Some(key) = key {
+            self.state.versions.remove(key);
+            record.forget_keys.extend(key.to_le_bytes());
+        } else {
+            self.state.versions = Versions::default();
+            record.forget_versions = true;
+        }
+        self.changed(16);
+    }
+
+    /// Drops ids from before `second`. This needs no record: a load drops them again.
+    pub fn age_ids(&mut self, second: u32, max_ids: usize) {
+        self.state.done.trim(max_ids, second);
+    }
+
+    /// Drops some of the keys last updated before `second`. This needs no record either.
+    pub fn age_versions(&mut self, second: u32) {
+        self.state.versions.sweep(second, 100_000);
+    }
+
+    pub fn ticket(&self) -> Ticket {
+        let uncommitted = self.journal.queued() + usize::from(self.pending.bytes > 0);
+        Ticket(self.journal.committed + uncommitted as u64)
+    }
+
+    pub fn is_committed(&self, ticket: Ticket) -> bool {
+        ticket.0 <= self.journal.committed
+    }
+
+    /// Whether so many records wait that no more work should be started.
+    pub fn is_congested(&self) -> bool {
+        self.journal.queued() > 4
+    }
+
+    /// The counts as of the last commit.
+    pub fn committed_counts(&self) -> Counts {
+        self.journal.counts
+    }
+
+    /// Why the last append failed, until one succeeds.
+    pub fn trouble(&self) -> Option<&str> {
+        self.journal.trouble.as_deref()
+    }
+
+    /// The next I/O to do. One append carries all that changed during the one before.
+    pub fn poll(&mut self, now: Time) -> Option<Request> {
+        if self.journal.queued() == 0 {
+            self.seal();
+            self.compact();
+        }
+        self.journal.poll(now)
+    }
+
+    pub fn handle(&mut self, now: Time, reply: Reply) -> Result<(), Fenced> {
+        self.journal.handle(now, reply)
+    }
+
+    pub fn next_wake(&self) -> Time {
+        self.journal.next_wake()
+    }
+
+    fn changed(&mut self, bytes: usize) {
+        self.pending.bytes += bytes;
+        if self.pending.bytes >= self.writer.record_bytes {
+            self.seal();
+        }
+    }
+
+    fn seal(&mut self) {
+        if self.pending.bytes == 0 {
+            return;
+        }
+        let mut record = std::mem::take(&mut self.pending.record);
+        for position in self.pending.touched.drain(..) {
+            if let Some(open) = self.state.open.get_mut(&position) {
+                let what = std::mem::take(&mut open.unwritten);
+                open.write(what, &mut record);
+            }
+        }
+        self.pending.bytes = 0;
+        record.set_kind(RecordKind::Change);
+        record.books = Some(self.state.books.clone());
+        self.history += snapshot::load_cost(self.push(record));
+    }
+
+    /// Queues one record of a snapshot. All changes so far are queued ahead of it, so that by
+    /// the time it is stored it holds only what is committed.
+    fn compact(&mut self) {
+        let record = match &mut self.snapshot {
+            Some(snapshot) => snapshot.next(&self.state, self.writer.record_bytes),
+            None => {
+                let worth_it = 2 * snapshot::estimate(&self.state);
+                if self.history < self.writer.compact_after.max(worth_it) {
+                    return;
+                }
+                let (snapshot, record) = Snapshot::begin(&self.state);
+                self.snapshot = Some(snapshot);
+                self.history = 0;
+                record
+            }
+        };
+        if record.kind() == RecordKind::SnapshotEnd {
+            self.snapshot = None;
+        }
+        self.push(record);
+    }
+
+    /// Returns the record's size.
+    fn push(&mut self, mut record: LedgerRecord) -> usize {
+        record.format = FORMAT;
+        record.epoch = self.writer.epoch;
+        record.run = self.writer.run;
+        let bytes = record.encode_to_vec();
+        let size = bytes.len();
+        self.journal.push(Sealed {
+            bytes: bytes.into(),
+            kind: record.kind(),
+            counts: counts(&self.state),
+        });
+        size
+    }
+}
+
+fn counts(state: &State) -> Counts {
+    Counts {
+        received: state.books.received,
+        succeeded: state.books.succeeded,
+        duplicate: state.books.duplicate,
+        stale: state.books.stale,
+        dead: state.books.dead,
+        expired: state.books.expired,
+        open: state.open.len() as u64,
+    }
+}

@@ -1,0 +1,85 @@
+//! Writes the state out in parts, between which other changes go on.
+
+use std::ops::Bound;
+
+use prost::Message;
+
+use super::{
+    State,
+    state::{Unwritten, write_done},
+    versions::Versioned,
+};
+use crate::proto::store::{LedgerRecord, Position, RecordKind};
+
+/// Each record costs a load about as much as 512 bytes do.
+pub(super) fn load_cost(bytes: usize) -> usize {
+    bytes + 512
+}
+
+/// Roughly how many bytes a snapshot would take.
+pub(super) fn estimate(state: &State) -> usize {
+    state.open.len() * 128
+        + state.done.len() * 16
+        + state.versions.entries().len() * Versioned::STORED
+}
+
+/// How far a snapshot has come. What is added after it began is left to the change records.
+pub(super) struct Snapshot {
+    open: Option<(Bound<Position>, Position)>,
+    ids: std::ops::Range<u64>,
+    versions_left: usize,
+}
+
+impl Snapshot {
+    pub fn begin(state: &State) -> (Self, LedgerRecord) {
+        let last_open = state.open.keys().next_back();
+        let snapshot = Self {
+            open: last_open.map(|&last| (Bound::Unbounded, last)),
+            ids: 0..state.done.end(),
+            versions_left: state.versions.entries().len(),
+        };
+        let record = LedgerRecord {
+            kind: RecordKind::SnapshotBegin.into(),
+            settings: state.settings.clone(),
+            books: Some(state.books.clone()),
+            ..LedgerRecord::default()
+        };
+        (snapshot, record)
+    }
+
+    /// The next part, of about `budget` bytes, or the end record.
+    pub fn next(&mut self, state: &State, budget: usize) -> LedgerRecord {
+        let (mut record, mut size) = (LedgerRecord::default(), 0);
+        if let Some((after, last)) = self.open.take() {
+            for (&position, open) in state.open.range((after, Bound::Included(last))) {
+                open.write(Unwritten::All, &mut record);
+                size += open.admission.encoded_len() + open.standing.encoded_len() + 32;
+                if size >= budget {
+                    self.open = Some((Bound::Excluded(position), last));
+                    break;
+                }
+            }
+        }
+        for (position, second, id) in state.done.from(self.ids.start) {
+            if size >= budget || position >= self.ids.end {
+                break;
+            }
+            let runs = record.done.len();
+            write_done(&mut record, id, second);
+            size += 16 + 16 * (record.done.len() - runs);
+            self.ids.start = position + 1;
+        }
+        let entries = state.versions.entries();
+        self.versions_left = self.versions_left.min(entries.len());
+        while size < budget && self.versions_left > 0 {
+            self.versions_left -= 1;
+            entries[self.versions_left].write(&mut record.versions);
+            size += Versioned::STORED;
+        }
+        record.set_kind(match size {
+            0 => RecordKind::SnapshotEnd,
+            _ => RecordKind::SnapshotPart,
+        });
+        record
+    }
+}

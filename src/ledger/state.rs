@@ -1,0 +1,119 @@
+//! The durable facts of one subscription, and how a record changes them.
+
+use std::collections::BTreeMap;
+
+use super::{
+    FormatError, Hash,
+    done::DoneIds,
+    versions::{Versioned, Versions},
+};
+use crate::proto::store::{self, Admission, Books, LedgerRecord, Position, Settings, Standing};
+
+#[derive(Default)]
+pub struct State {
+    /// `None` in a ledger that has never been written.
+    pub settings: Option<Settings>,
+    pub books: Books,
+    pub open: BTreeMap<Position, Box<Open>>,
+    pub done: DoneIds,
+    pub versions: Versions,
+}
+
+/// A message that has been admitted and has not ended.
+#[derive(Clone, Debug, Default)]
+pub struct Open {
+    pub admission: Admission,
+    pub standing: Standing,
+    pub(super) unwritten: Unwritten,
+}
+
+/// What of an open message the next record has to carry.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum Unwritten {
+    #[default]
+    Nothing,
+    Standing,
+    All,
+}
+
+impl Open {
+    pub(super) fn write(&self, what: Unwritten, record: &mut LedgerRecord) {
+        if what == Unwritten::All {
+            record.admitted.push(self.admission.clone());
+        }
+        if what == Unwritten::Standing || self.standing != Standing::default() {
+            record.standings.push(store::StandingChange {
+                position: self.admission.position,
+                standing: Some(self.standing.clone()),
+            });
+        }
+    }
+}
+
+pub(super) fn write_done(record: &mut LedgerRecord, id: Hash, second: u32) {
+    match record.done.last_mut() {
+        Some(run) if run.second == second => run.hashes.extend(id.to_le_bytes()),
+        _ => record.done.push(store::DoneIds {
+            second,
+            hashes: id.to_le_bytes().into(),
+        }),
+    }
+}
+
+impl State {
+    pub(super) fn apply(
+        &mut self,
+        record: LedgerRecord,
+        max_ids: usize,
+    ) -> Result<(), FormatError> {
+        if record.forget_ids {
+            self.done.clear();
+        }
+        if record.forget_versions {
+            self.versions = Versions::default();
+        }
+        for key in hashes(&record.forget_keys)? {
+            self.versions.remove(key);
+        }
+        if record.settings.is_some() {
+            self.settings = record.settings;
+        }
+        if let Some(books) = record.books {
+            self.books = books;
+        }
+        for position in record.closed {
+            self.open.remove(&position);
+        }
+        for admission in record.admitted {
+            let position = admission.position.ok_or(FormatError::Damaged)?;
+            let open = Open {
+                admission,
+                ..Open::default()
+            };
+            self.open.insert(position, Box::new(open));
+        }
+        for change in record.standings {
+            // A message that ended during a snapshot may be missing from it.
+            if let Some(open) = change.position.and_then(|p| self.open.get_mut(&p)) {
+                open.standing = change.standing.unwrap_or_default();
+            }
+        }
+        for run in record.done {
+            for id in hashes(&run.hashes)? {
+                self.done.insert(id, run.second, max_ids);
+            }
+        }
+        for bytes in record.versions.chunks(Versioned::STORED) {
+            let entry = Versioned::read(bytes).ok_or(FormatError::Damaged)?;
+            self.versions.set(entry);
+        }
+        Ok(())
+    }
+}
+
+fn hashes(bytes: &[u8]) -> Result<impl Iterator<Item = Hash>, FormatError> {
+    match bytes.as_chunks() {
+        (whole, []) => Ok(whole.iter().copied().map(Hash::from_le_bytes)),
+        _ => Err(FormatError::Damaged),
+    }
+}

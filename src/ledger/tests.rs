@@ -1,0 +1,188 @@
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use prost::Message;
+
+use super::*;
+
+const MAX_IDS: usize = 40;
+const NOW: Time = Time(5_000_000_000);
+
+/// A ledger's stream that never fails.
+#[derive(Default)]
+struct Stream(BTreeMap<u64, Bytes>);
+
+impl Stream {
+    fn last(&self) -> u64 {
+        self.0.keys().next_back().copied().unwrap_or(0)
+    }
+
+    fn load(&self) -> Result<Loaded, LoadError> {
+        let mut loader = Loader::new(MAX_IDS);
+        for (&sequence, bytes) in &self.0 {
+            loader.feed(sequence, bytes)?;
+        }
+        loader.finish(self.last())
+    }
+
+    fn open(&self, run: u64) -> Ledger {
+        let writer = Writer {
+            epoch: run,
+            run,
+            record_bytes: 200,
+            compact_after: 3000,
+        };
+        Ledger::new(self.load().unwrap(), writer)
+    }
+
+    fn serve(&mut self, request: Request) -> Option<Reply> {
+        match request {
+            Request::Append { after, .. } if after != self.last() => Some(Reply::Conflict),
+            Request::Append { after, record } => {
+                self.0.insert(after + 1, record);
+                Some(Reply::Stored)
+            }
+            Request::ReadBack { sequence } => {
+                let record = self.0.get(&sequence).cloned();
+                Some(record.map_or(Reply::Purged, Reply::Holds))
+            }
+            Request::Purge { before } => {
+                self.0.retain(|&sequence, _| sequence >= before);
+                None
+            }
+        }
+    }
+
+    fn commit(&mut self, ledger: &mut Ledger) -> Result<(), Fenced> {
+        let ticket = ledger.ticket();
+        while !ledger.is_committed(ticket) {
+            if let Some(reply) = self.serve(ledger.poll(NOW).unwrap()) {
+                ledger.handle(NOW, reply)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn describe(state: &State) -> String {
+    let open: Vec<_> = (state.open.values())
+        .map(|open| (&open.admission, &open.standing))
+        .collect();
+    let done: Vec<_> = state.done.from(0).map(|(_, s, id)| (s, id)).collect();
+    let mut versions = state.versions.entries().to_vec();
+    versions.sort();
+    format!("{:?} {open:?} {done:?} {versions:?}", state.books)
+}
+
+fn change_at_random(ledger: &mut Ledger, rng: &mut fastrand::Rng, step: u64) {
+    let open = rng.choice(ledger.state().open.keys().copied());
+    match (rng.u32(..100), open) {
+        (0, _) => ledger.forget_ids(),
+        (1, _) => ledger.forget_versions(None),
+        (2..8, _) => ledger.forget_versions(Some(rng.u128(..30))),
+        (8..30, Some(position)) => ledger.update(position, |s| s.attempts = rng.u32(..3)),
+        (30..35, Some(position)) => drop(ledger.close(position, Ending::Dead)),
+        (35..65, Some(position)) => {
+            let proof = Proof {
+                id: Some(rng.u128(..)),
+                version: Some((rng.u128(..30), step)),
+            };
+            ledger.succeed(position, proof, Time(step * 100_000_000), MAX_IDS);
+        }
+        _ => {
+            let (sequence, time) = (step, step);
+            let position = Position { sequence, time };
+            let admission = Admission {
+                position: Some(position),
+                ..Admission::default()
+            };
+            ledger.admit(position, admission, Standing::default());
+        }
+    }
+}
+
+#[test]
+fn a_load_gives_the_committed_state_at_any_point_of_a_compaction() {
+    for seed in 0..20 {
+        let (mut rng, mut stream) = (fastrand::Rng::with_seed(seed), Stream::default());
+        let mut ledger = stream.open(1);
+        for step in 1..600 {
+            change_at_random(&mut ledger, &mut rng, step);
+            if rng.bool() {
+                stream.commit(&mut ledger).unwrap();
+                let loaded = stream.load().unwrap();
+                assert_eq!(describe(&loaded.state), describe(ledger.state()), "{seed}");
+                if rng.u32(..40) == 0 {
+                    ledger = stream.open(step);
+                }
+            }
+        }
+        let (kept, written) = (stream.0.len() as u64, stream.last());
+        assert!(kept < written / 2, "{kept} of {written} records are kept");
+    }
+}
+
+#[test]
+fn a_replaced_owner_is_fenced() {
+    let mut stream = Stream::default();
+    let mut old = stream.open(1);
+    stream.commit(&mut old).unwrap();
+    let mut new = stream.open(2);
+    stream.commit(&mut new).unwrap();
+    old.prove_fence();
+    assert_eq!(stream.commit(&mut old), Err(Fenced));
+}
+
+#[test]
+fn an_append_whose_reply_was_lost_is_recognised() {
+    let mut stream = Stream::default();
+    let mut ledger = stream.open(1);
+    stream.serve(ledger.poll(Time(0)).unwrap());
+    let lost = Reply::Failed("timed out".into());
+    ledger.handle(Time(0), lost).unwrap();
+    assert_eq!(ledger.trouble(), Some("timed out"));
+    stream.commit(&mut ledger).unwrap();
+    assert_eq!((stream.last(), ledger.trouble()), (1, None));
+}
+
+#[test]
+fn a_damaged_ledger_is_refused() {
+    let record = |format| {
+        let record = LedgerRecord {
+            format,
+            kind: RecordKind::Change.into(),
+            ..LedgerRecord::default()
+        };
+        Bytes::from(record.encode_to_vec())
+    };
+    let error = |records: [(u64, Bytes); 2]| Stream(records.into()).load().err();
+    assert_eq!(
+        error([(1, record(1)), (2, record(2))]),
+        Some(LoadError::Record(2, FormatError::Newer(2)))
+    );
+    assert_eq!(
+        error([(1, record(1)), (2, "junk".into())]),
+        Some(LoadError::Record(2, FormatError::Damaged))
+    );
+    assert_eq!(
+        error([(1, record(1)), (3, record(1))]),
+        Some(LoadError::Gap(2))
+    );
+    assert_eq!(
+        error([(2, record(1)), (3, record(1))]),
+        Some(LoadError::NoSnapshot)
+    );
+}
+
+#[test]
+fn hashes_never_change() {
+    // The first test vector of SipHash-1-3 with 128-bit output.
+    let mut ledger = Stream::default().open(1);
+    ledger.set_settings(Settings {
+        hash_key0: 0x0706_0504_0302_0100,
+        hash_key1: 0x0f0e_0d0c_0b0a_0908,
+        ..Settings::default()
+    });
+    let expected = 0xe77e_bcb2_2788_a5be_fd62_db6a_dd30_3001_u128;
+    assert_eq!(ledger.hash("").to_le_bytes(), expected.to_be_bytes());
+}

@@ -1,0 +1,283 @@
+//! Selectors find a message's id, key or version.
+
+use std::{borrow::Cow, fmt, str::FromStr};
+
+use super::{Message, Time, json, text::MAX_TEXT};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Selector {
+    Header(String),
+    /// The tokens of a JSON pointer.
+    Json(Vec<String>),
+    Subject,
+    /// From 1.
+    Token(usize),
+    Sequence,
+    First(Vec<Selector>),
+    All(Vec<Selector>),
+}
+
+/// The kind of thing that a selector found. It never quotes the message, which may be secret.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Unusable {
+    #[error("nothing")]
+    Nothing,
+    #[error("a payload that is not JSON")]
+    NotJson,
+    #[error("null")]
+    Null,
+    #[error("an empty string")]
+    Empty,
+    #[error("a boolean")]
+    Boolean,
+    #[error("an object")]
+    Object,
+    #[error("an array")]
+    Array,
+    #[error("a number that is not written as an integer")]
+    Fraction,
+    #[error("a string that is not valid Unicode")]
+    BadString,
+    #[error("more than 1 KiB of text")]
+    TooLong,
+    #[error("an integer outside the unsigned 64-bit range")]
+    OutOfRange,
+    #[error("text that is neither an unsigned integer nor an RFC 3339 time since 1970")]
+    NotAVersion,
+}
+
+impl Unusable {
+    /// Whether `first` goes on to its next selector.
+    fn is_absence(self) -> bool {
+        matches!(
+            self,
+            Self::Nothing | Self::NotJson | Self::Null | Self::Empty
+        )
+    }
+}
+
+impl Selector {
+    /// An id or a key.
+    pub fn text<'m>(&self, message: &'m Message) -> Result<Cow<'m, str>, Unusable> {
+        let text = match self {
+            Self::Header(name) => message.header(name).ok_or(Unusable::Nothing)?.into(),
+            Self::Json(path) => json_text(&message.payload, path)?,
+            Self::Subject => message.subject.as_str().into(),
+            Self::Token(n) => {
+                let token = message.subject.split('.').nth(n.saturating_sub(1));
+                token.ok_or(Unusable::Nothing)?.into()
+            }
+            Self::Sequence => message.position.sequence.to_string().into(),
+            Self::First(selectors) => selectors
+                .iter()
+                .map(|selector| selector.text(message))
+                .find(|found| !found.as_ref().is_err_and(|why| why.is_absence()))
+                .ok_or(Unusable::Nothing)??,
+            Self::All(selectors) => {
+                let parts = selectors.iter().map(|selector| selector.text(message));
+                let parts = parts.collect::<Result<Vec<_>, _>>()?;
+                serde_json::Value::from(parts).to_string().into()
+            }
+        };
+        match text.len() {
+            0 => Err(Unusable::Empty),
+            1..=MAX_TEXT => Ok(text),
+            _ => Err(Unusable::TooLong),
+        }
+    }
+
+    pub fn version(&self, message: &Message) -> Result<u64, Unusable> {
+        let text = self.text(message)?;
+        if is_integer(&text) {
+            return text.parse().map_err(|_| Unusable::OutOfRange);
+        }
+        let time = Time::parse_exact(&text).ok_or(Unusable::NotAVersion)?;
+        Ok(time.0)
+    }
+
+    /// Whether what it finds would repeat if the stream were recreated.
+    pub fn uses_sequence(&self) -> bool {
+        match self {
+            Self::First(selectors) | Self::All(selectors) => {
+                selectors.iter().any(Self::uses_sequence)
+            }
+            _ => *self == Self::Sequence,
+        }
+    }
+}
+
+fn is_integer(text: &str) -> bool {
+    let digits = text.strip_prefix('-').unwrap_or(text);
+    !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit())
+}
+
+fn json_text<'m>(payload: &'m [u8], path: &[String]) -> Result<Cow<'m, str>, Unusable> {
+    let found = json::find(payload, path).map_err(|_| Unusable::NotJson)?;
+    let found = found.ok_or(Unusable::Nothing)?;
+    match found.as_bytes().first() {
+        Some(b'"') => serde_json::from_str(found)
+            .map(|json::Text(text)| text)
+            .map_err(|_| Unusable::BadString),
+        Some(b'{') => Err(Unusable::Object),
+        Some(b'[') => Err(Unusable::Array),
+        Some(b't' | b'f') => Err(Unusable::Boolean),
+        Some(b'n') => Err(Unusable::Null),
+        _ if is_integer(found) => Ok(found.into()),
+        _ => Err(Unusable::Fraction),
+    }
+}
+
+/// Reads the forms that are one string. The error is the fix.
+impl FromStr for Selector {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text.split_once(':') {
+            None if text == "subject" => Ok(Self::Subject),
+            None if text == "sequence" => Ok(Self::Sequence),
+            Some(("subject", n)) => match n.parse() {
+                Ok(n @ 1..) => Ok(Self::Token(n)),
+                _ => Err("tokens are counted from 1, as in \"subject:2\""),
+            },
+            Some(("header", name)) => {
+                if name.is_empty() || !name.bytes().all(|b| b.is_ascii_graphic() && b != b':') {
+                    return Err(
+                        "a header's name is ASCII with no space, as in \"header:Order-Id\"",
+                    );
+                }
+                Ok(Self::Header(name.to_ascii_lowercase()))
+            }
+            Some(("json", pointer)) => {
+                let escapes_hold = pointer
+                    .split('~')
+                    .skip(1)
+                    .all(|rest| rest.starts_with(['0', '1']));
+                if !escapes_hold {
+                    return Err("in a JSON pointer, write ~0 for ~ and ~1 for /");
+                }
+                if !pointer.is_empty() && !pointer.starts_with('/') {
+                    return Err("a JSON pointer starts with a slash, as in \"json:/order/id\"");
+                }
+                let unescape = |token: &str| token.replace("~1", "/").replace("~0", "~");
+                Ok(Self::Json(
+                    pointer.split('/').skip(1).map(unescape).collect(),
+                ))
+            }
+            _ => Err(
+                "use \"header:NAME\", \"json:/pointer\", \"subject\", \"subject:N\" or \"sequence\"",
+            ),
+        }
+    }
+}
+
+/// The selector as a TOML value. Ledgers store this text, so it must never change.
+impl fmt::Display for Selector {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let simple = match self {
+            Self::Header(name) => format!("header:{name}"),
+            Self::Json(path) => path.iter().fold("json:".to_owned(), |pointer, token| {
+                pointer + "/" + &token.replace('~', "~0").replace('/', "~1")
+            }),
+            Self::Subject => "subject".to_owned(),
+            Self::Token(n) => format!("subject:{n}"),
+            Self::Sequence => "sequence".to_owned(),
+            Self::First(selectors) => return write_list(f, "first", selectors),
+            Self::All(selectors) => return write_list(f, "all", selectors),
+        };
+        write!(f, "{}", serde_json::Value::from(simple))
+    }
+}
+
+fn write_list(f: &mut fmt::Formatter<'_>, name: &str, selectors: &[Selector]) -> fmt::Result {
+    let items: Vec<_> = selectors.iter().map(Selector::to_string).collect();
+    write!(f, "{{ {name} = [{}] }}", items.join(", "))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::proto::{api::Header, store::Position};
+
+    fn message(payload: impl AsRef<[u8]>) -> Message {
+        let (name, value) = ("Order-ID".into(), "o-1".into());
+        Message {
+            position: Position {
+                sequence: 9,
+                time: 1,
+            },
+            subject: "orders.eu.placed".into(),
+            headers: vec![Header { name, value }],
+            payload: payload.as_ref().to_vec().into(),
+        }
+    }
+
+    fn of(text: &str) -> Selector {
+        text.parse().unwrap()
+    }
+
+    fn text(selector: &Selector, payload: &str) -> Result<String, Unusable> {
+        selector.text(&message(payload)).map(Cow::into_owned)
+    }
+
+    #[test]
+    fn each_kind_finds_its_text() {
+        let payload = "\u{feff} {\"a/b\": [1, {\"c\": \"x\\u00e9\"}], \"n\": 1, \"n\": 7}\r\n";
+        for (selector, found) in [
+            ("header:order-id", "o-1"),
+            ("subject", "orders.eu.placed"),
+            ("subject:2", "eu"),
+            ("sequence", "9"),
+            ("json:/a~1b/1/c", "xé"),
+            ("json:/n", "7"),
+        ] {
+            assert_eq!(text(&of(selector), payload).as_deref(), Ok(found));
+            assert_eq!(of(selector).to_string(), format!("\"{selector}\""));
+        }
+        assert_eq!(text(&of("json:"), " \"7\" ").as_deref(), Ok("7"));
+    }
+
+    #[test]
+    fn what_is_unusable_is_named_by_kind() {
+        let long = format!("{{\"a\": \"{}\"}}", "x".repeat(1025));
+        let deep = format!("{{\"a\": {}{}}}", "[".repeat(99_999), "]".repeat(99_999));
+        for (payload, why) in [
+            ("{}", Unusable::Nothing),
+            ("3", Unusable::Nothing),
+            ("", Unusable::NotJson),
+            ("{\"a\": 1} x", Unusable::NotJson),
+            ("{\"a\": null}", Unusable::Null),
+            ("{\"a\": \"\"}", Unusable::Empty),
+            ("{\"a\": true}", Unusable::Boolean),
+            ("{\"a\": {}}", Unusable::Object),
+            ("{\"a\": 1.0}", Unusable::Fraction),
+            ("{\"a\": \"\\ud800\"}", Unusable::BadString),
+            (&long, Unusable::TooLong),
+            (&deep, Unusable::Array),
+        ] {
+            assert_eq!(text(&of("json:/a"), payload), Err(why), "{payload:.40}");
+        }
+    }
+
+    #[test]
+    fn first_passes_over_absence_and_all_joins() {
+        let parts = vec![of("json:/a"), of("subject:2")];
+        let (first, all) = (Selector::First(parts.clone()), Selector::All(parts));
+        assert_eq!(text(&first, "{\"a\": null}").as_deref(), Ok("eu"));
+        assert_eq!(text(&first, "binary").as_deref(), Ok("eu"));
+        assert_eq!(text(&first, "{\"a\": []}"), Err(Unusable::Array));
+        assert_eq!(text(&all, "{\"a\": 7}").as_deref(), Ok(r#"["7","eu"]"#));
+        assert_eq!(text(&all, "{}"), Err(Unusable::Nothing));
+        assert_eq!(all.to_string(), r#"{ all = ["json:/a", "subject:2"] }"#);
+    }
+
+    #[test]
+    fn versions_are_exact() {
+        let version = |value: &str| of("json:/v").version(&message(format!("{{\"v\": {value}}}")));
+        assert_eq!(version("9007199254740993"), Ok(9_007_199_254_740_993));
+        assert_eq!(version("\"18446744073709551615\""), Ok(u64::MAX));
+        assert_eq!(version("\"1970-01-01T00:00:01.5Z\""), Ok(1_500_000_000));
+        assert_eq!(version("18446744073709551616"), Err(Unusable::OutOfRange));
+        assert_eq!(version("-1"), Err(Unusable::OutOfRange));
+        assert_eq!(version("\"v2\""), Err(Unusable::NotAVersion));
+    }
+}

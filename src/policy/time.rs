@@ -1,0 +1,109 @@
+//! Points in time, and conversions that saturate, since delays come from outside.
+
+use std::{fmt, ops::Add, time::Duration};
+
+const NANOS: u64 = 1_000_000_000;
+
+/// Nanoseconds since 1970.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Time(pub u64);
+
+impl Time {
+    pub const NEVER: Self = Self(u64::MAX);
+
+    /// Zero if `earlier` is later.
+    pub fn since(self, earlier: Self) -> Duration {
+        Duration::from_nanos(self.0.saturating_sub(earlier.0))
+    }
+
+    pub fn second(self) -> u32 {
+        u32::try_from(self.0 / NANOS).unwrap_or(u32::MAX)
+    }
+
+    pub fn from_second(second: u32) -> Self {
+        Self(u64::from(second) * NANOS)
+    }
+
+    /// Reads an RFC 3339 time. One before 1970 or after 2554 becomes the nearest that fits.
+    pub fn parse(text: &str) -> Option<Self> {
+        let nanos = parse_nanos(text)?.clamp(0, u64::MAX.into());
+        u64::try_from(nanos).ok().map(Self)
+    }
+
+    /// Reads an RFC 3339 time that fits.
+    pub fn parse_exact(text: &str) -> Option<Self> {
+        u64::try_from(parse_nanos(text)?).ok().map(Self)
+    }
+
+    pub fn to_proto(self) -> prost_types::Timestamp {
+        prost_types::Timestamp {
+            seconds: (self.0 / NANOS) as i64,
+            nanos: (self.0 % NANOS) as i32,
+        }
+    }
+
+    pub fn from_proto(time: prost_types::Timestamp) -> Self {
+        let (seconds, nanos) = (time.seconds, time.nanos);
+        Self(0) + duration_from_proto(prost_types::Duration { seconds, nanos })
+    }
+}
+
+fn parse_nanos(text: &str) -> Option<i128> {
+    let time: jiff::Timestamp = text.trim().parse().ok()?;
+    Some(time.as_nanosecond())
+}
+
+impl Add<Duration> for Time {
+    type Output = Self;
+
+    fn add(self, duration: Duration) -> Self {
+        let nanos = u64::try_from(duration.as_nanos()).unwrap_or(u64::MAX);
+        Self(self.0.saturating_add(nanos))
+    }
+}
+
+/// RFC 3339, in UTC.
+impl fmt::Display for Time {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let time = jiff::Timestamp::from_nanosecond(self.0.into()).map_err(|_| fmt::Error)?;
+        fmt::Display::fmt(&time, f)
+    }
+}
+
+/// A negative duration is zero.
+pub fn duration_from_proto(duration: prost_types::Duration) -> Duration {
+    let nanos = i128::from(duration.seconds) * i128::from(NANOS) + i128::from(duration.nanos);
+    Duration::from_nanos(u64::try_from(nanos.max(0)).unwrap_or(u64::MAX))
+}
+
+pub fn duration_to_proto(duration: Duration) -> prost_types::Duration {
+    prost_types::Duration {
+        seconds: i64::try_from(duration.as_secs()).unwrap_or(i64::MAX),
+        nanos: duration.subsec_nanos() as i32,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn extreme_durations_saturate() {
+        let of = |seconds, nanos| duration_from_proto(prost_types::Duration { seconds, nanos });
+        assert_eq!(of(-1, 0), Duration::ZERO);
+        assert_eq!(of(i64::MIN, i32::MIN), Duration::ZERO);
+        assert_eq!(of(1, -1), Duration::from_nanos(999_999_999));
+        assert_eq!(Time(5) + of(i64::MAX, i32::MAX), Time::NEVER);
+    }
+
+    #[test]
+    fn times_read_and_print() {
+        let time = Time::parse("2026-01-02T04:04:05.000000001+01:00").unwrap();
+        assert_eq!(time.to_string(), "2026-01-02T03:04:05.000000001Z");
+        assert_eq!(Time::from_proto(time.to_proto()), time);
+        assert_eq!(Time::parse("1960-01-01T00:00:00Z"), Some(Time(0)));
+        assert_eq!(Time::parse("9000-01-01T00:00:00Z"), Some(Time::NEVER));
+        assert_eq!(Time::parse_exact("1960-01-01T00:00:00Z"), None);
+        assert_eq!(Time::parse("2026-01-02T03:04:05"), None);
+    }
+}
