@@ -1,0 +1,31 @@
+"""A nats-server from the PATH, with JetStream."""
+
+from pathlib import Path
+
+from .ports import HOST
+from .process import Process
+from .waiting import eventually
+
+
+class NatsServer(Process):
+    """Keeps its port and its data over restarts. `config` is added to its configuration file."""
+
+    def __init__(self, folder: Path, port: int, config: str = "") -> None:
+        super().__init__(folder)
+        self.port = port
+        self.url = f"nats://{HOST}:{port}"
+        self.config = config
+
+    def start(self) -> "NatsServer":
+        (self.folder / "nats.conf").write_text(
+            f'listen: "{HOST}:{self.port}"\nserver_name: "{self.folder.name}"\n{self.config}\n'
+        )
+        seen = len(self.output())
+        self.spawn("nats-server", "--config", "nats.conf", "--jetstream", "--store_dir", "data")
+
+        def ready() -> bool:
+            self.check_alive()
+            return "Server is ready" in self.output()[seen:]
+
+        eventually(ready)
+        return self

@@ -1,0 +1,39 @@
+"""Waiting on conditions."""
+
+import time
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+# Seconds. Long enough for a loaded machine, and well short of the consumer's 30 s ack wait, so that
+# a redelivery cannot hide a stall.
+PATIENCE = 20.0
+
+
+def eventually(
+    probe: Callable[[], T], holds: Callable[[T], Any] = bool, *, timeout: float = PATIENCE
+) -> T:
+    """Returns the first result of `probe` that `holds`. A failed assert in either means not yet."""
+    __tracebackhide__ = True
+    deadline, pause = time.monotonic() + timeout, 0.005
+    while True:
+        try:
+            value = probe()
+            if holds(value):
+                return value
+            last = f"the last value was {value!r:.2000}"
+        except AssertionError as error:
+            last = str(error)
+        if time.monotonic() > deadline:
+            raise AssertionError(f"not within {timeout:g} s: {last}")
+        time.sleep(pause)
+        pause = min(pause * 1.5, 0.1)
+
+
+def assert_has(actual: dict, expected: dict) -> dict:
+    """Asserts that `actual` has the fields of `expected`, and returns it."""
+    __tracebackhide__ = True
+    if any(actual[name] != value for name, value in expected.items()):
+        raise AssertionError(f"expected {expected} in {actual}")
+    return actual
