@@ -1,3 +1,4 @@
+pub mod engine;
 pub mod ledger;
 pub mod policy;
 pub mod proto;

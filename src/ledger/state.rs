@@ -37,6 +37,10 @@ pub(super) enum Unwritten {
 }
 
 impl Open {
+    pub fn is_doomed(&self) -> bool {
+        self.standing.doom.is_some()
+    }
+
     pub(super) fn write(&self, what: Unwritten, record: &mut LedgerRecord) {
         if what == Unwritten::All {
             record.admitted.push(self.admission.clone());

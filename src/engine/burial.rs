@@ -1,0 +1,110 @@
+//! Dead letters: doomed in the ledger, then stored, then settled, then terminated in JetStream.
+
+use std::{collections::VecDeque, time::Duration};
+
+use super::{Action, Burial, Engine, Note, Reply, effects::Effect, fetch::Transfers};
+use crate::{
+    ledger::{Ending, FORMAT},
+    policy::Time,
+    proto::store::{Cause, DeadLetter, Position},
+};
+
+const RETRY: Duration = Duration::from_secs(1);
+/// How many unreadable messages are remembered until the ack floor has passed them.
+const MAX_UNREADABLE: usize = 256;
+
+#[derive(Default)]
+pub(super) struct Burials {
+    /// Messages whose doom is committed.
+    pub queue: VecDeque<Position>,
+    running: Transfers,
+    pub resume: Time,
+    pub trouble: Option<String>,
+}
+
+impl Engine {
+    pub(super) fn doom(&mut self, position: Position, cause: Cause, reason: &str) {
+        let now = self.now;
+        self.end_lease(position, |s| s.condemn(now, cause, reason.to_owned()));
+    }
+
+    pub(super) fn drive_burials(&mut self) {
+        while self.now >= self.burials.resume
+            && let Some(&position) = self.burials.queue.front()
+            && let Some(open) = self.ledger.state().open.get(&position)
+            && (self.burials.running).start(position, open.admission.size as usize)
+        {
+            self.burials.queue.pop_front();
+            let settings = self.ledger.state().settings.as_ref();
+            let letter = DeadLetter {
+                format: FORMAT,
+                stream: settings.map(|s| s.stream.clone()).unwrap_or_default(),
+                message: Some(open.admission.clone()),
+                doom: open.standing.doom.clone(),
+                attempts: open.standing.attempts,
+                failures: open.standing.failures.clone(),
+                ..DeadLetter::default()
+            };
+            let body = self.slots.get(position).and_then(|s| s.body().cloned());
+            self.actions.push(Action::Bury(Box::new(Burial {
+                position,
+                letter,
+                body,
+            })));
+        }
+    }
+
+    pub(super) fn on_buried(&mut self, position: Position, result: Result<(), String>) {
+        self.burials.running.end(position);
+        if let Err(why) = result {
+            // To the back, so that one too large for the room left does not hold up the others.
+            self.burials.queue.push_back(position);
+            self.burials.resume = self.now + RETRY;
+            self.burials.trouble = Some(why);
+            return;
+        }
+        if self.now >= self.burials.resume {
+            self.burials.trouble = None;
+        }
+        let Some(standing) = self.open(position).map(|open| &open.standing) else {
+            return;
+        };
+        let cause = standing.doom.as_ref().map(|doom| doom.cause());
+        let (cause, orphaned) = (cause.unwrap_or_default(), standing.orphaned);
+        let ending = match cause {
+            Cause::Expired => Ending::Expired,
+            _ => Ending::Dead,
+        };
+        let Some(open) = self.ledger.close(position, ending) else {
+            return;
+        };
+        if cause == Cause::Unreadable && !orphaned {
+            self.remember_unreadable(position.sequence);
+        }
+        self.finish(position, orphaned, Reply::Term);
+        self.after_commit(Effect::Note(Note::Dead {
+            id: open.admission.id,
+            sequence: position.sequence,
+            cause,
+        }));
+    }
+
+    fn remember_unreadable(&mut self, sequence: u64) {
+        self.ledger.update_books(|books| {
+            if books.unreadable.len() >= MAX_UNREADABLE {
+                books.unreadable.remove(0);
+            }
+            books.unreadable.push(sequence);
+        });
+    }
+
+    /// A server that crashes can forget its newest acks, so the floor must have been seen twice.
+    pub(super) fn forget_unreadable(&mut self, ack_floor: u64) {
+        let floor = ack_floor.min(std::mem::replace(&mut self.source.ack_floor, ack_floor));
+        let kept = |sequence: &u64| *sequence > floor;
+        if !self.ledger.state().books.unreadable.iter().all(kept) {
+            self.ledger
+                .update_books(|books| books.unreadable.retain(kept));
+        }
+    }
+}

@@ -1,0 +1,236 @@
+//! What goes into the engine and what comes out.
+
+use std::time::Duration;
+
+use crate::{
+    ledger,
+    policy::{Message, Time},
+    proto::{
+        api::{Delivery, Revocation, WorkRequest},
+        store::{Cause, DeadLetter, Position},
+    },
+};
+
+/// Names one worker's stream. Counted up from zero, and never reused.
+pub type Session = u64;
+
+/// Numbers the attempts to get in step with the consumer. Answers to an earlier one are ignored.
+pub type Round = u64;
+
+#[derive(Debug)]
+pub enum Event {
+    Joined(Session, Box<Terms>),
+    /// Its outcomes have verdicts; `open` is not looked at.
+    Frame(Session, Box<WorkRequest>),
+    /// The stream sends no more. It is answered with [`Notice::End`].
+    Left(Session, Fault),
+    Delivered(Pulled),
+    /// A heartbeat of the pull with this number.
+    PullAlive(u64),
+    /// That pull has expired, or has reached its limit in bytes.
+    PullEnded(u64),
+    /// A reconnect, a leader change or a refused pull: deliveries may have gone astray.
+    Disturbed,
+    Probed(Round, Result<Box<View>, ProbeError>),
+    ConsumerChanged(Round, Result<(), String>),
+    Scanned(Round, Read),
+    Fetched(Position, Read),
+    Buried(Position, Result<(), String>),
+    Ledger(ledger::Reply),
+}
+
+#[derive(Debug)]
+pub enum Action {
+    Ledger(ledger::Request),
+    /// Ask the consumer for messages. Nothing is lost if this is.
+    Pull {
+        number: u64,
+        batch: usize,
+    },
+    /// Nothing is lost if this is, either.
+    Reply(Coordinates, Reply),
+    /// Look at the consumer, then at the stream. Answered with [`Event::Probed`].
+    Probe(Round, Probe),
+    /// Must not overtake an earlier `Reply`. Answered with [`Event::ConsumerChanged`].
+    ChangeConsumer(Round, ConsumerChange),
+    /// Read the first message at or after `from` that matches. Answered with [`Event::Scanned`].
+    Scan {
+        round: Round,
+        from: u64,
+        filter: String,
+    },
+    /// Read this very sequence. Answered with [`Event::Fetched`].
+    Fetch(Position),
+    /// Store a dead letter, unless it is there already. Answered with [`Event::Buried`].
+    Bury(Box<Burial>),
+    Tell(Session, Notice),
+    Note(Note),
+    /// Another owner has the ledger. The engine must be dropped.
+    Fenced,
+}
+
+/// A worker's `Open`, checked and clamped.
+#[derive(Clone, Debug, Default)]
+pub struct Terms {
+    pub name: String,
+    pub handler_version: String,
+    pub max_in_flight: u32,
+    pub max_frame_bytes: usize,
+    pub max_in_flight_bytes: u64,
+    pub want_receipts: bool,
+    pub worker_id: String,
+    pub grace: Duration,
+    pub held_leases: Vec<String>,
+}
+
+/// Whose doing it was that a stream ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fault {
+    Worker,
+    Gateway,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Notice {
+    Delivery(Box<Delivery>),
+    Recorded(String),
+    Revoked(Revocation),
+    /// The last notice of a session.
+    End(Farewell),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Farewell {
+    /// The answer to [`Event::Left`]: every outcome that arrived is durable.
+    Left,
+    /// A newer stream has the same worker id.
+    Replaced,
+}
+
+#[derive(Debug)]
+pub struct Pulled {
+    pub message: Message,
+    pub consumer_sequence: u64,
+    /// How many more the consumer had to deliver.
+    pub pending: u64,
+}
+
+/// What an ack subject is built from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Coordinates {
+    pub sequence: u64,
+    /// Zero if not known. JetStream then ignores a `Nak`, and redelivers after its ack wait.
+    pub consumer_sequence: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reply {
+    Ack,
+    Term,
+    Nak(Duration),
+    InProgress,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Probe {
+    /// Also find the time of the message at this sequence.
+    pub time_of: Option<u64>,
+    /// Also find the first sequence stored at or after this time.
+    pub first_since: Option<Time>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ProbeError {
+    #[error("the stream does not exist")]
+    NoStream,
+    #[error("{0}")]
+    Failed(String),
+}
+
+/// The source stream and our consumer, as JetStream reports them.
+#[derive(Clone, Debug, Default)]
+pub struct View {
+    pub work_queue: bool,
+    /// The oldest message, if there is any.
+    pub first: Option<Position>,
+    pub last_sequence: u64,
+    /// The server's clock, and no earlier than the stream's last message.
+    pub now: Time,
+    /// The answer to [`Probe::time_of`], if that message is there.
+    pub time_of: Option<Time>,
+    /// The answer to [`Probe::first_since`]: one past the last if there is none.
+    pub first_since: Option<u64>,
+    pub consumer: Option<ConsumerView>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct ConsumerView {
+    /// Sorted.
+    pub subjects: Vec<String>,
+    pub max_ack_pending: usize,
+    /// Whether its fixed settings (ack wait, deliveries, backoff) are the ones that we need.
+    pub conforms: bool,
+    /// The stream sequence that it has come to.
+    pub delivered: u64,
+    /// The consumer sequence of its last delivery.
+    pub consumer_sequence: u64,
+    pub ack_floor: u64,
+    pub pending: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum ConsumerChange {
+    /// Without a start sequence on a work queue, which allows none.
+    Create(ConsumerSettings, Option<u64>),
+    Update(ConsumerSettings),
+    Delete,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ConsumerSettings {
+    pub subjects: Vec<String>,
+    pub max_ack_pending: usize,
+}
+
+#[derive(Debug)]
+pub enum Read {
+    /// With the reason, if the NATS client could not take it as a delivery.
+    Found(Message, Option<&'static str>),
+    /// There is none up to this, the stream's last sequence.
+    NoneUpTo(u64),
+    Failed(String),
+}
+
+#[derive(Debug)]
+pub struct Burial {
+    pub position: Position,
+    /// Without its content, which is read from the stream so that it is exact.
+    pub letter: DeadLetter,
+    /// What to store if the stream has the message no more.
+    pub body: Option<Message>,
+}
+
+/// Something for the log.
+#[derive(Debug, PartialEq)]
+pub enum Note {
+    /// With the message's version and its key's recorded one, where there are any.
+    Skipped {
+        stale: bool,
+        id: String,
+        sequence: u64,
+        version: Option<u64>,
+        recorded: Option<u64>,
+    },
+    Dead {
+        id: String,
+        sequence: u64,
+        cause: Cause,
+    },
+    WorkerLost {
+        name: String,
+        leases: usize,
+    },
+    StreamRecreated {
+        open: usize,
+    },
+}

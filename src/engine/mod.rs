@@ -1,0 +1,225 @@
+//! Every decision of one subscription, as a state machine with no I/O and no clock. Pure.
+//!
+//! Give it events with [`Engine::handle`], then call [`Engine::poll`] and carry out the actions.
+//! A message's way leads through `pull`, `admission`, `schedule`, `dispatch`, `outcomes` and
+//! `effects`. The engine holds only what can be rebuilt from the ledger.
+
+mod admission;
+mod burial;
+mod dispatch;
+mod effects;
+mod fetch;
+mod io;
+mod outcomes;
+mod pull;
+mod scan;
+mod schedule;
+mod settings;
+mod slots;
+mod source;
+mod status;
+mod survey;
+#[cfg(test)]
+mod tests;
+mod turns;
+mod workers;
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    time::Duration,
+};
+
+use self::{
+    burial::Burials, effects::Effect, fetch::Fetches, slots::Slots, source::Source, turns::Turns,
+    workers::Worker,
+};
+pub use self::{
+    io::*,
+    settings::Forget,
+    status::{BlockedBy, Blocker},
+};
+use crate::{
+    ledger::{Ledger, Ticket},
+    policy::{Policy, Time},
+    proto::store::Position,
+};
+
+/// With a fixed seed, so that a simulation replays. No key is chosen by an outsider.
+type Map<K, V> = hashbrown::HashMap<K, V, foldhash::fast::FixedState>;
+
+const TICK: Duration = Duration::from_secs(1);
+/// A longer gap between two polls means that this process was not running.
+const PAUSE: Duration = Duration::from_secs(3);
+
+pub struct Engine {
+    policy: Policy,
+    ledger: Ledger,
+    /// What waiting messages may keep of their bodies, in bytes. Pulls stop at twice this.
+    body_budget: usize,
+    now: Time,
+    next_tick: Time,
+    rng: fastrand::Rng,
+
+    source: Source,
+    slots: Slots,
+    keys: Turns,
+    ids: Turns,
+    /// Messages that have been given a turn and have yet to use it.
+    woken: VecDeque<Position>,
+    workers: BTreeMap<Session, Worker>,
+    leases_granted: u64,
+    fetches: Fetches,
+    burials: Burials,
+
+    /// What may happen only once its ticket is committed, oldest first.
+    effects: VecDeque<(Ticket, Effect)>,
+    actions: Vec<Action>,
+
+    /// Why the ledger cannot be used with this policy.
+    mismatch: Option<String>,
+    draining: bool,
+    /// When a message was last leased or ended.
+    last_flow: Time,
+}
+
+impl Engine {
+    pub fn new(policy: Policy, ledger: Ledger, body_budget: usize, now: Time) -> Self {
+        let mut engine = Self {
+            rng: fastrand::Rng::with_seed(ledger.run()),
+            policy,
+            ledger,
+            body_budget,
+            now,
+            next_tick: now,
+            source: Source::default(),
+            slots: Slots::default(),
+            keys: Turns::default(),
+            ids: Turns::default(),
+            woken: VecDeque::new(),
+            workers: BTreeMap::new(),
+            leases_granted: 0,
+            fetches: Fetches::default(),
+            burials: Burials::default(),
+            effects: VecDeque::new(),
+            actions: Vec::new(),
+            mismatch: None,
+            draining: false,
+            last_flow: now,
+        };
+        engine.adopt_settings();
+        engine.age();
+        engine.restore();
+        engine
+    }
+
+    pub fn policy(&self) -> &Policy {
+        &self.policy
+    }
+
+    pub fn handle(&mut self, now: Time, event: Event) {
+        self.set_time(now);
+        match event {
+            Event::Joined(session, terms) => self.on_joined(session, *terms),
+            Event::Frame(session, frame) => self.on_frame(session, *frame),
+            Event::Left(session, fault) => self.on_left(session, fault),
+            Event::Delivered(pulled) => self.on_pulled(pulled),
+            Event::PullAlive(number) => self.on_pull_alive(number),
+            Event::PullEnded(number) => self.on_pull_ended(number),
+            Event::Disturbed => self.resync(),
+            Event::Probed(round, view) => self.on_probed(round, view),
+            Event::ConsumerChanged(round, result) => self.on_consumer_changed(round, result),
+            Event::Scanned(round, read) => self.on_scanned(round, read),
+            Event::Fetched(position, read) => self.on_fetched(position, read),
+            Event::Buried(position, result) => self.on_buried(position, result),
+            Event::Ledger(reply) => {
+                if self.ledger.handle(self.now, reply).is_err() {
+                    self.actions.push(Action::Fenced);
+                }
+            }
+        }
+    }
+
+    /// Does all that can be done now, and hands out the actions in the order to take them.
+    pub fn poll(&mut self, now: Time) -> impl Iterator<Item = Action> {
+        self.set_time(now);
+        if self.now >= self.next_tick {
+            self.next_tick = self.now + TICK;
+            self.age();
+            self.keep_alive();
+        }
+        self.release_effects();
+        self.end_graces();
+        self.check_pull();
+        self.fire_timers();
+        self.wake();
+        self.dispatch();
+        // A message that was too large may have given up its turn.
+        while !self.woken.is_empty() {
+            self.wake();
+            self.dispatch();
+        }
+        self.release_effects();
+        self.drive_source();
+        self.drive_fetches();
+        self.drive_burials();
+        while let Some(request) = self.ledger.poll(self.now) {
+            self.actions.push(Action::Ledger(request));
+        }
+        self.actions.drain(..)
+    }
+
+    /// When `poll` is due if no event comes first.
+    pub fn next_wake(&self) -> Time {
+        let retries = [self.fetches.resume, self.burials.resume];
+        let graces = self.workers.values().filter_map(Worker::grace_end);
+        (retries.into_iter().filter(|&time| time > self.now))
+            .chain(graces)
+            .chain([self.ledger.next_wake(), self.source.next_wake()])
+            .chain(self.slots.next_timer())
+            .fold(self.next_tick, Time::min)
+    }
+
+    /// Stops leasing and pulling, ahead of a shutdown.
+    pub fn drain(&mut self) {
+        self.draining = true;
+    }
+
+    /// Whether a shutdown now would disturb no running work and forget no outcome.
+    pub fn is_drained(&self) -> bool {
+        !self.workers.values().any(Worker::would_lose_work) && self.is_committed()
+    }
+
+    /// Whether all that has happened is in the ledger, and has been acted on.
+    pub fn is_committed(&self) -> bool {
+        self.effects.is_empty() && self.ledger.is_committed(self.ledger.ticket())
+    }
+
+    fn set_time(&mut self, now: Time) {
+        let paused = now.since(self.now) > PAUSE;
+        self.now = self.now.max(now);
+        if paused {
+            self.restart_deadlines();
+        }
+    }
+
+    /// Whether new work may be started.
+    fn is_active(&self) -> bool {
+        let congested =
+            self.ledger.is_congested() || self.effects.len() > 4 * self.policy.capacity() + 4096;
+        self.mismatch.is_none() && !self.draining && !congested
+    }
+
+    fn age(&mut self) {
+        let window = self.policy.dedupe_window.unwrap_or_default();
+        let (second, max_ids) = (self.second_before(window), self.policy.ids_kept());
+        self.ledger.age_ids(second, max_ids);
+        if let Some(retention) = self.policy.version_retention {
+            self.ledger.age_versions(self.second_before(retention));
+        }
+    }
+
+    /// The second that `span` ago fell in.
+    fn second_before(&self, span: Duration) -> u32 {
+        (Time(0) + self.now.since(Time(0) + span)).second()
+    }
+}

@@ -1,0 +1,297 @@
+//! Workers come, go and come back.
+
+use std::time::Duration;
+
+use super::{
+    Engine, Farewell, Fault, Map, Note, Notice, Session, Terms, effects::Effect, slots::Stage,
+};
+use crate::{
+    policy::Time,
+    proto::{
+        api::{Revocation, RevocationReason},
+        store::{Cause, FailureKind, Position},
+    },
+};
+
+pub(super) struct Worker {
+    pub terms: Terms,
+    /// Set while its stream is broken: how long its leases are kept, and who broke it.
+    away: Option<(Time, Fault)>,
+    /// By token.
+    leases: Map<String, Held>,
+    bytes: u64,
+    /// The `group` of each lease that has one.
+    groups: Vec<u32>,
+    timed_out: usize,
+    /// The number of the last lease that it was granted.
+    pub last_fed: u64,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Held {
+    /// `None` once it has timed out. It then only keeps its slot taken.
+    pub position: Option<Position>,
+    pub bytes: u64,
+    pub group: u32,
+    pub sent: bool,
+}
+
+impl Worker {
+    fn new(terms: Terms, away: Option<(Time, Fault)>) -> Self {
+        Self {
+            terms,
+            away,
+            leases: Map::default(),
+            bytes: 0,
+            groups: Vec::new(),
+            timed_out: 0,
+            last_fed: 0,
+        }
+    }
+
+    pub fn is_attached(&self) -> bool {
+        self.away.is_none()
+    }
+
+    pub fn grace_end(&self) -> Option<Time> {
+        self.away.map(|(until, _)| until)
+    }
+
+    pub fn limit(&self) -> usize {
+        usize::from(self.is_attached()) * self.terms.max_in_flight as usize
+    }
+
+    pub fn held(&self) -> usize {
+        self.leases.len()
+    }
+
+    pub fn running(&self) -> usize {
+        self.held() - self.timed_out
+    }
+
+    pub fn free(&self) -> usize {
+        self.limit().saturating_sub(self.held())
+    }
+
+    /// Whether it has room now for a message of this size that tolerates a `group` this large.
+    pub fn has_room(&self, bytes: u64, group: u32) -> bool {
+        let tolerated = |&group: &u32| group == 0 || self.running() < group as usize;
+        self.free() > 0
+            && (self.leases.is_empty() || self.bytes + bytes <= self.terms.max_in_flight_bytes)
+            && tolerated(&group)
+            && self.groups.iter().all(tolerated)
+    }
+
+    pub fn would_lose_work(&self) -> bool {
+        self.terms.grace.is_zero() && self.running() > 0
+    }
+
+    pub fn lease(&mut self, token: &str) -> Option<&mut Held> {
+        self.leases.get_mut(token)
+    }
+
+    pub fn hold(&mut self, token: String, held: Held) {
+        self.bytes += held.bytes;
+        self.groups.extend(Some(held.group).filter(|&g| g > 0));
+        self.timed_out += usize::from(held.position.is_none());
+        self.leases.insert(token, held);
+    }
+
+    pub fn release(&mut self, token: &str) -> Option<Held> {
+        let held = self.leases.remove(token)?;
+        self.bytes -= held.bytes;
+        if let Some(place) = self.groups.iter().position(|&g| g == held.group) {
+            self.groups.swap_remove(place);
+        }
+        self.timed_out -= usize::from(held.position.is_none());
+        Some(held)
+    }
+
+    /// Takes back the leases whose deliveries still wait for their commit.
+    fn release_unsent(&mut self) -> Vec<Position> {
+        let unsent = self.leases.iter().filter(|(_, held)| !held.sent);
+        let tokens: Vec<_> = unsent.map(|(token, _)| token.clone()).collect();
+        let released = tokens.iter().filter_map(|token| self.release(token));
+        released.filter_map(|held| held.position).collect()
+    }
+}
+
+impl Engine {
+    pub(super) fn on_joined(&mut self, session: Session, mut terms: Terms) {
+        let tokens = std::mem::take(&mut terms.held_leases);
+        let earlier = self.find_worker(&terms.worker_id);
+        let mut earlier = earlier.and_then(|session| self.workers.remove_entry(&session));
+        let mut worker = Worker::new(terms, None);
+        for token in tokens {
+            let held = earlier.as_mut().and_then(|(_, old)| old.release(&token));
+            let Some(held) = held else {
+                if worker.lease(&token).is_none() {
+                    self.revoke(session, token, RevocationReason::NotHeld);
+                }
+                continue;
+            };
+            match held.position.map(|p| (p, self.slots.stage(p))) {
+                Some((position, Some(Stage::Leased(_, deadline)))) => {
+                    let stage = Stage::Leased(session, deadline);
+                    self.slots.set_stage(position, stage);
+                }
+                _ => self.revoke(session, token.clone(), RevocationReason::TimedOut),
+            }
+            worker.hold(token, held);
+        }
+        self.workers.insert(session, worker);
+        if let Some((old_session, old)) = earlier {
+            let attached = old.is_attached();
+            self.hand_back(old, Fault::Gateway);
+            if attached {
+                self.tell(old_session, Notice::End(Farewell::Replaced));
+            }
+        }
+    }
+
+    fn find_worker(&self, worker_id: &str) -> Option<Session> {
+        let mut workers = self.workers.iter().filter(|_| !worker_id.is_empty());
+        let (&session, _) = workers.find(|(_, worker)| worker.terms.worker_id == worker_id)?;
+        Some(session)
+    }
+
+    pub(super) fn set_limit(&mut self, session: Session, limit: u32) {
+        if let Some(worker) = self.workers.get_mut(&session) {
+            worker.terms.max_in_flight = limit;
+            if worker.held() > worker.limit() {
+                for position in worker.release_unsent() {
+                    self.take_back(position, false);
+                }
+            }
+        }
+    }
+
+    pub(super) fn on_left(&mut self, session: Session, fault: Fault) {
+        self.set_limit(session, 0);
+        if let Some(worker) = self.workers.get_mut(&session).filter(|w| w.is_attached()) {
+            let grace = match worker.running() {
+                0 => Duration::ZERO,
+                _ => worker.terms.grace,
+            };
+            worker.away = Some((self.now + grace, fault));
+            self.end_graces();
+        }
+        self.tell(session, Notice::End(Farewell::Left));
+    }
+
+    pub(super) fn end_graces(&mut self) {
+        let ended = |worker: &Worker| worker.grace_end().is_some_and(|end| end <= self.now);
+        let gone: Vec<_> = self.workers.extract_if(.., |_, w| ended(w)).collect();
+        for (_, worker) in gone {
+            let fault = worker.away.map_or(Fault::Gateway, |(_, fault)| fault);
+            self.hand_back(worker, fault);
+        }
+    }
+
+    /// Timeouts and graces start again after a time in which no worker could reach us.
+    pub(super) fn restart_deadlines(&mut self) {
+        let deadlines = self.slots.index().deadlines.iter();
+        for position in deadlines.map(|&(_, p)| p).collect::<Vec<_>>() {
+            self.restart_timeout(position);
+        }
+        for worker in self.workers.values_mut() {
+            if let Some((until, _)) = &mut worker.away {
+                *until = self.now + worker.terms.grace;
+            }
+        }
+    }
+
+    /// Keeps a lease from the ledger for its worker to come back to, if that worker can.
+    pub(super) fn restore_lease(&mut self, position: Position) {
+        let (Some(open), Some(slot)) = (self.open(position), self.slots.get(position)) else {
+            return;
+        };
+        let Some(lease) = open.standing.lease.clone() else {
+            return;
+        };
+        if lease.grace_millis == 0 {
+            return self.ledger.update(position, |standing| {
+                standing.lease = None;
+                standing.in_doubt = true;
+            });
+        }
+        let held = Held {
+            position: Some(position),
+            bytes: open.admission.size.into(),
+            group: open.standing.group,
+            sent: true,
+        };
+        let (id, key) = (slot.id, slot.key);
+        if self.would_add_key(key, open.admission.version) {
+            self.slots.set_key_room(position, true);
+        }
+        self.ids.request(id, position);
+        if let Some(key) = key {
+            self.keys.request(key, position);
+        }
+        // These sessions are counted down, so that no real one has the same number.
+        let unused = Session::MAX - self.workers.len() as u64;
+        let session = self.find_worker(&lease.worker_id).unwrap_or(unused);
+        let grace = Duration::from_millis(lease.grace_millis.into());
+        let worker = self.workers.entry(session).or_insert_with(|| {
+            let terms = Terms {
+                worker_id: lease.worker_id,
+                grace,
+                ..Terms::default()
+            };
+            Worker::new(terms, Some((self.now + grace, Fault::Gateway)))
+        });
+        worker.hold(lease.token, held);
+        let stage = Stage::Leased(session, self.now + self.policy.timeout);
+        self.slots.set_stage(position, stage);
+    }
+
+    /// Frees all the leases of a worker that is gone.
+    fn hand_back(&mut self, worker: Worker, fault: Fault) {
+        let together = worker.leases.values().filter(|held| held.sent).count();
+        if fault == Fault::Worker && worker.running() > 0 {
+            let (name, leases) = (worker.terms.name.clone(), worker.running());
+            self.after_commit(Effect::Note(Note::WorkerLost { name, leases }));
+        }
+        for held in worker.leases.values() {
+            match held.position {
+                Some(position) if held.sent && fault == Fault::Worker => {
+                    self.count_loss(position, &worker.terms, together);
+                }
+                Some(position) => self.take_back(position, held.sent),
+                None => {}
+            }
+        }
+    }
+
+    /// Ends a lease and blames nobody.
+    fn take_back(&mut self, position: Position, in_doubt: bool) {
+        self.end_lease(position, |standing| standing.in_doubt |= in_doubt);
+    }
+
+    /// A message that kills its worker takes its neighbours along. So from its second loss on, a
+    /// message runs in ever smaller groups, and only a loss while it was alone counts against it.
+    fn count_loss(&mut self, position: Position, terms: &Terms, together: usize) {
+        let (now, max_losses) = (self.now, self.policy.max_losses);
+        self.end_lease(position, |standing| {
+            standing.in_doubt = true;
+            standing.losses = standing.losses.saturating_add(1);
+            standing.losses_alone += u32::from(together == 1);
+            if standing.losses > 1 {
+                standing.group = u32::try_from(together / 4).unwrap_or(u32::MAX).max(1);
+            }
+            let reason = "the worker was lost while it held this message";
+            standing.note_failure(now, FailureKind::Loss, reason, terms);
+            if standing.losses_alone >= max_losses {
+                let times = crate::policy::text::count(standing.losses_alone, "worker");
+                let reason = format!("it was the only message on {times} that died");
+                standing.condemn(now, Cause::WorkerLost, reason);
+            }
+        });
+    }
+
+    pub(super) fn revoke(&mut self, session: Session, lease: String, reason: RevocationReason) {
+        let reason = reason.into();
+        self.tell(session, Notice::Revoked(Revocation { lease, reason }));
+    }
+}
