@@ -46,6 +46,12 @@ class JetStream:
         payload = json.dumps(body).encode() if body else b""
         return self.requests([(f"$JS.API.{path}".encode(), b"", payload)])[0]
 
+    def send(self, subject: str, payload: bytes) -> None:
+        """Publishes, and asks for no answer."""
+        with self._lock:
+            self._connect()
+            self._socket.sendall(publish_frame(subject.encode(), b"", b"", payload))
+
     def requests(self, requests: Iterable[Request]) -> list[dict]:
         """Sends the requests in order, many at a time, and returns their JSON answers."""
         answers, rest = [], iter(requests)
