@@ -1,4 +1,16 @@
+//! The inside of the `ackgate` binary. It is a library only so that the simulator and the
+//! benchmarks can reach it, and may change in any release. `docs/architecture.md` is its map.
+
+#![doc(hidden)]
+
+pub mod cli;
+mod cluster;
+mod config;
 pub mod engine;
+mod grpc;
+mod http;
+mod jetstream;
 pub mod ledger;
 pub mod policy;
 pub mod proto;
+mod subscription;

@@ -14,3 +14,20 @@ pub mod api {
 pub mod store {
     include!(concat!(env!("OUT_DIR"), "/ackgate.store.v1.rs"));
 }
+
+impl store::Cause {
+    /// As users see it: `attempts_exhausted`.
+    pub fn name(self) -> String {
+        word(self.as_str_name(), "CAUSE_")
+    }
+}
+
+impl store::FailureKind {
+    pub fn name(self) -> String {
+        word(self.as_str_name(), "FAILURE_KIND_")
+    }
+}
+
+fn word(constant: &str, prefix: &str) -> String {
+    constant.trim_start_matches(prefix).to_ascii_lowercase()
+}

@@ -50,6 +50,7 @@ impl Engine {
                 position,
                 letter,
                 body,
+                orphaned: open.standing.orphaned,
             })));
         }
     }

@@ -208,6 +208,8 @@ pub struct Burial {
     pub letter: DeadLetter,
     /// What to store if the stream has the message no more.
     pub body: Option<Message>,
+    /// Its stream has been recreated, so it is known to be gone.
+    pub orphaned: bool,
 }
 
 /// Something for the log.

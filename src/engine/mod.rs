@@ -179,9 +179,9 @@ impl Engine {
             .fold(self.next_tick, Time::min)
     }
 
-    /// Stops leasing and pulling, ahead of a shutdown.
-    pub fn drain(&mut self) {
-        self.draining = true;
+    /// Stops leasing and pulling ahead of a handover, or goes on after all.
+    pub fn set_draining(&mut self, draining: bool) {
+        self.draining = draining;
     }
 
     /// Whether a shutdown now would disturb no running work and forget no outcome.

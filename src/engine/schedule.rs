@@ -33,6 +33,30 @@ impl Engine {
         }
     }
 
+    /// Forms the queues of keys and ids anew, behind the running work.
+    pub(super) fn requeue(&mut self) {
+        (self.keys, self.ids) = Default::default();
+        let positions: Vec<_> = self.ledger.state().open.keys().copied().collect();
+        for &position in &positions {
+            match self.slots.stage(position) {
+                Some(Stage::Leased(..)) => self.take_turns(position),
+                _ => self.slots.set_stage(position, Stage::Queued),
+            }
+        }
+        positions
+            .into_iter()
+            .for_each(|position| self.advance(position));
+    }
+
+    pub(super) fn take_turns(&mut self, position: Position) {
+        if let Some(slot) = self.slots.get(position) {
+            self.ids.request(slot.id, position);
+            if let Some(key) = slot.key {
+                self.keys.request(key, position);
+            }
+        }
+    }
+
     pub(super) fn open(&self, position: Position) -> Option<&Open> {
         self.ledger.state().open.get(&position).map(Box::as_ref)
     }

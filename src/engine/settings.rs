@@ -2,7 +2,7 @@
 
 use super::Engine;
 use crate::{
-    policy::Selector,
+    policy::{Policy, Selector},
     proto::{api::ResetResponse, store::Settings},
 };
 
@@ -16,6 +16,16 @@ pub struct Forget {
 }
 
 impl Engine {
+    /// Goes on under another policy for the same stream, disturbing no running work.
+    pub fn configure(&mut self, policy: Policy) {
+        let reordered = policy.ordered != self.policy.ordered;
+        self.policy = policy;
+        if reordered {
+            self.requeue();
+        }
+        self.adopt_settings();
+    }
+
     /// Takes on the policy's selectors, unless the ledger holds state that they would misread.
     pub(super) fn adopt_settings(&mut self) {
         let text = |by: &Option<Selector>| by.iter().map(Selector::to_string).collect();

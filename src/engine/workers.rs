@@ -221,14 +221,10 @@ impl Engine {
             group: open.standing.group,
             sent: true,
         };
-        let (id, key) = (slot.id, slot.key);
-        if self.would_add_key(key, open.admission.version) {
+        if self.would_add_key(slot.key, open.admission.version) {
             self.slots.set_key_room(position, true);
         }
-        self.ids.request(id, position);
-        if let Some(key) = key {
-            self.keys.request(key, position);
-        }
+        self.take_turns(position);
         // These sessions are counted down, so that no real one has the same number.
         let unused = Session::MAX - self.workers.len() as u64;
         let session = self.find_worker(&lease.worker_id).unwrap_or(unused);

@@ -1,0 +1,82 @@
+//! `ackgate reset`.
+
+use serde_json::json;
+
+use super::{client::Options, output};
+use crate::{
+    policy::text::count,
+    proto::api::{ResetRequest, ResetResponse},
+};
+
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("what").required(true).multiple(true))]
+pub(super) struct Args {
+    #[arg(value_name = "SUB")]
+    subscription: String,
+    /// Forget the done ids, so that their duplicates run
+    #[arg(long, group = "what")]
+    dedupe: bool,
+    /// Forget the recorded versions, so that older ones run
+    #[arg(long, group = "what")]
+    versions: bool,
+    /// With --versions: only this key's
+    #[arg(long, requires = "versions", conflicts_with = "ledger")]
+    key: Option<String>,
+    /// Forget everything, and go on from the consumer's ack floor. Dead letters stay
+    #[arg(long, group = "what")]
+    ledger: bool,
+    /// Do not ask
+    #[arg(long, short)]
+    yes: bool,
+}
+
+pub(super) async fn run(args: Args, options: &Options) -> anyhow::Result<()> {
+    let mut admin = options.admin().await?;
+    let request = |dry_run| ResetRequest {
+        subscription: args.subscription.clone(),
+        dedupe: args.dedupe,
+        versions: args.versions,
+        key: args.key.clone(),
+        ledger: args.ledger,
+        dry_run,
+    };
+    if !args.yes {
+        let what = describe(&args, admin.reset(request(true)).await?.into_inner());
+        let risk = if args.ledger {
+            " Messages above the consumer's ack floor will run again."
+        } else {
+            ""
+        };
+        output::confirm(&format!(
+            "This makes {} forget {what}.{risk}",
+            args.subscription
+        ))?;
+    }
+    let done = admin.reset(request(false)).await?.into_inner();
+    if options.json {
+        output::json(&json!({ "ids": done.ids, "keys": done.keys, "open": done.open }))?;
+    } else {
+        output::line(format!(
+            "{} has forgotten {}.",
+            args.subscription,
+            describe(&args, done)
+        ))?;
+    }
+    Ok(())
+}
+
+fn describe(args: &Args, counted: ResetResponse) -> String {
+    let (ids, keys) = (
+        count(counted.ids, "done id"),
+        count(counted.keys, "recorded version"),
+    );
+    match (args.ledger, args.dedupe, args.versions) {
+        (true, ..) => format!(
+            "its ledger: {ids}, {keys}, its counts and the attempts of {}",
+            count(counted.open, "open message")
+        ),
+        (_, true, true) => format!("{ids} and {keys}"),
+        (_, true, false) => ids,
+        (_, false, _) => keys,
+    }
+}

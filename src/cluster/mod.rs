@@ -1,0 +1,16 @@
+//! The registry of subscriptions and replicas, and who owns what.
+//!
+//! A claim only decides who should run a subscription. What keeps two owners from both acting is
+//! the ledger's fence.
+
+mod ownership;
+mod presence;
+mod provision;
+mod registry;
+mod replica;
+mod spread;
+
+pub use self::{
+    registry::RegistryError,
+    replica::{Replica, Route, host_name},
+};

@@ -1,0 +1,283 @@
+//! This replica, as its servers see it.
+
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, Mutex, PoisonError},
+};
+
+use dashmap::DashMap;
+use tokio::{sync::Notify, time::Instant};
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+
+use super::{
+    RegistryError,
+    ownership::Ownership,
+    presence, provision,
+    registry::{Listing, Registry},
+};
+use crate::{
+    config::Config,
+    engine::{BlockedBy, Blocker},
+    jetstream::{self, Bucket, Journal, Link, Unfit},
+    ledger::FORMAT,
+    proto::store::ReplicaEntry,
+    subscription::{Assignment, Handle},
+};
+
+pub struct Replica {
+    pub link: Link,
+    /// Where other replicas reach this one.
+    pub address: String,
+    /// Cancelled when the shutdown begins.
+    pub stopping: CancellationToken,
+    pub(super) id: String,
+    place: String,
+    pub(super) registry: Registry,
+    pub(super) owned: DashMap<String, Handle>,
+    /// The file's subscriptions that have yet to reach the registry.
+    pub(super) unregistered: DashMap<String, Unregistered>,
+    pub(super) provide_again: Notify,
+    registry_trouble: Mutex<Option<jetstream::Error>>,
+}
+
+pub(super) struct Unregistered {
+    stream: String,
+    pub blocker: Option<Blocker>,
+}
+
+/// Where a call about a subscription has to go.
+pub enum Route {
+    Local(Box<Handle>),
+    /// To the replica at this address.
+    Remote(String),
+    /// Nowhere at the moment, with the reason if it is more than a change of owner.
+    Pending(Option<Blocker>),
+    Unknown,
+}
+
+pub fn host_name() -> String {
+    rustix::system::uname()
+        .nodename()
+        .to_string_lossy()
+        .into_owned()
+}
+
+impl Replica {
+    /// `socket` is the one that its gRPC server is bound to.
+    pub fn new(
+        link: Link,
+        config: &Config,
+        address: String,
+        socket: std::net::SocketAddr,
+    ) -> Arc<Self> {
+        let unregistered = config.subscriptions.iter().map(|(name, policy)| {
+            let (stream, blocker) = (policy.stream.clone(), None);
+            (name.clone(), Unregistered { stream, blocker })
+        });
+        Arc::new(Self {
+            id: format!("{:016x}", fastrand::u64(..)),
+            place: format!("{} {socket} {address}", host_name()),
+            address,
+            stopping: CancellationToken::new(),
+            registry: Registry::new(Bucket::new(link.clone())),
+            owned: DashMap::new(),
+            unregistered: unregistered.collect(),
+            provide_again: Notify::new(),
+            registry_trouble: Mutex::default(),
+            link,
+        })
+    }
+
+    /// Takes part in the cluster until `stopping` is cancelled, and then leaves it. Running work
+    /// is waited for until the instant that `deadline` then gives.
+    pub async fn run(
+        self: Arc<Self>,
+        config: Config,
+        deadline: impl FnOnce() -> Instant,
+    ) -> Result<(), Unfit> {
+        let provision = AbortOnDropHandle::new(tokio::spawn(provision::run(self.clone(), config)));
+        let mut ownership = Ownership::new(self.clone());
+        let take_part = async {
+            ownership.run().await;
+            drop(provision);
+            ownership.leave(deadline()).await;
+        };
+        tokio::select! {
+            unfit = presence::run(self.clone()) => return Err(unfit),
+            () = take_part => {}
+        }
+        // Otherwise another replica removes the entry after a while.
+        let _ = self.registry.remove_replica(&self.id).await;
+        Ok(())
+    }
+
+    pub(super) fn entry(&self) -> ReplicaEntry {
+        ReplicaEntry {
+            format: FORMAT,
+            address: self.address.clone(),
+            place: self.place.clone(),
+            leaving: self.stopping.is_cancelled(),
+        }
+    }
+
+    pub(super) fn assignment(&self, name: &str, listing: &Listing) -> Option<Assignment> {
+        (listing.entry.owner == self.id).then(|| Assignment {
+            name: name.to_owned(),
+            incarnation: listing.entry.incarnation.clone(),
+            epoch: listing.entry.epoch,
+        })
+    }
+
+    pub(super) fn set_registry_trouble(&self, error: Option<jetstream::Error>) {
+        let mut trouble = self
+            .registry_trouble
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
+        match (&*trouble, &error) {
+            (None, Some(error)) if self.registry.view.borrow().loaded || self.link.has_tried() => {
+                tracing::warn!(detail = self.explain(error), "the registry is out of reach");
+            }
+            (None, _) => return,
+            (Some(_), None) => tracing::info!("the registry is in reach"),
+            (Some(_), Some(_)) => {}
+        }
+        *trouble = error;
+    }
+
+    fn explain(&self, error: &jetstream::Error) -> String {
+        (self.link.outage()).unwrap_or_else(|| format!("the registry cannot be used: {error}"))
+    }
+
+    /// Why NATS cannot be used, if it cannot.
+    pub fn nats_trouble(&self) -> Option<Blocker> {
+        let trouble = self
+            .registry_trouble
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
+        let detail = trouble
+            .as_ref()
+            .map(|error| self.explain(error))
+            .or_else(|| self.link.outage());
+        Some(Blocker::new(BlockedBy::Nats, detail?))
+    }
+
+    /// Whether it should be sent calls. The error is the reason why not.
+    pub fn readiness(&self) -> Result<(), String> {
+        if self.stopping.is_cancelled() {
+            return Err("shutting down".into());
+        }
+        if let Some(outage) = self.link.outage() {
+            return Err(outage);
+        }
+        if !self.registry.view.borrow().loaded {
+            return Err(self
+                .nats_trouble()
+                .map_or("starting".into(), |blocker| blocker.detail));
+        }
+        Ok(())
+    }
+
+    /// Catches up with the registry, so that what another replica has just done is known here.
+    pub async fn refresh(&self) {
+        // If that fails, or takes long, the view is as good as it gets.
+        let _ = tokio::time::timeout(
+            std::time::Duration::from_millis(500),
+            self.registry.refresh(),
+        )
+        .await;
+    }
+
+    pub fn names(&self) -> BTreeSet<String> {
+        let mut names: BTreeSet<_> = self
+            .unregistered
+            .iter()
+            .map(|entry| entry.key().clone())
+            .collect();
+        names.extend(self.registry.view.borrow().subscriptions.keys().cloned());
+        names
+    }
+
+    /// The stream that a subscription reads.
+    pub fn stream(&self, name: &str) -> Option<String> {
+        let waiting = self
+            .unregistered
+            .get(name)
+            .map(|waiting| waiting.stream.clone());
+        waiting.or_else(|| {
+            let view = self.registry.view.borrow();
+            Some(
+                view.subscriptions
+                    .get(name)?
+                    .policy
+                    .as_ref()
+                    .ok()?
+                    .stream
+                    .clone(),
+            )
+        })
+    }
+
+    pub fn route(&self, name: &str) -> Route {
+        let pending = |blocker| Route::Pending(self.nats_trouble().or(blocker));
+        if let Some(blocker) = self
+            .unregistered
+            .get(name)
+            .map(|waiting| waiting.blocker.clone())
+        {
+            return pending(blocker);
+        }
+        let view = self.registry.view.borrow();
+        let blocker = match view.subscriptions.get(name) {
+            None if view.loaded => return Route::Unknown,
+            None => None,
+            Some(listing) => match (
+                &listing.policy,
+                self.assignment(name, listing),
+                view.owner(listing),
+            ) {
+                (Err(why), ..) => Some(Blocker::new(BlockedBy::Settings, why)),
+                (Ok(policy), Some(assignment), _) => match self.owned.get(name) {
+                    Some(handle) if handle.assignment == assignment => {
+                        // A caller must not meet the policy that the registry has replaced.
+                        handle.configure(policy);
+                        return Route::Local(Box::new(handle.clone()));
+                    }
+                    _ => None,
+                },
+                (_, None, Some(owner)) if !owner.entry.address.is_empty() => {
+                    return Route::Remote(owner.entry.address.clone());
+                }
+                _ => None,
+            },
+        };
+        drop(view);
+        pending(blocker)
+    }
+
+    /// Gives a subscription an empty ledger in place of its own.
+    pub async fn replace_ledger(&self, name: &str) -> Result<(), RegistryError> {
+        let (_, listing) = self.registry.read(name).await?;
+        let listing = listing.ok_or_else(|| RegistryError::NotFound(name.to_owned()))?;
+        let policy = listing.policy.map_err(RegistryError::Refused)?;
+        let (old, new) = (
+            listing.entry.incarnation,
+            Journal::create(&self.link, name, &policy.stream).await?,
+        );
+        // First, because this is what fences an owner who has yet to hear of the new one.
+        Journal::new(self.link.clone(), name, &old).delete().await?;
+        let updated = self.registry.update(name, |entry| {
+            if entry.incarnation != old {
+                return Err(RegistryError::Refused(
+                    "another reset has just replaced the ledger".into(),
+                ));
+            }
+            entry.incarnation.clone_from(&new);
+            Ok(())
+        });
+        let updated = updated.await;
+        if let Err(RegistryError::Refused(_) | RegistryError::NotFound(_)) = updated {
+            Journal::new(self.link.clone(), name, &new).delete().await?;
+        }
+        updated
+    }
+}

@@ -1,0 +1,179 @@
+//! Turns the configuration file into settings and policies.
+
+mod nats;
+mod reader;
+mod streams;
+pub mod subscription;
+#[cfg(test)]
+mod tests;
+
+use std::{collections::BTreeMap, io::Read, path::Path, time::Duration};
+
+use self::reader::{Document, Env, Value};
+pub use self::{
+    nats::{NatsSettings, parse_servers},
+    reader::Mistake,
+    streams::StreamSettings,
+};
+use crate::policy::Policy;
+
+const MAX_FILE_BYTES: u64 = 2 << 20;
+/// The most that one file, or one registry, holds.
+pub const MAX_SUBSCRIPTIONS: usize = 2000;
+
+#[derive(Clone)]
+pub struct Config {
+    pub listen: String,
+    pub http_listen: String,
+    pub shutdown_grace: Duration,
+    pub nats: NatsSettings,
+    pub streams: BTreeMap<String, StreamSettings>,
+    pub subscriptions: BTreeMap<String, Policy>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ConfigError {
+    #[error("cannot read {0}: {1}")]
+    Unreadable(String, std::io::Error),
+    #[error(transparent)]
+    Mistake(#[from] Mistake),
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            listen: "127.0.0.1:7420".into(),
+            http_listen: "127.0.0.1:7421".into(),
+            shutdown_grace: Duration::from_secs(25),
+            nats: NatsSettings::default(),
+            streams: BTreeMap::new(),
+            subscriptions: BTreeMap::new(),
+        }
+    }
+}
+
+impl Config {
+    pub fn load(path: &Path) -> Result<Self, ConfigError> {
+        let file = path.display().to_string();
+        let mut bytes = Vec::new();
+        std::fs::File::open(path)
+            .and_then(|opened| opened.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
+            .map_err(|error| ConfigError::Unreadable(file.clone(), error))?;
+        Ok(Self::parse(&file, &bytes, &|name| {
+            std::env::var(name).ok()
+        })?)
+    }
+
+    pub fn parse(file: &str, bytes: &[u8], env: Env) -> Result<Self, Mistake> {
+        let mistake = |before: &[u8], message: &str| Mistake {
+            file: file.to_owned(),
+            line: before.split(|&byte| byte == b'\n').count(),
+            message: message.to_owned(),
+        };
+        if bytes.len() as u64 > MAX_FILE_BYTES {
+            return Err(mistake(&[], "the file is larger than 2 MiB"));
+        }
+        let not_utf8 = "this is not UTF-8 text; save the file as UTF-8";
+        let text =
+            str::from_utf8(bytes).map_err(|e| mistake(&bytes[..e.valid_up_to()], not_utf8))?;
+        if let Some((before, _)) = text.split_once('\0') {
+            return Err(mistake(before.as_bytes(), not_utf8));
+        }
+        let text = text.strip_prefix('\u{feff}').unwrap_or(text);
+        let env = Some(env);
+        Document { file, text, env }.read(read)
+    }
+}
+
+fn read(root: &Value) -> reader::Result<Config> {
+    let keys = [
+        "listen",
+        "http_listen",
+        "shutdown_grace",
+        "nats",
+        "streams",
+        "subscriptions",
+    ];
+    let table = root.table(&keys)?;
+    let mut config = Config::default();
+    let address = |v: &Value| parse_address(&v.string()?).map_err(|form| v.expected(form));
+    table.set("listen", &mut config.listen, address)?;
+    table.set("http_listen", &mut config.http_listen, address)?;
+    table.set("shutdown_grace", &mut config.shutdown_grace, |v| {
+        v.duration(Duration::ZERO)
+    })?;
+    table.set("nats", &mut config.nats, nats::read)?;
+    for (name, value) in table.read("streams", Value::entries)?.unwrap_or_default() {
+        let stream = streams::read(name, &value)?;
+        config.streams.insert(name.to_owned(), stream);
+    }
+    for (name, value) in table
+        .read("subscriptions", Value::entries)?
+        .unwrap_or_default()
+    {
+        if !is_name(name) {
+            return Err(value.mistake("has a bad name; use 1 to 64 letters, digits, `-` or `_`"));
+        }
+        if config.subscriptions.len() == MAX_SUBSCRIPTIONS {
+            return Err(value.mistake(format!(
+                "is past the limit of {MAX_SUBSCRIPTIONS} subscriptions"
+            )));
+        }
+        let policy = subscription::read(&value)?;
+        config.subscriptions.insert(name.to_owned(), policy);
+    }
+    Ok(config)
+}
+
+/// Whether it is safe in a subject, a stream's name and a file's.
+pub fn is_name(name: &str) -> bool {
+    let allowed = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_');
+    (1..=64).contains(&name.len()) && name.bytes().all(allowed)
+}
+
+/// The error goes on from "must be".
+pub fn parse_address(text: &str) -> Result<String, &'static str> {
+    let plain = |c: char| c.is_ascii_alphanumeric() || ".-_:[]%".contains(c);
+    match text.rsplit_once(':') {
+        Some((host, port))
+            if !host.is_empty() && host.chars().all(plain) && port.parse::<u16>().is_ok() =>
+        {
+            Ok(text.to_owned())
+        }
+        _ => Err("a host and a port, like \"127.0.0.1:7420\""),
+    }
+}
+
+/// The error goes on from "must be".
+pub fn parse_duration(text: &str) -> Result<Duration, String> {
+    const CENTURY: Duration = Duration::from_secs(36_525 * 86_400);
+    if text.parse::<u32>().is_ok_and(|n| n > 0) {
+        return Err(format!(
+            "a duration with a unit, such as \"{text}s\" or \"{text}ms\""
+        ));
+    }
+    // To humantime, "5M" is five months.
+    match humantime::parse_duration(text) {
+        Ok(duration) if duration > CENTURY => Err("at most 100 years".into()),
+        Ok(duration) if !text.contains('M') => Ok(duration),
+        _ => Err("a duration like \"500ms\", \"30s\", \"5m\", \"2h\" or \"7d\"".into()),
+    }
+}
+
+/// In the largest unit that keeps it exact.
+pub fn format_duration(duration: Duration) -> String {
+    const SECOND: u128 = 1_000_000_000;
+    let units = [
+        ("d", 86_400 * SECOND),
+        ("h", 3600 * SECOND),
+        ("m", 60 * SECOND),
+        ("s", SECOND),
+        ("ms", 1_000_000),
+    ];
+    let nanos = duration.as_nanos();
+    let unit = units
+        .into_iter()
+        .find(|(_, size)| nanos.is_multiple_of(*size));
+    let (name, size) = unit.unwrap_or(("ns", 1));
+    format!("{}{name}", nanos / size)
+}

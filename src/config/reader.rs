@@ -1,0 +1,287 @@
+//! Typed access to a TOML document, where every mistake knows its line.
+
+use std::{ops::RangeInclusive, time::Duration};
+
+use toml::{
+    Spanned,
+    de::{DeTable, DeValue},
+};
+
+use crate::policy::text::{cut, printable};
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{file}:{line}: {message}")]
+pub struct Mistake {
+    pub file: String,
+    pub line: usize,
+    pub message: String,
+}
+
+pub type Result<T> = std::result::Result<T, Mistake>;
+
+/// Looks up an environment variable.
+pub type Env<'a> = &'a dyn Fn(&str) -> Option<String>;
+
+pub struct Document<'a> {
+    pub file: &'a str,
+    pub text: &'a str,
+    /// Without it, `${NAME}` stays as it is.
+    pub env: Option<Env<'a>>,
+}
+
+impl Document<'_> {
+    /// Reads the top-level table.
+    pub fn read<T>(&self, read: impl FnOnce(&Value<'_>) -> Result<T>) -> Result<T> {
+        let table = DeTable::parse(self.text).map_err(|error| {
+            let offset = error.span().map_or(0, |span| span.start);
+            self.mistake(offset, format!("this is not TOML: {}", error.message()))
+        })?;
+        read(&Value {
+            document: self,
+            path: String::new(),
+            offset: 0,
+            value: &DeValue::Table(table.into_inner()),
+        })
+    }
+
+    fn mistake(&self, offset: usize, message: String) -> Mistake {
+        let before = self.text.bytes().take(offset);
+        Mistake {
+            file: self.file.to_owned(),
+            line: 1 + before.filter(|&byte| byte == b'\n').count(),
+            message: printable(&message).into_owned(),
+        }
+    }
+}
+
+pub struct Value<'a> {
+    document: &'a Document<'a>,
+    path: String,
+    offset: usize,
+    value: &'a DeValue<'a>,
+}
+
+/// A table that has no keys but the known ones.
+pub struct Table<'a>(Vec<(&'a str, Value<'a>)>);
+
+impl<'a> Table<'a> {
+    pub fn get(&self, key: &str) -> Option<&Value<'a>> {
+        let (_, value) = self.0.iter().find(|(name, _)| *name == key)?;
+        Some(value)
+    }
+
+    pub fn read<T>(
+        &self,
+        key: &str,
+        read: impl FnOnce(&Value<'a>) -> Result<T>,
+    ) -> Result<Option<T>> {
+        self.get(key).map(read).transpose()
+    }
+
+    /// Replaces a default, if the key is there.
+    pub fn set<T>(
+        &self,
+        key: &str,
+        field: &mut T,
+        read: impl FnOnce(&Value<'a>) -> Result<T>,
+    ) -> Result<()> {
+        if let Some(value) = self.read(key, read)? {
+            *field = value;
+        }
+        Ok(())
+    }
+}
+
+impl<'a> Value<'a> {
+    /// `message` goes on from the key's name.
+    pub fn mistake(&self, message: impl AsRef<str>) -> Mistake {
+        let message = format!("`{}` {}", cut(&self.path, 200), message.as_ref());
+        self.document.mistake(self.offset, message)
+    }
+
+    /// `wanted` goes on from "must be".
+    pub fn expected(&self, wanted: &str) -> Mistake {
+        self.mistake(format!("must be {wanted}"))
+    }
+
+    fn child(&self, path: String, offset: usize, value: &'a Spanned<DeValue<'a>>) -> Self {
+        Self {
+            document: self.document,
+            path,
+            offset,
+            value: value.get_ref(),
+        }
+    }
+
+    pub fn raw(&self) -> &DeValue<'a> {
+        self.value
+    }
+
+    /// A table's entries, in the order of the file.
+    pub fn entries(&self) -> Result<Vec<(&'a str, Self)>> {
+        let DeValue::Table(table) = self.value else {
+            return Err(self.expected(&format!("a table, as in [{}]", self.path)));
+        };
+        let dot = if self.path.is_empty() { "" } else { "." };
+        let entry = |(key, value): (&'a Spanned<std::borrow::Cow<'a, str>>, _)| {
+            let path = format!("{}{dot}{}", self.path, key.get_ref());
+            (
+                key.get_ref().as_ref(),
+                self.child(path, key.span().start, value),
+            )
+        };
+        let mut entries: Vec<_> = table.iter().map(entry).collect();
+        entries.sort_by_key(|(_, value)| value.offset);
+        Ok(entries)
+    }
+
+    pub fn table(&self, known: &[&str]) -> Result<Table<'a>> {
+        let entries = self.entries()?;
+        let Some((key, value)) = entries.iter().find(|(key, _)| !known.contains(key)) else {
+            return Ok(Table(entries));
+        };
+        let key = cut(key, 64).to_lowercase();
+        let distances = known
+            .iter()
+            .map(|k| (strsim::damerau_levenshtein(k, &key), k));
+        Err(value.mistake(match distances.min() {
+            Some((distance, near)) if distance <= 1 + near.len() / 4 => {
+                format!("is an unknown key; did you mean `{near}`?")
+            }
+            _ => format!("is an unknown key; the keys here are {}", known.join(", ")),
+        }))
+    }
+
+    /// A list's items. A value that is no list counts as a list of one.
+    pub fn list<T>(&self, read: impl Fn(&Self) -> Result<T>) -> Result<Vec<T>> {
+        let DeValue::Array(items) = self.value else {
+            return Ok(vec![read(self)?]);
+        };
+        let item = |item| self.child(self.path.clone(), Spanned::span(item).start, item);
+        items.iter().map(|value| read(&item(value))).collect()
+    }
+
+    pub fn filled_list<T>(&self, read: impl Fn(&Self) -> Result<T>) -> Result<Vec<T>> {
+        let list = self.list(read)?;
+        if list.is_empty() {
+            return Err(self.mistake("is an empty list; add an entry, or leave the key out"));
+        }
+        Ok(list)
+    }
+
+    /// With each `${NAME}` replaced from the environment, and `$${` by `${`.
+    pub fn string(&self) -> Result<String> {
+        let DeValue::String(text) = self.value else {
+            return Err(self.expected("a string in quotes"));
+        };
+        let Some(env) = self.document.env else {
+            return Ok(text.to_string());
+        };
+        let (mut out, mut rest) = (String::new(), text.as_ref());
+        while let Some((before, after)) = rest.split_once("${") {
+            out.push_str(before);
+            if before.ends_with('$') {
+                out.push('{');
+                rest = after;
+                continue;
+            }
+            let is_name = |name: &str| name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+            let Some((name, after)) = after.split_once('}').filter(|(name, _)| is_name(name))
+            else {
+                return Err(self.mistake("has a `${` that starts no `${NAME}`; write `$${` for it"));
+            };
+            let unset = || self.mistake(format!("needs the environment variable {name}; set it"));
+            out.push_str(&env(name).ok_or_else(unset)?);
+            rest = after;
+        }
+        Ok(out + rest)
+    }
+
+    /// Whether it is this very word.
+    pub fn is(&self, word: &str) -> bool {
+        self.string().is_ok_and(|text| text == word)
+    }
+
+    /// `None` for `word`, such as "off".
+    pub fn unless<T>(
+        &self,
+        word: &str,
+        read: impl FnOnce(&Self) -> Result<T>,
+    ) -> Result<Option<T>> {
+        if self.is(word) {
+            return Ok(None);
+        }
+        read(self).map(Some).map_err(|mut mistake| {
+            if mistake.message.contains("must be") {
+                mistake.message += &format!(", or \"{word}\"");
+            }
+            mistake
+        })
+    }
+
+    pub fn one_of<T: Copy>(&self, choices: &[(&str, T)]) -> Result<T> {
+        let text = self.string()?;
+        let found = choices.iter().find(|(word, _)| *word == text);
+        found.map(|&(_, choice)| choice).ok_or_else(|| {
+            let words: Vec<_> = choices
+                .iter()
+                .map(|(word, _)| format!("\"{word}\""))
+                .collect();
+            self.expected(&format!("one of {}", words.join(", ")))
+        })
+    }
+
+    /// The text of a number or a boolean. In quotes it may come from the environment.
+    fn scalar(&self) -> Result<String> {
+        Ok(match self.value {
+            DeValue::Integer(n) => i128::from_str_radix(n.as_str(), n.radix())
+                .map(|n| n.to_string())
+                .unwrap_or_default(),
+            DeValue::Float(n) => n.as_str().to_owned(),
+            DeValue::Boolean(value) => value.to_string(),
+            DeValue::String(_) => self.string()?,
+            _ => String::new(),
+        })
+    }
+
+    pub fn boolean(&self) -> Result<bool> {
+        let value = self.scalar()?.parse();
+        value.map_err(|_| self.expected("true or false"))
+    }
+
+    pub fn integer<T>(&self, range: RangeInclusive<T>) -> Result<T>
+    where
+        T: std::str::FromStr + PartialOrd + std::fmt::Display,
+    {
+        self.within("a whole number", range)
+    }
+
+    pub fn number(&self, range: RangeInclusive<f64>) -> Result<f64> {
+        self.within("a number", range)
+    }
+
+    fn within<T>(&self, kind: &str, range: RangeInclusive<T>) -> Result<T>
+    where
+        T: std::str::FromStr + PartialOrd + std::fmt::Display,
+    {
+        let value = self.scalar()?.parse().ok().filter(|n| range.contains(n));
+        value.ok_or_else(|| {
+            self.expected(&format!("{kind} from {} to {}", range.start(), range.end()))
+        })
+    }
+
+    pub fn duration(&self, least: Duration) -> Result<Duration> {
+        match super::parse_duration(&self.scalar()?) {
+            Ok(duration) if duration >= least => Ok(duration),
+            Ok(_) => Err(self.expected(&format!("at least {}", humantime::format_duration(least)))),
+            Err(wanted) => Err(self.expected(&wanted)),
+        }
+    }
+
+    pub fn bytes(&self) -> Result<u64> {
+        let size = self.scalar()?.parse::<bytesize::ByteSize>().ok();
+        let size = size.map(|size| size.as_u64());
+        size.filter(|size| (1..=i64::MAX as u64).contains(size))
+            .ok_or_else(|| self.expected("a number of bytes, or a size such as \"512MiB\""))
+    }
+}

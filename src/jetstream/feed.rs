@@ -1,0 +1,212 @@
+//! Pulls from a consumer, and answers its deliveries.
+
+use std::{
+    fmt::Write,
+    task::{Context, Poll, ready},
+    time::Duration,
+};
+
+use async_nats::{Message, StatusCode, Subscriber};
+use bytes::Bytes;
+use futures_util::StreamExt;
+use serde_json::json;
+use tokio::{
+    sync::{mpsc, oneshot},
+    task::JoinHandle,
+};
+use tokio_stream::wrappers::WatchStream;
+
+use super::{Consumer, Error, Link, raw, streams::nanos};
+use crate::{
+    engine::{Coordinates, Event, Pulled, Reply},
+    proto::store::Position,
+};
+
+const PULL_EXPIRES: Duration = Duration::from_secs(10);
+const PULL_HEARTBEAT: Duration = Duration::from_secs(1);
+const PULL_BYTES: usize = 8 << 20;
+/// Batches that wait for the connection. Further ones are dropped, which the engine survives.
+const QUEUED_BATCHES: usize = 256;
+
+pub enum Outgoing {
+    Pull {
+        number: u64,
+        batch: usize,
+    },
+    Reply(Coordinates, Reply),
+    /// Fires once all before it have been handed to the connection.
+    Marker(oneshot::Sender<()>),
+}
+
+pub struct Feed {
+    consumer: Consumer,
+    inbox: Subscriber,
+    link_events: WatchStream<Option<String>>,
+    connects: u64,
+    batches: mpsc::Sender<Vec<Outgoing>>,
+    writer: JoinHandle<()>,
+}
+
+/// What an ack subject says of its delivery.
+pub(super) struct Delivered {
+    pub position: Position,
+    consumer_sequence: u64,
+    pending: u64,
+}
+
+impl Delivered {
+    /// `$JS.ACK.stream.consumer.deliveries.sequence.consumer_sequence.time.pending`, or the same
+    /// with a domain and an account after `ACK`. Only a real message has one: a publisher can
+    /// forge a status line.
+    pub fn of(message: &Message) -> Option<Self> {
+        let subject = message.reply.as_deref()?.strip_prefix("$JS.ACK.")?;
+        let short = subject.bytes().filter(|&byte| byte == b'.').count() == 6;
+        let mut numbers = subject.split('.').skip(if short { 3 } else { 5 });
+        let mut next = || numbers.next()?.parse::<u64>().ok();
+        let (sequence, consumer_sequence, time) = (next()?, next()?, next()?);
+        Some(Self {
+            position: Position { sequence, time },
+            consumer_sequence,
+            pending: next()?,
+        })
+    }
+}
+
+impl Feed {
+    pub async fn open(consumer: Consumer) -> Result<Self, Error> {
+        let link = consumer.link();
+        let inbox = link.client.new_inbox();
+        let subscriber = link.client.subscribe(format!("{inbox}.*")).await;
+        let (batches, queue) = mpsc::channel(QUEUED_BATCHES);
+        Ok(Self {
+            inbox: subscriber.map_err(Error::other)?,
+            link_events: WatchStream::from_changes(link.events()),
+            connects: link.connects(),
+            batches,
+            writer: tokio::spawn(write(consumer.clone(), inbox, queue)),
+            consumer,
+        })
+    }
+
+    /// Never waits: while NATS is away, the subscription's task must go on serving its workers.
+    pub fn send(&self, batch: Vec<Outgoing>) {
+        if self.batches.try_send(batch).is_err() {
+            tracing::debug!(
+                "the connection is behind; JetStream will redeliver what was not answered"
+            );
+        }
+    }
+
+    /// Up to `max` events. A reconnect is reported before anything that came after it.
+    pub fn poll(&mut self, cx: &mut Context<'_>, max: usize, events: &mut Vec<Event>) {
+        while let Poll::Ready(Some(_)) = self.link_events.poll_next_unpin(cx) {}
+        let start = events.len();
+        while events.len() < start + max
+            && let Poll::Ready(Some(event)) = self.poll_message(cx)
+        {
+            events.push(event);
+        }
+        let connects = self.consumer.link().connects();
+        if std::mem::replace(&mut self.connects, connects) != connects {
+            events.insert(start, Event::Disturbed);
+        }
+    }
+
+    fn poll_message(&mut self, cx: &mut Context<'_>) -> Poll<Option<Event>> {
+        let Some(message) = ready!(self.inbox.poll_next_unpin(cx)) else {
+            return Poll::Ready(None);
+        };
+        if let Some(delivered) = Delivered::of(&message) {
+            return Poll::Ready(Some(Event::Delivered(Pulled {
+                message: raw::delivered(&message, delivered.position),
+                consumer_sequence: delivered.consumer_sequence,
+                pending: delivered.pending,
+            })));
+        }
+        let number = message
+            .subject
+            .rsplit('.')
+            .next()
+            .and_then(|n| n.parse().ok());
+        let description = message.description.as_deref().unwrap_or_default();
+        let ran_out = ["Batch Completed", "Message Size Exceeds MaxBytes"].contains(&description);
+        Poll::Ready(Some(match (message.status, number) {
+            (Some(StatusCode::IDLE_HEARTBEAT), Some(number)) => Event::PullAlive(number),
+            (Some(StatusCode::TIMEOUT), Some(number)) => Event::PullEnded(number),
+            (_, Some(number)) if ran_out => Event::PullEnded(number),
+            (status, _) => {
+                tracing::debug!(?status, description, "a pull was cut short");
+                Event::Disturbed
+            }
+        }))
+    }
+
+    /// Sends what is queued, if the connection takes it soon.
+    pub async fn close(mut self) {
+        drop((self.batches, self.inbox));
+        if tokio::time::timeout(Duration::from_millis(500), &mut self.writer)
+            .await
+            .is_err()
+        {
+            self.writer.abort();
+        }
+    }
+}
+
+async fn write(consumer: Consumer, inbox: String, mut queue: mpsc::Receiver<Vec<Outgoing>>) {
+    let (link, path) = (
+        consumer.link(),
+        format!("{}.{}", consumer.source.stream, consumer.name),
+    );
+    let next = format!("{}.CONSUMER.MSG.NEXT.{path}", link.api_prefix);
+    let ack_prefix = format!("$JS.ACK.{path}.1.");
+    while let Some(batch) = queue.recv().await {
+        for outgoing in batch {
+            // An error means that the client is closed, and then there is nobody to tell.
+            let _ = match outgoing {
+                Outgoing::Reply(to, reply) => {
+                    let mut subject = String::with_capacity(ack_prefix.len() + 48);
+                    subject.push_str(&ack_prefix);
+                    let _ = write!(subject, "{}.{}.0.0", to.sequence, to.consumer_sequence);
+                    link.client.publish(subject, reply_body(reply)).await
+                }
+                Outgoing::Pull { number, batch } => {
+                    let request = pull_request(batch, pull_bytes(link));
+                    let reply = format!("{inbox}.{number}");
+                    link.client
+                        .publish_with_reply(next.clone(), reply, request)
+                        .await
+                }
+                Outgoing::Marker(done) => {
+                    let _ = done.send(());
+                    continue;
+                }
+            };
+        }
+    }
+    let _ = link.client.flush().await;
+}
+
+/// The largest message must fit, with its subject and ack subject.
+pub(super) fn pull_bytes(link: &Link) -> usize {
+    PULL_BYTES.max(link.max_payload() + (128 << 10))
+}
+
+pub(super) fn pull_request(batch: usize, max_bytes: usize) -> Bytes {
+    let request = json!({
+        "batch": batch,
+        "max_bytes": max_bytes,
+        "expires": nanos(PULL_EXPIRES),
+        "idle_heartbeat": nanos(PULL_HEARTBEAT),
+    });
+    request.to_string().into()
+}
+
+fn reply_body(reply: Reply) -> Bytes {
+    match reply {
+        Reply::Ack => Bytes::from_static(b"+ACK"),
+        Reply::Term => Bytes::from_static(b"+TERM"),
+        Reply::InProgress => Bytes::from_static(b"+WPI"),
+        Reply::Nak(delay) => format!("-NAK {{\"delay\":{}}}", nanos(delay)).into(),
+    }
+}

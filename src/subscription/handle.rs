@@ -1,0 +1,222 @@
+//! How the rest of the gateway talks to a subscription's task.
+
+use std::{
+    sync::atomic::{AtomicU64, Ordering},
+    time::Duration,
+};
+
+use tokio::{
+    sync::{mpsc, oneshot, watch},
+    time::{Instant, timeout, timeout_at},
+};
+
+use super::{
+    outbox::{self, Inbox, Outbox},
+    task,
+};
+use crate::{
+    engine::{BlockedBy, Blocker, Event, Fault, Forget, Session, Terms},
+    jetstream::{Consumer, Journal, JournalError, Link},
+    policy::Policy,
+    proto::api::{ResetResponse, SubscriptionStatus, WorkRequest},
+};
+
+/// How long a status waits for JetStream before it makes do with what it knows.
+const FRESH_WAIT: Duration = Duration::from_millis(500);
+
+/// A claim on a subscription. A task serves one; for another, a new task starts.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Assignment {
+    pub name: String,
+    pub incarnation: String,
+    pub epoch: u64,
+}
+
+#[derive(Clone, PartialEq)]
+pub(super) struct Orders {
+    pub policy: Policy,
+    pub mode: Mode,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Mode {
+    Run,
+    /// Stop as soon as that disturbs no running work.
+    Drain,
+    Stop,
+}
+
+#[derive(Clone)]
+pub(super) enum Phase {
+    /// With what went wrong at the last try.
+    Opening(Option<Blocker>),
+    Running(mpsc::Sender<Command>),
+    /// The ledger was written under this later epoch.
+    Superseded(u64),
+    Stopped,
+}
+
+pub(super) enum Command {
+    Join(Session, Box<Terms>, Box<Outbox>),
+    Event(Event),
+    /// With a fresh count of the backlog.
+    Status(Option<u64>, oneshot::Sender<SubscriptionStatus>),
+    Count(Forget, oneshot::Sender<ResetResponse>),
+    Forget(Forget, oneshot::Sender<ResetResponse>),
+}
+
+/// No engine runs at the moment. Holds the reason, if there is one beyond a change of owner.
+#[derive(Debug)]
+pub struct Unavailable(pub Option<Blocker>);
+
+#[derive(Clone)]
+pub struct Handle {
+    pub assignment: Assignment,
+    link: Link,
+    orders: watch::Sender<Orders>,
+    phase: watch::Receiver<Phase>,
+}
+
+impl Handle {
+    pub fn start(link: Link, assignment: Assignment, policy: Policy) -> Self {
+        let mode = Mode::Run;
+        let (orders, obeyed) = watch::channel(Orders { policy, mode });
+        let (report, phase) = watch::channel(Phase::Opening(None));
+        tokio::spawn(task::run(link.clone(), assignment.clone(), obeyed, report));
+        Self {
+            assignment,
+            link,
+            orders,
+            phase,
+        }
+    }
+
+    pub fn configure(&self, policy: &Policy) {
+        self.orders.send_if_modified(|orders| {
+            let changed = orders.policy != *policy;
+            if changed {
+                orders.policy = policy.clone();
+            }
+            changed
+        });
+    }
+
+    /// Stops at once. What was not committed did not happen.
+    pub fn stop(&self) {
+        self.set_mode(Mode::Stop);
+    }
+
+    /// Stops leasing, and stops for good once no running work would be disturbed. Returns whether
+    /// it has by the deadline. If not, it must be told to `stop` or to `resume`.
+    pub async fn drain(&self, deadline: Instant) -> bool {
+        self.set_mode(Mode::Drain);
+        timeout_at(deadline, self.stopped()).await.is_ok()
+    }
+
+    pub fn resume(&self) {
+        self.set_mode(Mode::Run);
+    }
+
+    fn set_mode(&self, mode: Mode) {
+        self.orders.send_modify(|orders| orders.mode = mode);
+    }
+
+    pub async fn stopped(&self) {
+        let mut phase = self.phase.clone();
+        // An error means that the task is gone, which is as good.
+        let _ = phase
+            .wait_for(|phase| matches!(phase, Phase::Stopped))
+            .await;
+    }
+
+    /// Also if it has panicked.
+    pub fn has_stopped(&self) -> bool {
+        self.phase.has_changed().is_err() || matches!(*self.phase.borrow(), Phase::Stopped)
+    }
+
+    pub fn superseded_by(&self) -> Option<u64> {
+        match *self.phase.borrow() {
+            Phase::Superseded(epoch) => Some(epoch),
+            _ => None,
+        }
+    }
+
+    fn commands(&self) -> Result<mpsc::Sender<Command>, Unavailable> {
+        match &*self.phase.borrow() {
+            Phase::Running(commands) => Ok(commands.clone()),
+            Phase::Opening(blocker) => Err(Unavailable(blocker.clone())),
+            Phase::Superseded(_) | Phase::Stopped => Err(Unavailable(None)),
+        }
+    }
+
+    async fn ask<T>(
+        &self,
+        command: impl FnOnce(oneshot::Sender<T>) -> Command,
+    ) -> Result<T, Unavailable> {
+        let (reply, answer) = oneshot::channel();
+        // If it cannot be sent, the reply is dropped with it.
+        let _ = self.commands()?.send(command(reply)).await;
+        answer.await.map_err(|_| Unavailable(None))
+    }
+
+    pub async fn attach(&self, terms: Terms) -> Result<(Attachment, Inbox), Unavailable> {
+        static SESSIONS: AtomicU64 = AtomicU64::new(0);
+        let (commands, session) = (self.commands()?, SESSIONS.fetch_add(1, Ordering::Relaxed));
+        let (outbox, inbox) = outbox::channel(terms.max_frame_bytes);
+        let join = Command::Join(session, Box::new(terms), Box::new(outbox));
+        commands.send(join).await.map_err(|_| Unavailable(None))?;
+        Ok((Attachment { commands, session }, inbox))
+    }
+
+    pub fn max_in_flight(&self) -> u32 {
+        self.orders.borrow().policy.max_in_flight
+    }
+
+    pub async fn status(&self) -> Result<SubscriptionStatus, Unavailable> {
+        self.commands()?;
+        let Assignment {
+            name, incarnation, ..
+        } = &self.assignment;
+        let stream = self.orders.borrow().policy.stream.clone();
+        let consumer = Consumer::new(self.link.clone(), &stream, self.link.names.consumer(name));
+        let journal = Journal::new(self.link.clone(), name, incarnation);
+        let fresh = async { tokio::join!(consumer.backlog(), journal.check_exists()) };
+        let (backlog, ledger) = timeout(FRESH_WAIT, fresh).await.unwrap_or((None, Ok(0)));
+        let mut status = self.ask(|reply| Command::Status(backlog, reply)).await?;
+        if let Some(outage) = self.link.outage() {
+            Blocker::new(BlockedBy::Nats, outage).show(&mut status);
+        } else if let Err(error @ JournalError::Missing(_)) = ledger {
+            task::lost(name, &error).show(&mut status);
+        }
+        Ok(status)
+    }
+
+    /// What a reset would forget.
+    pub async fn count(&self, forget: Forget) -> Result<ResetResponse, Unavailable> {
+        self.ask(|reply| Command::Count(forget, reply)).await
+    }
+
+    /// Returns once it is committed.
+    pub async fn forget(&self, forget: Forget) -> Result<ResetResponse, Unavailable> {
+        self.ask(|reply| Command::Forget(forget, reply)).await
+    }
+}
+
+/// The sending half of a worker's stream. It must end with `leave`.
+pub struct Attachment {
+    commands: mpsc::Sender<Command>,
+    session: Session,
+}
+
+impl Attachment {
+    /// If the engine is gone, the inbox says so.
+    pub async fn send(&self, frame: WorkRequest) {
+        let event = Event::Frame(self.session, Box::new(frame));
+        let _ = self.commands.send(Command::Event(event)).await;
+    }
+
+    pub async fn leave(self, fault: Fault) {
+        let event = Event::Left(self.session, fault);
+        let _ = self.commands.send(Command::Event(event)).await;
+    }
+}

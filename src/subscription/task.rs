@@ -1,0 +1,140 @@
+//! Opens the ledger and runs an engine on it, again after every fault, until told to stop.
+
+use std::time::Duration;
+
+use tokio::sync::{mpsc, watch};
+
+use super::{
+    clock::Clock,
+    driver::{Driver, Exit, Stores},
+    handle::{Assignment, Mode, Orders, Phase},
+    log::Log,
+};
+use crate::{
+    engine::{BlockedBy, Blocker, Engine},
+    jetstream::{Consumer, DeadLetters, Error, Feed, Journal, JournalError, Link},
+    ledger::{Ledger, LoadError, Loaded, Writer},
+    policy::Policy,
+};
+
+const RECORD_BYTES: usize = 256 << 10;
+const COMPACT_AFTER: usize = 4 << 20;
+const BODY_BUDGET: usize = 8 << 20;
+/// Frames and requests that wait for the task. Beyond it, their senders wait.
+const QUEUED_COMMANDS: usize = 64;
+/// A gap that outlasts this many loads was not a compaction that overtook one.
+const GAP_TRIES: u32 = 3;
+
+pub(super) async fn run(
+    link: Link,
+    assignment: Assignment,
+    mut orders: watch::Receiver<Orders>,
+    report: watch::Sender<Phase>,
+) {
+    loop {
+        let mut stopping = orders.clone();
+        let opened = tokio::select! {
+            opened = open(&link, &assignment, &orders, &report) => opened,
+            _ = stopping.wait_for(|orders| orders.mode != Mode::Run) => break,
+        };
+        let (loaded, feed, consumer, policy) = opened;
+        let writer = Writer {
+            epoch: assignment.epoch,
+            run: fastrand::u64(..),
+            record_bytes: RECORD_BYTES.min(link.max_payload() / 2),
+            compact_after: COMPACT_AFTER,
+        };
+        let (open, ids) = (loaded.state.open.len(), loaded.state.done.len());
+        tracing::info!(
+            subscription = assignment.name,
+            epoch = assignment.epoch,
+            open,
+            ids,
+            "took ownership"
+        );
+        let mut clock = Clock::new();
+        let engine = Engine::new(
+            policy,
+            Ledger::new(loaded, writer),
+            BODY_BUDGET,
+            clock.now(),
+        );
+        let stores = Stores {
+            journal: Journal::new(link.clone(), &assignment.name, &assignment.incarnation),
+            dead_letters: DeadLetters::new(link.clone(), &assignment.name),
+            consumer,
+        };
+        let (commands, queue) = mpsc::channel(QUEUED_COMMANDS);
+        report.send_replace(Phase::Running(commands));
+        let exit = Driver::new(&assignment.name, engine, clock, stores, feed)
+            .run(queue, &mut orders)
+            .await;
+        report.send_replace(Phase::Opening(None));
+        match exit {
+            Exit::Fenced => tracing::warn!(
+                subscription = assignment.name,
+                "another owner has written to the ledger; stepping down"
+            ),
+            Exit::Reopen => {}
+            Exit::Stopped => break,
+        }
+    }
+    report.send_replace(Phase::Stopped);
+}
+
+/// Tries until it succeeds, and reports why it has not.
+async fn open(
+    link: &Link,
+    assignment: &Assignment,
+    orders: &watch::Receiver<Orders>,
+    report: &watch::Sender<Phase>,
+) -> (Loaded, Feed, Consumer, Policy) {
+    let name = &assignment.name;
+    let journal = Journal::new(link.clone(), name, &assignment.incarnation);
+    let (mut log, mut gaps) = (Log::new(name), 0);
+    loop {
+        let policy = orders.borrow().policy.clone();
+        let attempt = async {
+            let loaded = journal.load(policy.ids_kept()).await?;
+            if loaded.epoch > assignment.epoch {
+                report.send_replace(Phase::Superseded(loaded.epoch));
+                std::future::pending::<()>().await;
+            }
+            // A message that breaks this connection disturbs no other subscription.
+            let own = Link::open(link.settings.clone(), &format!("ackgate {name}")).await?;
+            own.connected(Duration::from_secs(5)).await?;
+            let consumer = Consumer::new(own, &policy.stream, link.names.consumer(name));
+            Ok((loaded, Feed::open(consumer.clone()).await?, consumer))
+        };
+        let (blocker, pause) = match attempt.await {
+            Ok((loaded, feed, consumer)) => return (loaded, feed, consumer, policy),
+            Err(JournalError::Unreadable(LoadError::Gap(_))) if gaps < GAP_TRIES => {
+                gaps += 1;
+                continue;
+            }
+            Err(JournalError::Nats(error)) => (unreachable(link, &error), 200),
+            Err(error) => (lost(name, &error), 2000),
+        };
+        log.trouble(Some(blocker.clone()));
+        report.send_replace(Phase::Opening(Some(blocker)));
+        tokio::time::sleep(Duration::from_millis(pause)).await;
+    }
+}
+
+fn unreachable(link: &Link, error: &Error) -> Blocker {
+    match link.outage() {
+        Some(outage) => Blocker::new(BlockedBy::Nats, outage),
+        None => Blocker::new(
+            BlockedBy::Ledger,
+            format!("the ledger cannot be opened: {error}"),
+        ),
+    }
+}
+
+pub(super) fn lost(name: &str, error: &JournalError) -> Blocker {
+    let detail = format!(
+        "the ledger cannot be used: {error}. Restore it, or start a new one with \
+         `ackgate reset {name} --ledger`"
+    );
+    Blocker::new(BlockedBy::LedgerLost, detail)
+}
