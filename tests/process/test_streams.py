@@ -87,6 +87,8 @@ def test_changed_subjects_apply_to_what_has_not_been_admitted(orders, consumer, 
     gateway.wait_books(succeeded=1, open=1)
     consumer.wait_info(num_ack_pending=1)
     gateway.kill()
+    # Until the server has dropped the dead gateway's pull, it may still deliver to it.
+    consumer.wait_info(num_waiting=0)
     publish_to(orders, "a", "b")
 
     after = gateway.restart(subjects=["orders.b"]).worker(lambda _: ack())
@@ -94,6 +96,22 @@ def test_changed_subjects_apply_to_what_has_not_been_admitted(orders, consumer, 
 
     gateway.wait_books(succeeded=4)
     assert (before.sequences, sorted(after.sequences)) == ([2, 3], [3, 5, 7])
+
+
+def test_changed_subjects_find_what_the_consumer_passed_over_above_the_mark(
+    orders, consumer, serve
+):
+    gateway = serve(subjects=["orders.a"])
+    publish_to(orders, "a", "b", "b")
+    gateway.worker(lambda _: ack(), slots=10)
+    gateway.wait_books(succeeded=1)
+    consumer.wait_settled()
+
+    after = gateway.restart(subjects=["orders.a", "orders.b"]).worker(lambda _: ack())
+    publish_to(orders, "b")
+
+    after.wait(lambda: 4 in after.sequences, "the newest message")
+    assert after.sequences == [2, 3, 4]
 
 
 def test_wider_subjects_on_a_work_queue_need_a_reset(js, serve):
