@@ -1,0 +1,209 @@
+"""A short tour of Ackgate, on a private nats-server. `make demo` runs it.
+
+Each timed line reports what the publisher, the worker or the gateway has just said.
+"""
+
+import contextlib
+import io
+import json
+import os
+import queue
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+HERE = Path(__file__).resolve().parent
+ACKGATE = os.environ.get("ACKGATE_BIN", "ackgate")
+PATIENCE = 30.0
+
+# The entries of the gateway's log that belong to the tour, and how each is put.
+DUPLICATE, STALE, DEAD = "skipped a duplicate", "skipped a stale version", "stored a dead letter"
+TELLINGS = {
+    DUPLICATE: "{id} is done already: a duplicate, so no worker gets it",
+    STALE: "{id} has version {version}, after {recorded_version}: stale, so no worker gets it",
+    DEAD: "{id} is kept as a dead letter, with the cause `{cause}`",
+}
+
+
+def tour(demo: "Demo") -> None:
+    demo.chapter("A success")
+    demo.publish("A", event="evt-1", version=2, amount=40)
+    demo.follow_worker_until("ack")
+    demo.wait_settled()
+
+    demo.chapter("A retry: the worker naks, and each wait is longer than the last")
+    demo.publish("B", event="evt-2", version=1, amount=15, bank="flaky")
+    demo.follow_worker_until("ack")
+    demo.wait_settled()
+
+    demo.chapter("A duplicate: the first event is sent again")
+    demo.publish("A", event="evt-1", version=2, amount=40)
+    demo.follow_gateway_until(DUPLICATE)
+
+    demo.chapter("A stale version: an older update of order A arrives late")
+    demo.publish("A", event="evt-0", version=1, amount=35)
+    demo.follow_gateway_until(STALE)
+
+    demo.chapter("A dead letter: no retry can help this order")
+    demo.publish("C", event="evt-3", version=1)
+    demo.follow_worker_until("terminate")
+    demo.follow_gateway_until(DEAD)
+    demo.wait_settled()
+
+    demo.show("status")
+    demo.show("dead", "list", "billing")
+
+
+class DemoError(Exception):
+    pass
+
+
+class Child:
+    """A process whose output is read line by line."""
+
+    def __init__(self, name: str, command: list[str], env: dict[str, str]) -> None:
+        self.name = name
+        self._lines: queue.SimpleQueue[str | None] = queue.SimpleQueue()
+        self._seen: list[str] = []
+        # In a session of its own it misses Ctrl-C, so that the demo can stop things in order.
+        self._process = subprocess.Popen(
+            command,
+            env=env,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            start_new_session=True,
+        )
+        threading.Thread(target=self._read, daemon=True).start()
+
+    def _read(self) -> None:
+        for line in self._process.stdout or ():
+            self._lines.put(line.rstrip())
+        self._lines.put(None)
+
+    def line(self, timeout: float) -> str | None:
+        """`None` if none came in time."""
+        try:
+            line = self._lines.get(timeout=timeout)
+        except queue.Empty:
+            return None
+        if line is None:
+            raise self.failure("ended")
+        self._seen.append(line)
+        return line
+
+    def failure(self, what: str) -> DemoError:
+        return DemoError("\n".join([f"the {self.name} {what}. Its last lines:", *self._seen[-10:]]))
+
+    def close(self) -> None:
+        self._process.terminate()
+        self._process.wait()
+
+
+class Demo:
+    """Leaves all that it starts to `cleanup`."""
+
+    def __init__(self, cleanup: contextlib.ExitStack, signals: list[int]) -> None:
+        self._signals = signals
+        # Settings meant for another gateway must not reach this one.
+        self._env = {k: v for k, v in os.environ.items() if not k.startswith("ACKGATE_")}
+        folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="ackgate-demo-"))
+
+        command = [ACKGATE, "dev", "--config", str(HERE / "ackgate.toml"), "--data-dir", folder]
+        command += ["--listen", "127.0.0.1:0", "--http-listen", "127.0.0.1:0", "--log-format=json"]
+        self._gateway = Child("gateway", command, self._env)
+        cleanup.callback(self._gateway.close)
+        address = self._env["ACKGATE_SERVER"] = self._logged("listening")["grpc"]
+
+        self._worker = Child("worker", [sys.executable, str(HERE / "worker.py")], self._env)
+        cleanup.callback(self._worker.close)
+        self._started = time.monotonic()
+        self._wait_status("got no worker", lambda status: status["workers"] > 0)
+        print(f"Ackgate is on {address}, with a private nats-server and a Python worker.")
+
+    def chapter(self, title: str) -> None:
+        print(f"\n{title}")
+
+    def publish(self, order: str, **event: object) -> None:
+        subject, payload = f"orders.{order}.updated", json.dumps(event)
+        self._run("publish", subject, payload)
+        self._say("publish", f"{subject} {payload}")
+
+    def follow_worker_until(self, verdict: str) -> None:
+        for line in self._lines(self._worker):
+            self._say("worker", line)
+            if f": {verdict}," in line:
+                return
+
+    def follow_gateway_until(self, message: str) -> None:
+        self._say("gateway", TELLINGS[message].format_map(self._logged(message)))
+
+    def wait_settled(self) -> None:
+        self._wait_status("left a message open", lambda status: status["counts"]["open"] == 0)
+
+    def show(self, *words: str) -> None:
+        print(f"\n$ ackgate {' '.join(words)}")
+        print(self._run(*words), end="")
+
+    def _say(self, who: str, text: str) -> None:
+        print(f"  {time.monotonic() - self._started:4.1f} s  {who:7}  {text}")
+
+    def _run(self, *words: str) -> str:
+        done = subprocess.run(
+            [ACKGATE, *words], env=self._env, capture_output=True, text=True, start_new_session=True
+        )
+        if done.returncode:
+            raise DemoError(f"`ackgate {words[0]}` failed:\n{done.stderr.strip()}")
+        return done.stdout
+
+    def _logged(self, message: str) -> dict[str, Any]:
+        lines = (line for line in self._lines(self._gateway) if line.startswith("{"))
+        entries: Iterator[dict[str, Any]] = map(json.loads, lines)
+        return next(entry for entry in entries if entry["message"] == message)
+
+    def _wait_status(self, otherwise: str, holds: Callable[[dict[str, Any]], bool]) -> None:
+        for _ in self._patiently(self._gateway, otherwise):
+            if any(holds(json.loads(line)) for line in self._run("status", "--json").splitlines()):
+                return
+            # Doubles as the pause, and shows why if the worker has failed.
+            if (line := self._worker.line(timeout=0.02)) is not None:
+                self._say("worker", line)
+
+    def _lines(self, child: Child) -> Iterator[str]:
+        for _ in self._patiently(child, "fell silent"):
+            if (line := child.line(timeout=0.05)) is not None:
+                yield line
+
+    def _patiently(self, child: Child, otherwise: str) -> Iterator[None]:
+        """Every wait goes through here, so a signal never strikes half-way through a start."""
+        deadline = time.monotonic() + PATIENCE
+        while time.monotonic() < deadline:
+            if self._signals:
+                raise SystemExit(128 + self._signals[0])
+            yield
+        raise child.failure(otherwise)
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(line_buffering=True)
+    signals: list[int] = []
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda number, _frame: signals.append(number))
+    try:
+        with contextlib.ExitStack() as cleanup:
+            tour(Demo(cleanup, signals))
+    except (DemoError, OSError) as error:
+        sys.exit(f"demo: {error}")
+    print(f"\nAll is stopped. The worker and its configuration are in {os.path.relpath(HERE)}.")
+
+
+if __name__ == "__main__":
+    main()

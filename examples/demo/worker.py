@@ -1,0 +1,22 @@
+"""Bills orders, through the gateway at ACKGATE_SERVER. Prints a line for each call."""
+
+from ackgate import Message, Nak, Terminate, Worker
+
+worker = Worker(name="demo")
+
+
+@worker.handler("billing", concurrency=8)
+def charge(message: Message) -> None:
+    order = message.json()
+    call = f"{message.id}, attempt {message.attempt}:"
+    if "amount" not in order:
+        print(call, "terminate, the order has no amount", flush=True)
+        raise Terminate("the order has no amount")
+    if order.get("bank") == "flaky" and message.attempt < 3:
+        print(call, "nak, the bank did not answer", flush=True)
+        raise Nak("the bank did not answer")
+    # A real charge would pass `message.id` as its idempotency key.
+    print(call, f"ack, charged ${order['amount']} for order {message.key}", flush=True)
+
+
+worker.run()
