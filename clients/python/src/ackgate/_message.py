@@ -77,7 +77,7 @@ class Message:
 
     @property
     def headers(self) -> list[tuple[str, str]]:
-        """Names and values in their order. A name may repeat."""
+        """Names and values, sorted by name. A name may repeat, and its values keep their order."""
         return [(header.name, header.value) for header in self._delivery.headers]
 
     @property
