@@ -50,7 +50,7 @@ lint-python:
 	@scripts/tools.sh python-dev
 	ruff check
 	ruff format --check
-	mypy --config-file clients/python/pyproject.toml clients/python/src
+	mypy --config-file clients/python/pyproject.toml clients/python/src examples/demo
 	scripts/generate.sh --check
 
 generate:

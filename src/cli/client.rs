@@ -3,7 +3,10 @@
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
-use tonic::transport::{Channel, Endpoint};
+use tonic::{
+    Code, Status,
+    transport::{Channel, Endpoint},
+};
 
 use crate::proto::api::{
     admin_service_client::AdminServiceClient, publisher_service_client::PublisherServiceClient,
@@ -44,6 +47,21 @@ impl Options {
             let cause = anyhow::Error::from(error).root_cause().to_string();
             anyhow!("cannot reach the gateway at {server}: {cause}. Is it running? --server or ACKGATE_SERVER gives its address")
         })
+    }
+
+    /// A failed call, for people.
+    pub fn explain(&self, status: &Status) -> String {
+        let (server, message) = (&self.server, status.message());
+        if status.code() == Code::Unimplemented || message.starts_with("grpc-status header missing")
+        {
+            return format!(
+                "{server} does not answer as a gateway's gRPC address does; that is `listen`, by default port 7420"
+            );
+        }
+        match std::error::Error::source(status) {
+            Some(_) => format!("the gRPC call to {server} broke off: {message}"),
+            None => message.to_owned(),
+        }
     }
 
     pub async fn admin(&self) -> anyhow::Result<AdminServiceClient<Channel>> {

@@ -65,6 +65,7 @@ async fn list(subscription: String, mut left: u64, options: &Options) -> anyhow:
         subscription,
         ..ListDeadLettersRequest::default()
     };
+    let mut table = output::PagedTable::default();
     loop {
         request.page_size = left.min(PAGE) as u32;
         let page = admin.list_dead_letters(request.clone()).await?.into_inner();
@@ -77,7 +78,7 @@ async fn list(subscription: String, mut left: u64, options: &Options) -> anyhow:
             let header = [
                 "ID", "SEQUENCE", "SUBJECT", "CAUSE", "ATTEMPTS", "DEAD AT", "REASON",
             ];
-            output::table(&header, letters.iter().map(row))?;
+            table.print(&header, letters.iter().map(row))?;
         } else if request.page_token.is_empty() {
             output::line(format!("{} has no dead letters.", request.subscription))?;
         }

@@ -100,8 +100,10 @@ async fn start(args: &Args) -> anyhow::Result<Child> {
     let version =
         version.map_err(|error| anyhow!("cannot run {}: {error}; {INSTALL}", program.display()))?;
     let version = String::from_utf8_lossy(&version.stdout);
-    check_version(version.split_whitespace().last().unwrap_or("?"))
-        .map_err(|why| anyhow!("{why}; {INSTALL}"))?;
+    let version = version.trim().strip_prefix("nats-server: ");
+    let version = version
+        .with_context(|| format!("{} is not a nats-server; {INSTALL}", program.display()))?;
+    check_version(version).map_err(|why| anyhow!("{why}; {INSTALL}"))?;
 
     let lock = fs::create_dir_all(folder).and_then(|()| File::create(folder.join("lock")));
     let lock = lock.with_context(|| format!("cannot write to {}", folder.display()))?;
@@ -109,7 +111,7 @@ async fn start(args: &Args) -> anyhow::Result<Child> {
     if let Err(TryLockError::WouldBlock) = lock.try_lock() {
         let pid = fs::read_to_string(pid_file).unwrap_or_default();
         bail!(
-            "{} is in use by the nats-server with process id {pid}; stop it, or pass another --data-dir",
+            "{} is in use by another `ackgate dev`, or by a nats-server that one left behind (process {pid}); stop it, or pass another --data-dir",
             folder.display()
         );
     }

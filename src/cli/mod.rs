@@ -47,7 +47,8 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
-    let Err(error) = run(Cli::parse()) else {
+    let Cli { client, command } = Cli::parse();
+    let Err(error) = run(command, &client) else {
         return ExitCode::SUCCESS;
     };
     // The reader has seen enough, as `head` does.
@@ -58,24 +59,24 @@ pub fn main() -> ExitCode {
         return ExitCode::SUCCESS;
     }
     let message = match error.downcast_ref::<tonic::Status>() {
-        Some(status) => status.message().to_owned(),
+        Some(status) => client.explain(status),
         None => format!("{error:#}"),
     };
     eprintln!("error: {}", printable(&message));
     ExitCode::FAILURE
 }
 
-fn run(Cli { client, command }: Cli) -> anyhow::Result<()> {
+fn run(command: Command, client: &client::Options) -> anyhow::Result<()> {
     let runtime = tokio::runtime::Runtime::new()?;
     let result = runtime.block_on(async {
         match command {
             Command::Serve(args) => serve::run(args).await,
             Command::Dev(args) => dev::run(args).await,
-            Command::Check(args) => check::run(&args, &client),
-            Command::Publish(args) => publish::run(args, &client).await,
-            Command::Status(args) => status::run(args, &client).await,
-            Command::Reset(args) => reset::run(args, &client).await,
-            Command::Dead(command) => dead::run(command, &client).await,
+            Command::Check(args) => check::run(&args, client),
+            Command::Publish(args) => publish::run(args, client).await,
+            Command::Status(args) => status::run(args, client).await,
+            Command::Reset(args) => reset::run(args, client).await,
+            Command::Dead(command) => dead::run(command, client).await,
         }
     });
     // A read of standard input cannot be cancelled, and must not hold up the exit.

@@ -43,18 +43,37 @@ pub(super) fn table(
     header: &[&str],
     rows: impl IntoIterator<Item = Vec<String>>,
 ) -> io::Result<()> {
-    let mut table = Table::new();
-    table.load_style(presets::NOTHING);
-    if !header.is_empty() {
-        table.set_header(header);
+    PagedTable::default().print(header, rows)
+}
+
+/// One table that is printed a page at a time. Its columns never get narrower.
+#[derive(Default)]
+pub(super) struct PagedTable {
+    widths: Vec<u16>,
+}
+
+impl PagedTable {
+    pub fn print(
+        &mut self,
+        header: &[&str],
+        rows: impl IntoIterator<Item = Vec<String>>,
+    ) -> io::Result<()> {
+        let mut table = Table::new();
+        table.load_style(presets::NOTHING);
+        if self.widths.is_empty() && !header.is_empty() {
+            table.set_header(header);
+        }
+        for row in rows {
+            table.add_row(row.iter().map(|cell| printable(cell)));
+        }
+        let needed = table.column_max_content_widths();
+        self.widths.resize(needed.len(), 0);
+        for ((column, width), needed) in table.column_iter_mut().zip(&mut self.widths).zip(needed) {
+            *width = needed.max(*width);
+            column.set_padding((0, (*width - needed).saturating_add(2)));
+        }
+        writeln!(io::stdout(), "{}", table.trim_fmt())
     }
-    for row in rows {
-        table.add_row(row.iter().map(|cell| printable(cell)));
-    }
-    for column in table.column_iter_mut() {
-        column.set_padding((0, 2));
-    }
-    writeln!(io::stdout(), "{}", table.trim_fmt())
 }
 
 /// Fails unless the user agrees.

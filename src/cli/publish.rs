@@ -10,7 +10,7 @@ use tonic::transport::Channel;
 
 use super::{client::Options, output};
 use crate::{
-    policy::{Message, Selector, text::count, time::duration_to_proto},
+    policy::{Message, Selector, Time, publication, text::count, time::duration_to_proto},
     proto::api::{
         Header, Publication, PublishRequest, PublishResult,
         publisher_service_client::PublisherServiceClient,
@@ -74,24 +74,28 @@ impl Args {
         let id = match &self.id_from {
             Some(from) => from
                 .text(&message)
-                .map_err(|why| anyhow!("--id-from found {why}"))?
+                .map_err(|why| anyhow!("--id-from {from} found {why}"))?
                 .into(),
             None => self.id.clone().unwrap_or_default(),
         };
-        Ok(Publication {
+        let publication = Publication {
             subject: message.subject,
             payload: message.payload,
             id,
             headers: message.headers,
             delay: self.delay.map(duration_to_proto),
-        })
+        };
+        // The gateway would refuse the whole batch, good lines and all.
+        publication::prepare(publication.clone(), Time(0), usize::MAX)
+            .map_err(|why| anyhow!(why))?;
+        Ok(publication)
     }
 }
 
 pub(super) async fn run(mut args: Args, options: &Options) -> anyhow::Result<()> {
     let mut client = options.publisher().await?;
     if args.jsonl {
-        return Lines::new(client, options.json).publish(&args).await;
+        return Lines::new(client, options).publish(&args).await;
     }
     let mut payload = Vec::new();
     match args.data.take() {
@@ -117,7 +121,7 @@ pub(super) async fn run(mut args: Args, options: &Options) -> anyhow::Result<()>
         .next()
         .context("the gateway gave no result")?;
     if let Some(error) = result.error {
-        bail!("{}", error.reason);
+        bail!("publishing to {} failed: {}", args.subject, error.reason);
     }
     if options.json {
         return Ok(output::json(&to_json(&result))?);
@@ -136,20 +140,20 @@ fn to_json(result: &PublishResult) -> serde_json::Value {
 }
 
 /// Publishes JSON Lines in batches, and stops at the first line that fails.
-struct Lines {
+struct Lines<'a> {
     client: PublisherServiceClient<Channel>,
-    json: bool,
+    options: &'a Options,
     batch: Vec<(u64, Publication)>,
     batch_bytes: usize,
     stored: u64,
     duplicates: u64,
 }
 
-impl Lines {
-    fn new(client: PublisherServiceClient<Channel>, json: bool) -> Self {
+impl<'a> Lines<'a> {
+    fn new(client: PublisherServiceClient<Channel>, options: &'a Options) -> Self {
         Self {
             client,
-            json,
+            options,
             batch: Vec::new(),
             batch_bytes: 0,
             stored: 0,
@@ -165,7 +169,7 @@ impl Lines {
             summary += &format!("; the stream had {} more already", self.duplicates);
         }
         match result {
-            Ok(()) if self.json => Ok(()),
+            Ok(()) if self.options.json => Ok(()),
             Ok(()) => Ok(output::line(summary + ".")?),
             Err(error) => bail!("{error:#}. {summary}."),
         }
@@ -208,10 +212,7 @@ impl Lines {
         };
         let response = self.client.publish(PublishRequest { messages }).await;
         let failed = |status: tonic::Status| {
-            anyhow!(
-                "stopped at line {first}, from which on {}",
-                status.message()
-            )
+            anyhow!("stopped at line {first}: {}", self.options.explain(&status))
         };
         let mut failure = None;
         for (number, result) in numbers
@@ -227,7 +228,7 @@ impl Lines {
             } else {
                 &mut self.stored
             } += 1;
-            if self.json {
+            if self.options.json {
                 let mut object = to_json(&result);
                 object["line"] = (*number).into();
                 output::json(&object)?;
@@ -247,6 +248,9 @@ fn check_json(line: &[u8]) -> anyhow::Result<()> {
     let text = text.context("it is not UTF-8 text; save the file as UTF-8")?;
     match serde_json::from_str(text) {
         Ok(IgnoredAny) => Ok(()),
+        Err(_) if text == "[" => {
+            bail!("it is not JSON Lines; `jq -c '.[]'` makes that of an array")
+        }
         Err(error) => bail!(
             "it is not JSON at column {}; each line must hold one whole value",
             error.column()

@@ -34,7 +34,17 @@ impl Document<'_> {
     pub fn read<T>(&self, read: impl FnOnce(&Value<'_>) -> Result<T>) -> Result<T> {
         let table = DeTable::parse(self.text).map_err(|error| {
             let offset = error.span().map_or(0, |span| span.start);
-            self.mistake(offset, format!("this is not TOML: {}", error.message()))
+            let mut mistake =
+                self.mistake(offset, format!("this is not TOML: {}", error.message()));
+            let line = self.text.lines().nth(mistake.line - 1).unwrap_or_default();
+            if line.contains(['\u{a0}', '\u{202f}']) {
+                mistake.message =
+                    "this line has a no-break space; type a plain space in its place".into();
+            } else if line.contains(['“', '”', '‘', '’']) {
+                mistake.message =
+                    "this line has curly quotes; type straight ones in their place".into();
+            }
+            mistake
         })?;
         read(&Value {
             document: self,

@@ -2,7 +2,7 @@
 
 use std::{collections::VecDeque, time::Duration};
 
-use super::{Action, Burial, Engine, Note, Reply, effects::Effect, fetch::Transfers};
+use super::{Action, Burial, Coordinates, Engine, Note, Reply, effects::Effect, fetch::Transfers};
 use crate::{
     ledger::{Ending, FORMAT},
     policy::Time,
@@ -76,12 +76,12 @@ impl Engine {
             Cause::Expired => Ending::Expired,
             _ => Ending::Dead,
         };
-        let Some(open) = self.ledger.close(position, ending) else {
-            return;
-        };
         if cause == Cause::Unreadable && !orphaned {
             self.remember_unreadable(position.sequence);
         }
+        let Some(open) = self.ledger.close(position, ending) else {
+            return;
+        };
         self.finish(position, orphaned, Reply::Term);
         self.after_commit(Effect::Note(Note::Dead {
             id: open.admission.id,
@@ -97,6 +97,27 @@ impl Engine {
             }
             books.unreadable.push(sequence);
         });
+    }
+
+    /// One whose TERM was lost would break the connection again and again.
+    pub(super) fn terminate_unreadable(&mut self) {
+        for sequence in self.ledger.state().books.unreadable.clone() {
+            let [first, last] = [0, u64::MAX].map(|time| Position { sequence, time });
+            if self
+                .ledger
+                .state()
+                .open
+                .range(first..=last)
+                .next()
+                .is_none()
+            {
+                let to = Coordinates {
+                    sequence,
+                    consumer_sequence: 0,
+                };
+                self.after_commit(Effect::Settle(to, Reply::Term));
+            }
+        }
     }
 
     /// A server that crashes can forget its newest acks, so the floor must have been seen twice.

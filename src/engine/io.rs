@@ -151,6 +151,8 @@ pub enum ProbeError {
 #[derive(Clone, Debug, Default)]
 pub struct View {
     pub work_queue: bool,
+    /// Whether its messages stay, whatever its consumers do.
+    pub keeps_messages: bool,
     /// The oldest message, if there is any.
     pub first: Option<Position>,
     pub last_sequence: u64,

@@ -199,6 +199,11 @@ impl Engine {
         self.now = self.now.max(now);
         if paused {
             self.restart_deadlines();
+            // Another may own the subscription by now, and the stream may be another too.
+            self.ledger.prove_fence();
+            let ticket = self.ledger.ticket();
+            self.effects.iter_mut().for_each(|(own, _)| *own = ticket);
+            self.resync();
         }
     }
 

@@ -1,9 +1,6 @@
 //! Reads from the mark to where the consumer has come, and admits what went astray on the way.
 
-use super::{
-    Action, BlockedBy, Blocker, ConsumerView, Coordinates, Engine, Read, Reply, Round,
-    source::Phase,
-};
+use super::{Action, BlockedBy, Blocker, ConsumerView, Engine, Read, Round, source::Phase};
 use crate::policy::{Time, subjects};
 
 pub(super) struct Scan {
@@ -32,18 +29,10 @@ impl Engine {
             probed_at,
             reading: false,
         });
-        // An unreadable message whose TERM was lost would break the connection again and again.
-        let unreadable = self.ledger.state().books.unreadable.iter();
-        let terms = unreadable.map(|&sequence| {
-            let coordinates = Coordinates {
-                sequence,
-                consumer_sequence: 0,
-            };
-            (coordinates, Reply::Term)
-        });
-        let replies = self.source.unsent.drain(..).chain(terms);
+        let unsent = self.source.unsent.drain(..);
         self.actions
-            .extend(replies.map(|(to, reply)| Action::Reply(to, reply)));
+            .extend(unsent.map(|(to, reply)| Action::Reply(to, reply)));
+        self.terminate_unreadable();
         self.end_scan_if_done();
     }
 

@@ -111,6 +111,9 @@ impl Engine {
         } else if let Some((due, _)) = index.delayed.first() {
             let delayed = count(index.delayed.len(), "message");
             status.detail = format!("{delayed} delayed; the next is due at {due}");
+        } else if self.slots.waiting() > index.doomed {
+            let queued = count(self.slots.waiting() - index.doomed, "message");
+            status.detail = format!("{queued} queued behind another with the same key or id");
         }
         status
     }

@@ -44,6 +44,10 @@ impl Engine {
                           messages that it now matches; reset the ledger to run them";
             return self.block(Blocker::new(BlockedBy::Settings, detail));
         }
+        // An updated consumer does not go back for what it passed over under its old filter.
+        if view.keeps_messages && consumer.subjects != self.subjects() {
+            return self.change_consumer(ConsumerChange::Delete);
+        }
         if !self.is_as_wanted(consumer) {
             return self.change_consumer(ConsumerChange::Update(self.consumer_settings()));
         }

@@ -1,1 +1,373 @@
+//! Rules that have exact answers on a virtual clock. The simulator tries the rest.
 
+use std::time::Duration;
+
+use super::*;
+use crate::{
+    ledger::{self, Loader, Writer},
+    policy::{Backoff, Message, time::duration_to_proto},
+    proto::{
+        api::{Ack, Defer, Delivery, Nak, Outcome, Progress, WorkRequest, outcome::Verdict},
+        store::Cause,
+    },
+};
+
+const SECOND: Duration = Duration::from_secs(1);
+const ACK: Verdict = Verdict::Ack(Ack {});
+
+/// An engine before a JetStream that answers at once and never redelivers.
+struct Rig {
+    engine: Engine,
+    now: Time,
+    stream: Vec<Message>,
+    deliveries: Vec<(Session, Time, Delivery)>,
+    replies: Vec<(u64, Reply)>,
+    dead: Vec<(u64, Cause)>,
+    /// While set, an append is kept here and not answered.
+    held_append: Option<bool>,
+}
+
+impl Rig {
+    fn new(change: impl FnOnce(&mut Policy)) -> Self {
+        let mut policy = Policy::new("S");
+        change(&mut policy);
+        let writer = Writer {
+            epoch: 1,
+            run: 1,
+            record_bytes: 1 << 20,
+            compact_after: 1 << 30,
+        };
+        let ledger = Ledger::new(Loader::new(0).finish(0).unwrap(), writer);
+        let now = Time::from_second(1_000_000);
+        let mut rig = Self {
+            engine: Engine::new(policy, ledger, 1 << 20, now),
+            now,
+            stream: Vec::new(),
+            deliveries: Vec::new(),
+            replies: Vec::new(),
+            dead: Vec::new(),
+            held_append: None,
+        };
+        rig.wait(SECOND);
+        rig
+    }
+
+    fn handle(&mut self, event: Event) {
+        self.engine.handle(self.now, event);
+        self.settle();
+    }
+
+    fn settle(&mut self) {
+        let actions: Vec<_> = self.engine.poll(self.now).collect();
+        let answers: Vec<_> = actions.into_iter().filter_map(|a| self.answer(a)).collect();
+        answers.into_iter().for_each(|event| self.handle(event));
+    }
+
+    fn answer(&mut self, action: Action) -> Option<Event> {
+        match action {
+            Action::Ledger(_) if self.held_append.is_some() => self.held_append = Some(true),
+            Action::Ledger(_) => return Some(Event::Ledger(ledger::Reply::Stored)),
+            Action::Probe(round, _) => {
+                let last = self.stream.len() as u64;
+                let consumer = Some(ConsumerView {
+                    max_ack_pending: self.engine.policy().capacity(),
+                    conforms: true,
+                    delivered: last,
+                    consumer_sequence: last,
+                    ..ConsumerView::default()
+                });
+                let view = View {
+                    last_sequence: last,
+                    now: self.now,
+                    consumer,
+                    ..View::default()
+                };
+                return Some(Event::Probed(round, Ok(Box::new(view))));
+            }
+            Action::Scan { round, from, .. } => {
+                return Some(Event::Scanned(round, self.read(from)));
+            }
+            Action::Fetch(position) => {
+                return Some(Event::Fetched(position, self.read(position.sequence)));
+            }
+            Action::Bury(burial) => {
+                self.dead
+                    .push((burial.position.sequence, burial.letter.doom?.cause()));
+                return Some(Event::Buried(burial.position, Ok(())));
+            }
+            Action::Tell(session, Notice::Delivery(delivery)) => {
+                self.deliveries.push((session, self.now, *delivery))
+            }
+            Action::Reply(to, reply) if reply != Reply::InProgress => {
+                self.replies.push((to.sequence, reply))
+            }
+            _ => {}
+        }
+        None
+    }
+
+    fn read(&self, sequence: u64) -> Read {
+        Read::Found(self.stream[sequence as usize - 1].clone(), None)
+    }
+
+    fn wait(&mut self, span: Duration) {
+        let end = self.now + span;
+        while self.now < end {
+            self.now = self.engine.next_wake().clamp(self.now, end);
+            self.handle(Event::PullAlive(self.engine.source.pulls));
+        }
+    }
+
+    fn publish(&mut self, payload: &str) {
+        let sequence = self.stream.len() as u64 + 1;
+        let message = Message {
+            position: Position {
+                sequence,
+                time: self.now.0,
+            },
+            payload: payload.to_owned().into(),
+            ..Message::default()
+        };
+        self.stream.push(message.clone());
+        self.handle(Event::Delivered(Pulled {
+            message,
+            consumer_sequence: sequence,
+            pending: 0,
+        }));
+    }
+
+    fn join(&mut self, session: Session, max_in_flight: u32) {
+        let terms = Terms {
+            max_in_flight,
+            max_frame_bytes: 1 << 20,
+            max_in_flight_bytes: 1 << 20,
+            ..Terms::default()
+        };
+        self.handle(Event::Joined(session, Box::new(terms)));
+    }
+
+    fn say(&mut self, session: Session, lease: String, verdict: Verdict) {
+        let outcomes = vec![Outcome {
+            lease,
+            verdict: Some(verdict),
+        }];
+        self.handle(Event::Frame(
+            session,
+            Box::new(WorkRequest {
+                outcomes,
+                ..WorkRequest::default()
+            }),
+        ));
+    }
+
+    /// Answers the newest delivery.
+    fn reply(&mut self, verdict: Verdict) {
+        let (session, _, delivery) = self.deliveries.last().unwrap().clone();
+        self.say(session, delivery.lease, verdict);
+    }
+
+    /// Answers the newest delivery, and returns how long the next one takes to come.
+    fn gap_after(&mut self, verdict: Verdict) -> Duration {
+        let (start, seen) = (self.now, self.deliveries.len());
+        self.reply(verdict);
+        while self.deliveries.len() == seen {
+            self.wait(self.engine.next_wake().since(self.now));
+        }
+        self.now.since(start)
+    }
+
+    fn sequences(&self) -> Vec<u64> {
+        self.deliveries
+            .iter()
+            .map(|(.., delivery)| delivery.sequence)
+            .collect()
+    }
+}
+
+fn nak(delay: Option<Duration>) -> Verdict {
+    Verdict::Nak(Nak {
+        delay: delay.map(duration_to_proto),
+        ..Nak::default()
+    })
+}
+
+fn defer(delay: Option<Duration>) -> Verdict {
+    Verdict::Defer(Defer {
+        delay: delay.map(duration_to_proto),
+        ..Defer::default()
+    })
+}
+
+#[test]
+fn nothing_is_sent_or_acked_before_its_commit() {
+    let mut rig = Rig::new(|_| {});
+    rig.join(0, 1);
+    rig.held_append = Some(false);
+    rig.publish("a");
+    assert_eq!((rig.held_append, rig.deliveries.len()), (Some(true), 0));
+    rig.handle(Event::Ledger(ledger::Reply::Stored));
+    rig.reply(ACK);
+    assert_eq!(rig.replies, []);
+    rig.handle(Event::Ledger(ledger::Reply::Stored));
+    assert_eq!(rig.replies, [(1, Reply::Ack)]);
+}
+
+#[test]
+fn backoff_is_exact_and_defers_have_their_own_count() {
+    let mut rig = Rig::new(|policy| {
+        policy.backoff = Backoff::List([1, 3, 9].map(Duration::from_secs).into());
+        policy.max_attempts = Some(4);
+    });
+    rig.join(0, 1);
+    rig.publish("a");
+    let verdicts = [nak(None), nak(None), defer(None), nak(None)];
+    assert_eq!(
+        verdicts.map(|verdict| rig.gap_after(verdict).as_millis()),
+        [1000, 3000, 1000, 9000]
+    );
+    rig.reply(nak(None));
+    assert_eq!(rig.dead, [(1, Cause::AttemptsExhausted)]);
+    let naks = [1, 3, 1, 9].map(|seconds| (1, Reply::Nak(seconds * SECOND)));
+    assert_eq!(rig.replies, [&naks[..], &[(1, Reply::Term)]].concat());
+}
+
+#[test]
+fn no_delay_does_not_spin_and_a_long_one_is_capped() {
+    let mut rig = Rig::new(|policy| policy.max_delay = 60 * SECOND);
+    rig.join(0, 1);
+    rig.publish("a");
+    let gaps = [(); 12].map(|()| rig.gap_after(defer(Some(Duration::ZERO))).as_millis());
+    assert_eq!(gaps, [0, 0, 0, 10, 20, 40, 80, 160, 320, 640, 1000, 1000]);
+    assert_eq!(rig.gap_after(nak(Some(Duration::MAX))), 60 * SECOND);
+    let (.., last) = rig.deliveries.last().unwrap();
+    assert_eq!((last.attempt, last.defers), (2, 0));
+}
+
+#[test]
+fn progress_and_a_pause_of_the_gateway_restart_the_timeout() {
+    let mut rig = Rig::new(|policy| (policy.timeout, policy.max_attempts) = (10 * SECOND, Some(1)));
+    rig.join(0, 1);
+    rig.publish("a");
+    rig.wait(9 * SECOND);
+    let progress = vec![Progress {
+        lease: rig.deliveries[0].2.lease.clone(),
+    }];
+    rig.handle(Event::Frame(
+        0,
+        Box::new(WorkRequest {
+            progress,
+            ..WorkRequest::default()
+        }),
+    ));
+    rig.wait(9 * SECOND);
+    rig.now = rig.now + 60 * SECOND;
+    rig.settle();
+    rig.wait(9 * SECOND);
+    assert_eq!(rig.dead, []);
+    rig.wait(SECOND);
+    assert_eq!(rig.dead, [(1, Cause::AttemptsExhausted)]);
+}
+
+#[test]
+fn an_owner_that_was_paused_tests_the_fence_before_it_acts() {
+    let mut rig = Rig::new(|_| {});
+    rig.join(0, 1);
+    rig.held_append = Some(false);
+    rig.publish("a");
+    rig.now = rig.now + 10 * SECOND;
+    rig.handle(Event::Ledger(ledger::Reply::Stored));
+    assert_eq!(rig.deliveries, []);
+    rig.handle(Event::Ledger(ledger::Reply::Stored));
+    assert_eq!(rig.sequences(), [1]);
+}
+
+#[test]
+fn workers_share_in_proportion_to_their_limits() {
+    let mut rig = Rig::new(|_| {});
+    rig.join(0, 10);
+    rig.join(1, 30);
+    (0..20).for_each(|_| rig.publish("a"));
+    let held = |worker| {
+        rig.deliveries
+            .iter()
+            .filter(|(session, ..)| *session == worker)
+            .count()
+    };
+    assert_eq!([held(0), held(1)], [5, 15]);
+}
+
+#[test]
+fn a_message_that_kills_its_worker_is_found_in_shrinking_groups() {
+    let mut rig = Rig::new(|policy| policy.max_losses = 2);
+    (0..100).for_each(|_| rig.publish("a"));
+    let mut groups = Vec::new();
+    for session in 0.. {
+        rig.join(session, 100);
+        // The worker takes all that it has as one batch, and dies if the culprit is in it.
+        while !rig.deliveries.is_empty() && !rig.sequences().contains(&37) {
+            let batch = rig.deliveries.drain(..).map(|(.., delivery)| Outcome {
+                lease: delivery.lease,
+                verdict: Some(ACK),
+            });
+            let outcomes = batch.collect();
+            rig.handle(Event::Frame(
+                session,
+                Box::new(WorkRequest {
+                    outcomes,
+                    ..WorkRequest::default()
+                }),
+            ));
+        }
+        if rig.deliveries.is_empty() {
+            break;
+        }
+        groups.push(std::mem::take(&mut rig.deliveries).len());
+        rig.handle(Event::Left(session, Fault::Worker));
+    }
+    assert_eq!(groups, [100, 100, 25, 6, 1, 1]);
+    assert_eq!(rig.dead, [(37, Cause::WorkerLost)]);
+    assert_eq!(rig.engine.status().counts.unwrap().succeeded, 99);
+}
+
+#[test]
+fn ids_and_versions_are_forgotten_on_time() {
+    let mut rig = Rig::new(|policy| {
+        [policy.id, policy.key, policy.version] =
+            ["json:/0", "json:/1", "json:/2"].map(|s| s.parse().ok());
+        policy.dedupe_window = Some(60 * SECOND);
+        policy.version_retention = Some(120 * SECOND);
+    });
+    rig.join(0, 1);
+    rig.publish(r#"["a", "k", 5]"#);
+    rig.reply(ACK);
+    for wait in [60, 2, 58, 2] {
+        rig.wait(wait * SECOND);
+        rig.publish(r#"["a", "k", 5]"#);
+    }
+    let counts = rig.engine.status().counts.unwrap();
+    assert_eq!(
+        (counts.duplicate, counts.stale, rig.sequences()),
+        (1, 2, vec![1, 5])
+    );
+}
+
+#[test]
+fn order_can_be_switched_on_and_off_under_running_work() {
+    let mut rig = Rig::new(|policy| (policy.key, policy.ordered) = ("json:".parse().ok(), true));
+    rig.join(0, 5);
+    (0..3).for_each(|_| rig.publish("7"));
+    rig.reply(nak(Some(60 * SECOND)));
+    assert_eq!(rig.sequences(), [1]);
+    let ordered = rig.engine.policy().clone();
+    rig.engine.configure(Policy {
+        ordered: false,
+        ..ordered.clone()
+    });
+    rig.settle();
+    assert_eq!(rig.sequences(), [1, 2]);
+    rig.engine.configure(ordered);
+    rig.reply(ACK);
+    assert_eq!(rig.sequences(), [1, 2]);
+    rig.wait(60 * SECOND);
+    assert_eq!(rig.sequences(), [1, 2, 1]);
+}

@@ -62,7 +62,7 @@ pub async fn serve(
     }
 }
 
-/// gRPC health says the same as `/readyz`.
+/// gRPC health follows `/readyz`.
 async fn report_health(replica: &Replica, reporter: HealthReporter) {
     let mut reported = None;
     loop {

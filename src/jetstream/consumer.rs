@@ -145,6 +145,7 @@ impl Consumer {
         };
         let mut view = Box::new(View {
             work_queue: stream.is_work_queue(),
+            keeps_messages: !stream.deletes_settled(),
             first: Some(first).filter(|_| state.messages > 0),
             last_sequence: state.last_seq,
             now: stream.ts.max(state.last_ts),

@@ -23,7 +23,6 @@ pub use self::{
     journal::{Journal, JournalError},
     link::{Error, Link, PublishAck, Unfit, check_version},
     names::Names,
-    publish::Outbound,
     raw::lossy_headers,
     source::Source,
     streams::StreamInfo,

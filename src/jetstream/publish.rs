@@ -1,7 +1,6 @@
 //! Publishes users' messages.
 
 use async_nats::{HeaderMap, HeaderName, StatusCode};
-use bytes::Bytes;
 use futures_util::StreamExt;
 use tokio::time::{Instant, timeout_at};
 
@@ -9,13 +8,7 @@ use super::{
     Error, Link, PublishAck,
     link::{API_TIMEOUT, read_answer},
 };
-use crate::proto::api::Header;
-
-pub struct Outbound {
-    pub subject: String,
-    pub headers: Vec<Header>,
-    pub payload: Bytes,
-}
+use crate::{policy::publication::Outbound, proto::api::Header};
 
 impl Link {
     /// Sends all in order, then waits for the answers. The outer error means that none was sent.

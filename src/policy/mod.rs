@@ -3,6 +3,7 @@
 mod backoff;
 mod json;
 mod message;
+pub mod publication;
 mod selector;
 pub mod subjects;
 pub mod text;

@@ -49,8 +49,14 @@ impl Time {
 }
 
 fn parse_nanos(text: &str) -> Option<i128> {
-    let time: jiff::Timestamp = text.trim().parse().ok()?;
-    Some(time.as_nanosecond())
+    // By way of the civil time, because jiff's instants end a day before the year 9999 does.
+    let pieces = jiff::fmt::temporal::Pieces::parse(text.trim()).ok()?;
+    let civil = pieces.date().to_datetime(pieces.time()?);
+    let offset = pieces
+        .to_numeric_offset()?
+        .duration_since(jiff::tz::Offset::UTC);
+    let epoch = jiff::civil::date(1970, 1, 1).at(0, 0, 0, 0);
+    Some((civil.duration_since(epoch) - offset).as_nanos())
 }
 
 impl Add<Duration> for Time {
@@ -102,7 +108,7 @@ mod tests {
         assert_eq!(time.to_string(), "2026-01-02T03:04:05.000000001Z");
         assert_eq!(Time::from_proto(time.to_proto()), time);
         assert_eq!(Time::parse("1960-01-01T00:00:00Z"), Some(Time(0)));
-        assert_eq!(Time::parse("9000-01-01T00:00:00Z"), Some(Time::NEVER));
+        assert_eq!(Time::parse("9999-12-31T23:59:59Z"), Some(Time::NEVER));
         assert_eq!(Time::parse_exact("1960-01-01T00:00:00Z"), None);
         assert_eq!(Time::parse("2026-01-02T03:04:05"), None);
     }
