@@ -1,0 +1,118 @@
+//! The faults that strike at random times, besides those of the network.
+
+use std::time::Duration;
+
+use ackgate::engine::Fault;
+
+use crate::{
+    scenario::{self, Retention},
+    world::World,
+};
+
+impl World {
+    pub fn strike(&mut self) {
+        let owner = self.owner();
+        let connected = (0..self.workers.len()).filter(|&id| self.workers[id].stream.is_some());
+        let worker = self.rng.choice(connected.collect::<Vec<_>>());
+        match (self.rng.u32(..14), worker) {
+            (0, Some(worker)) => self.kill_worker(worker),
+            (1, Some(worker)) => self.break_stream(worker, Fault::Worker),
+            (2, Some(worker)) => self.break_stream(worker, Fault::Gateway),
+            (3, _) => self.reconnect(owner),
+            (4, _) => self.restart_nats(),
+            (5, _) => self.delete_consumer(),
+            (6, _) => self.recreate_stream(),
+            (7, _) => self.expire_messages(),
+            (8, _) => {
+                self.jetstream.letters_full = true;
+                self.within(8000, |w| w.jetstream.letters_full = false);
+            }
+            (9, _) => self.freeze(owner),
+            (10, _) => self.start_rival(owner),
+            (11, _) => {
+                scenario::vary_limits(&mut self.policy, &mut self.rng);
+                self.reconfigure();
+            }
+            _ => {
+                self.count("crash");
+                self.end_gateway(owner);
+            }
+        }
+    }
+
+    /// Lifts the one limit that would never give way by itself.
+    pub fn heal(&mut self) {
+        self.policy.max_keys = 100;
+        self.reconfigure();
+    }
+
+    fn reconfigure(&mut self) {
+        let (owner, policy) = (self.owner(), self.policy.clone());
+        if let Some(gateway) = self.gateway(owner) {
+            gateway.engine.configure(policy);
+            self.poke(owner);
+        }
+    }
+
+    fn freeze(&mut self, id: usize) {
+        self.count("freeze");
+        let until = self.now + Duration::from_millis(self.rng.u64(100..12_000));
+        self.gateway(id)
+            .into_iter()
+            .for_each(|gateway| gateway.frozen_until = until);
+        if self.rng.bool() {
+            self.within(6000, move |w| w.start_rival(id));
+        }
+    }
+
+    /// The old owner goes on until it is fenced, or hears from the registry.
+    fn start_rival(&mut self, old: usize) {
+        // Acks of a replaced owner for a replaced stream are a documented limit.
+        if old == self.owner() && !self.is_calm() && self.checker.knows_current_stream() {
+            self.count("rival");
+            self.start_gateway();
+            self.within(4000, move |w| w.drop_streams_to(old));
+            self.within(15_000, move |w| w.end_gateway(old));
+        }
+    }
+
+    /// The server forgets its newest deliveries and acks.
+    fn restart_nats(&mut self) {
+        self.count("nats restarted");
+        if self.jetstream.consumer.is_some() && self.flushed_consumer.is_some() {
+            self.jetstream.consumer.clone_from(&self.flushed_consumer);
+        }
+        (0..self.gateways.len()).for_each(|id| self.reconnect(id));
+    }
+
+    fn delete_consumer(&mut self) {
+        self.count("consumer deleted");
+        (self.jetstream.consumer, self.flushed_consumer) = (None, None);
+        self.jetstream.pulls.clear();
+        if self.jetstream.retention == Retention::Interest {
+            self.remove_up_to(u64::MAX);
+        }
+    }
+
+    fn recreate_stream(&mut self) {
+        if self.gateways.iter().rev().skip(1).all(Option::is_none) {
+            self.delete_consumer();
+            self.remove_up_to(u64::MAX);
+            self.count("stream recreated");
+            self.jetstream.last_sequence = 0;
+            self.checker.on_recreated(self.now);
+        }
+    }
+
+    fn expire_messages(&mut self) {
+        let last = self.rng.u64(..=self.jetstream.last_sequence);
+        self.count("retention");
+        self.remove_up_to(last);
+    }
+
+    fn remove_up_to(&mut self, last: u64) {
+        for (_, message) in self.jetstream.messages.extract_if(..=last, |_, _| true) {
+            self.checker.on_removed(message.position);
+        }
+    }
+}

@@ -1,0 +1,354 @@
+//! A gateway process: a real engine, and the unreliable network between it and JetStream.
+
+use std::time::Duration;
+
+use ackgate::{
+    engine::{Action, Engine, Event, ProbeError, Read},
+    ledger::{self, Ledger, Loader, Request, Writer},
+    policy::Time,
+    proto::api::SubscriptionStatus,
+};
+
+use crate::{jetstream::Connection, world::World};
+
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
+const LOST: &str = "no answer";
+
+pub struct Gateway {
+    pub engine: Engine,
+    pub frozen_until: Time,
+    /// Counts its connections to NATS.
+    connection: u32,
+    /// A connection keeps its order: when the last thing sent each way arrives.
+    last_out: Time,
+    last_in: Time,
+    inbox: Vec<Event>,
+    /// When it next takes what is in its inbox.
+    turn: Time,
+}
+
+impl Gateway {
+    pub fn next_wake(&self) -> Time {
+        self.turn.max(self.frozen_until)
+    }
+}
+
+impl World {
+    pub fn gateway(&mut self, id: usize) -> Option<&mut Gateway> {
+        self.gateways[id].as_mut()
+    }
+
+    pub fn owner(&self) -> usize {
+        self.gateways.len() - 1
+    }
+
+    pub fn status(&self) -> Option<SubscriptionStatus> {
+        let owner = self.gateways[self.owner()].as_ref()?;
+        (owner.frozen_until <= self.now).then(|| owner.engine.status())
+    }
+
+    /// A new owner. It reads the ledger now and fences it a moment later.
+    pub fn start_gateway(&mut self) {
+        let mut loader = Loader::new(self.policy.ids_kept());
+        for (&sequence, record) in &self.jetstream.ledger {
+            loader.feed(sequence, record).unwrap();
+        }
+        let loaded = loader.finish(self.jetstream.last_record()).unwrap();
+        self.checker.on_loaded(self.now, &loaded.state);
+        let writer = Writer {
+            epoch: self.gateways.len() as u64,
+            run: self.rng.u64(..),
+            record_bytes: self.rng.choice([64, 400, 100_000]).unwrap(),
+            compact_after: self.rng.choice([4000, 40_000]).unwrap(),
+        };
+        let body_budget = self.rng.choice([150, 3000, 1 << 20]).unwrap();
+        let engine = Engine::new(
+            self.policy.clone(),
+            Ledger::new(loaded, writer),
+            body_budget,
+            self.now,
+        );
+        self.gateways.push(Some(Gateway {
+            engine,
+            frozen_until: Time(0),
+            connection: 0,
+            last_out: Time(0),
+            last_in: Time(0),
+            inbox: Vec::new(),
+            turn: self.now,
+        }));
+        self.trace(|w| format!("gateway {} starts", w.owner()));
+    }
+
+    pub fn end_gateway(&mut self, id: usize) {
+        if self.gateways[id].take().is_none() {
+            return;
+        }
+        self.trace(|_| format!("gateway {id} ends"));
+        self.jetstream.pulls.retain(|pull| pull.from.0 != id);
+        self.drop_streams_to(id);
+        if id == self.owner() {
+            self.within(1500, move |w| {
+                if id == w.owner() {
+                    w.start_gateway();
+                }
+            });
+        }
+    }
+
+    /// Loses all that is on its way, in both directions.
+    pub fn reconnect(&mut self, id: usize) {
+        self.jetstream.pulls.retain(|pull| pull.from.0 != id);
+        if let Some(gateway) = self.gateway(id) {
+            gateway.connection += 1;
+            self.hand(id, Event::Disturbed);
+        }
+    }
+
+    /// Events that come close together are taken in one turn.
+    pub fn hand(&mut self, id: usize, event: Event) {
+        let turn = self.now + Duration::from_micros(self.rng.u64(..400));
+        if let Some(gateway) = self.gateway(id) {
+            gateway.inbox.push(event);
+            gateway.turn = gateway.turn.min(turn);
+        }
+    }
+
+    pub fn poke(&mut self, id: usize) {
+        let now = self.now;
+        self.gateway(id)
+            .into_iter()
+            .for_each(|gateway| gateway.turn = now);
+    }
+
+    pub fn poll_gateways(&mut self) {
+        let now = self.now;
+        for id in 0..self.gateways.len() {
+            let Some(gateway) = self
+                .gateway(id)
+                .filter(|gateway| gateway.next_wake() <= now)
+            else {
+                continue;
+            };
+            for event in std::mem::take(&mut gateway.inbox) {
+                self.trace(|_| format!("gateway {id} <- {:.300}", format!("{event:?}")));
+                self.checker.on_event(now, id, &event);
+                self.gateway(id).unwrap().engine.handle(now, event);
+            }
+            let gateway = self.gateway(id).unwrap();
+            let actions: Vec<_> = gateway.engine.poll(now).collect();
+            gateway.turn = gateway.engine.next_wake();
+            assert!(
+                gateway.turn > now,
+                "the engine asks to be woken in the past"
+            );
+            for action in actions {
+                if self.goes_wrong() && self.rng.u32(..40) == 0 {
+                    self.count("crash within a step");
+                    self.end_gateway(id);
+                }
+                if self.gateways[id].is_some() {
+                    self.trace(|_| format!("gateway {id} -> {:.300}", format!("{action:?}")));
+                    self.perform(id, action);
+                }
+            }
+        }
+    }
+
+    fn perform(&mut self, id: usize, action: Action) {
+        match action {
+            Action::Fenced => {
+                self.count("fenced");
+                self.end_gateway(id);
+            }
+            Action::Note(_) => {}
+            Action::Tell(session, notice) => self.tell(session, notice),
+            Action::Ledger(request) => self.on_ledger_request(id, request),
+            Action::Pull { number, batch } => self.send(id, move |w, from| {
+                if !w.jetstream.pull(w.now, from, number, batch) {
+                    w.receive(from, Some(Event::Disturbed));
+                }
+            }),
+            Action::Reply(to, reply) => self.send(id, move |w, _| {
+                if let Some(position) = w.jetstream.reply(w.now, to, reply) {
+                    w.checker.on_settled(position);
+                }
+            }),
+            Action::ChangeConsumer(round, change) => {
+                let (now, failed) = (self.now, Event::ConsumerChanged(round, Err(LOST.into())));
+                let answered = std::rc::Rc::new(std::cell::Cell::new(false));
+                let answer = answered.clone();
+                self.send(id, move |w, _| {
+                    let result = w.jetstream.change(change);
+                    w.flushed_consumer.clone_from(&w.jetstream.consumer);
+                    if w.now < now + REQUEST_TIMEOUT && !w.goes_wrong() {
+                        answer.set(true);
+                        w.hand(id, Event::ConsumerChanged(round, result));
+                    }
+                });
+                self.at(now + REQUEST_TIMEOUT, move |w| {
+                    if !answered.get() {
+                        w.hand(id, failed);
+                    }
+                });
+            }
+            Action::Probe(round, probe) => {
+                let failed = Event::Probed(round, Err(ProbeError::Failed(LOST.into())));
+                self.request(id, failed, move |w| {
+                    let mut view = w.jetstream.view(w.now, probe);
+                    // A leader that is cut off answers from the past.
+                    if view.consumer.is_some() && w.goes_wrong() {
+                        view.last_sequence = w.rng.u64(..=view.last_sequence);
+                        view.time_of = None;
+                    }
+                    Event::Probed(round, Ok(Box::new(view)))
+                });
+            }
+            Action::Scan {
+                round,
+                from,
+                filter,
+            } => {
+                self.request(
+                    id,
+                    Event::Scanned(round, Read::Failed(LOST.into())),
+                    move |w| {
+                        let read = w.read(from, Some(filter));
+                        if matches!(read, Read::Found(..)) {
+                            w.count("scan found a message");
+                        }
+                        Event::Scanned(round, read)
+                    },
+                );
+            }
+            Action::Fetch(position) => {
+                let failed = Event::Fetched(position, Read::Failed(LOST.into()));
+                self.request(id, failed, move |w| {
+                    Event::Fetched(position, w.read(position.sequence, None))
+                });
+            }
+            Action::Bury(burial) => {
+                let position = burial.position;
+                self.checker.on_burial(position);
+                self.request(id, Event::Buried(position, Err(LOST.into())), move |w| {
+                    if w.jetstream.letters_full {
+                        return Event::Buried(position, Err("full".into()));
+                    }
+                    let stored = w.jetstream.messages.get(&position.sequence);
+                    let whole =
+                        burial.body.is_some() || stored.is_some_and(|m| m.position == position);
+                    w.jetstream
+                        .letters
+                        .entry(position)
+                        .or_insert((burial.letter, whole));
+                    Event::Buried(position, Ok(()))
+                });
+            }
+        }
+    }
+
+    fn read(&mut self, sequence: u64, filter: Option<String>) -> Read {
+        match self.goes_wrong() {
+            true => Read::NoneUpTo((sequence - 1).min(self.jetstream.last_sequence)),
+            false => self.jetstream.read(sequence, filter),
+        }
+    }
+
+    fn on_ledger_request(&mut self, id: usize, request: Request) {
+        let (failed, sent) = (Event::Ledger(ledger::Reply::Failed(LOST.into())), self.now);
+        match request {
+            Request::Append { after, record } => self.request(id, failed, move |w| {
+                if after != w.jetstream.last_record() {
+                    return Event::Ledger(ledger::Reply::Conflict);
+                }
+                if w.now > sent + REQUEST_TIMEOUT {
+                    w.count("append landed late");
+                }
+                w.checker.on_record(w.now, id, &record, &w.jetstream);
+                w.jetstream.ledger.insert(after + 1, record);
+                Event::Ledger(ledger::Reply::Stored)
+            }),
+            Request::ReadBack { sequence } => {
+                self.request(id, failed, move |w| match w.goes_wrong() {
+                    true => Event::Ledger(ledger::Reply::Failed("not found".into())),
+                    false => Event::Ledger(w.jetstream.read_back(sequence)),
+                })
+            }
+            Request::Purge { before } => self.within(500, move |w| {
+                assert!(before > 1, "a purge up to sequence 1 takes everything");
+                w.count("compaction");
+                w.jetstream.ledger.retain(|&sequence, _| sequence >= before);
+            }),
+        }
+    }
+
+    /// A request may be lost, be served only after its timeout, or have its answer lost. It is
+    /// served even if its sender has died.
+    fn request(
+        &mut self,
+        id: usize,
+        failed: Event,
+        serve: impl FnOnce(&mut World) -> Event + 'static,
+    ) {
+        let arrival = self.arrival();
+        if !self.goes_wrong() {
+            return self.at(arrival, move |w| {
+                let (answer, arrival) = (serve(w), w.arrival());
+                w.at(arrival, move |w| w.hand(id, answer));
+            });
+        }
+        let timeout = self.now + REQUEST_TIMEOUT;
+        self.at(timeout, move |w| w.hand(id, failed));
+        match self.rng.u32(..3) {
+            0 => {}
+            1 => self.at(arrival, |w| drop(serve(w))),
+            _ => {
+                let late = timeout + Duration::from_millis(self.rng.u64(1..300));
+                self.at(late, |w| drop(serve(w)));
+            }
+        }
+    }
+
+    /// Sends on the gateway's own connection, with no answer.
+    fn send(&mut self, id: usize, arrive: impl FnOnce(&mut World, Connection) + 'static) {
+        let (arrival, lost) = (self.arrival(), self.goes_wrong());
+        let gateway = self.gateway(id).unwrap();
+        gateway.last_out = gateway.last_out.max(arrival);
+        let (arrival, from) = (gateway.last_out, (id, gateway.connection));
+        self.at(arrival, move |w| {
+            if !lost && w.is_open(from) {
+                arrive(w, from);
+            }
+        });
+    }
+
+    fn is_open(&self, (id, connection): Connection) -> bool {
+        let gateway = self.gateways[id].as_ref();
+        gateway.is_some_and(|gateway| gateway.connection == connection)
+    }
+
+    /// `None` is a message that the client cannot parse.
+    fn receive(&mut self, to: Connection, event: Option<Event>) {
+        let arrival = self.arrival();
+        let Some(gateway) = self.gateway(to.0) else {
+            return;
+        };
+        gateway.last_in = gateway.last_in.max(arrival);
+        let arrival = gateway.last_in;
+        self.at(arrival, move |w| match event {
+            _ if !w.is_open(to) => {}
+            Some(event) => w.hand(to.0, event),
+            None => w.reconnect(to.0),
+        });
+    }
+
+    pub fn deliver(&mut self) {
+        while let Some((to, event, unreadable)) = self.jetstream.deliver(self.now) {
+            if self.goes_wrong() {
+                self.count("delivery lost");
+            } else {
+                self.receive(to, Some(event).filter(|_| !unreadable));
+            }
+        }
+    }
+}

@@ -1,0 +1,252 @@
+//! A model of JetStream: the source stream, its consumer, and our own two streams. Like the real
+//! one, it lets any ack act, whoever sends it and for whichever delivery.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use ackgate::{
+    engine::{
+        ConsumerChange, ConsumerSettings, ConsumerView, Coordinates, Event, Probe, Pulled, Read,
+        Reply, View,
+    },
+    ledger,
+    policy::{Time, subjects},
+    proto::store::{DeadLetter, Position},
+};
+use bytes::Bytes;
+
+use crate::scenario::{Nature, Published, Retention};
+
+const ACK_WAIT: Duration = Duration::from_secs(30);
+const PULL_EXPIRES: Duration = Duration::from_secs(10);
+const HEARTBEAT: Duration = Duration::from_secs(1);
+
+/// A gateway, and which of its successive connections.
+pub type Connection = (usize, u32);
+
+pub struct JetStream {
+    pub retention: Retention,
+    pub messages: BTreeMap<u64, Published>,
+    pub last_sequence: u64,
+    pub consumer: Option<Consumer>,
+    pub pulls: Vec<Pull>,
+    pub ledger: BTreeMap<u64, Bytes>,
+    /// With whether it has the payload.
+    pub letters: BTreeMap<Position, (DeadLetter, bool)>,
+    pub letters_full: bool,
+}
+
+#[derive(Clone)]
+pub struct Consumer {
+    settings: ConsumerSettings,
+    delivered: u64,
+    sequence: u64,
+    /// When each unacked message is delivered again.
+    pub pending: BTreeMap<u64, Time>,
+}
+
+pub struct Pull {
+    pub from: Connection,
+    number: u64,
+    left: usize,
+    expires: Time,
+    heartbeat: Time,
+}
+
+impl JetStream {
+    pub fn new(retention: Retention) -> Self {
+        Self {
+            retention,
+            messages: BTreeMap::new(),
+            last_sequence: 0,
+            consumer: None,
+            pulls: Vec::new(),
+            ledger: BTreeMap::new(),
+            letters: BTreeMap::new(),
+            letters_full: false,
+        }
+    }
+
+    /// Returns whether there is a consumer to pull from.
+    pub fn pull(&mut self, now: Time, from: Connection, number: u64, left: usize) -> bool {
+        let (expires, heartbeat) = (now + PULL_EXPIRES, now + HEARTBEAT);
+        if self.consumer.is_some() {
+            self.pulls.push(Pull {
+                from,
+                number,
+                left,
+                expires,
+                heartbeat,
+            });
+        }
+        self.consumer.is_some()
+    }
+
+    /// The next thing that the consumer sends, with whether it breaks the connection.
+    pub fn deliver(&mut self, now: Time) -> Option<(Connection, Event, bool)> {
+        let consumer = self.consumer.as_mut()?;
+        consumer
+            .pending
+            .retain(|sequence, _| self.messages.contains_key(sequence));
+        if let Some(place) = self.pulls.iter().position(|pull| pull.expires <= now) {
+            let pull = self.pulls.remove(place);
+            return Some((pull.from, Event::PullEnded(pull.number), false));
+        }
+        let again = consumer.pending.iter().find(|(_, due)| **due <= now);
+        let has_room = consumer.pending.len() < consumer.settings.max_ack_pending;
+        let fresh = consumer.ahead(&self.messages).next().filter(|_| has_room);
+        let Some(sequence) = again.map(|(&sequence, _)| sequence).or(fresh) else {
+            let pull = self.pulls.iter_mut().find(|pull| pull.heartbeat <= now)?;
+            pull.heartbeat = now + HEARTBEAT;
+            return Some((pull.from, Event::PullAlive(pull.number), false));
+        };
+        let pull = self.pulls.first_mut()?;
+        let from = pull.from;
+        pull.left -= 1;
+        if pull.left == 0 {
+            self.pulls.remove(0);
+        } else {
+            self.pulls.rotate_left(1);
+        }
+        consumer.delivered = consumer.delivered.max(sequence);
+        consumer.sequence += 1;
+        consumer.pending.insert(sequence, now + ACK_WAIT);
+        let published = &self.messages[&sequence];
+        let pulled = Pulled {
+            message: published.message(),
+            consumer_sequence: consumer.sequence,
+            pending: consumer.ahead(&self.messages).count() as u64,
+        };
+        Some((
+            from,
+            Event::Delivered(pulled),
+            published.nature == Nature::Unreadable,
+        ))
+    }
+
+    pub fn next_wake(&self, now: Time) -> Time {
+        let pending = self
+            .consumer
+            .iter()
+            .flat_map(|consumer| consumer.pending.values().copied());
+        let pulls = self
+            .pulls
+            .iter()
+            .flat_map(|pull| [pull.expires, pull.heartbeat]);
+        let times = pending.chain(pulls).filter(|&time| time > now);
+        times.min().unwrap_or(Time::NEVER)
+    }
+
+    /// Returns the message that this has settled, if it has.
+    pub fn reply(&mut self, now: Time, to: Coordinates, reply: Reply) -> Option<Position> {
+        let consumer = self.consumer.as_mut()?;
+        let due = consumer.pending.get_mut(&to.sequence)?;
+        match reply {
+            Reply::InProgress => *due = now + ACK_WAIT,
+            Reply::Nak(_) if !(1..=consumer.sequence).contains(&to.consumer_sequence) => {}
+            Reply::Nak(delay) => *due = now + delay,
+            Reply::Ack | Reply::Term => {
+                consumer.pending.remove(&to.sequence);
+                let position = self.messages.get(&to.sequence)?.position;
+                if self.retention != Retention::Limits {
+                    self.messages.remove(&to.sequence);
+                }
+                return Some(position);
+            }
+        }
+        None
+    }
+
+    pub fn view(&self, now: Time, probe: Probe) -> View {
+        let time_of = |published: &Published| Time(published.position.time);
+        let first_since = |since| {
+            let first = self.messages.values().find(|m| time_of(m) >= since);
+            first.map_or(self.last_sequence + 1, |m| m.position.sequence)
+        };
+        let consumer = self.consumer.as_ref().map(|consumer| ConsumerView {
+            subjects: consumer.settings.subjects.clone(),
+            max_ack_pending: consumer.settings.max_ack_pending,
+            conforms: true,
+            delivered: consumer.delivered,
+            consumer_sequence: consumer.sequence,
+            ack_floor: consumer
+                .pending
+                .keys()
+                .next()
+                .map_or(consumer.delivered, |first| first - 1),
+            pending: consumer.ahead(&self.messages).count() as u64,
+        });
+        View {
+            work_queue: self.retention == Retention::WorkQueue,
+            keeps_messages: self.retention == Retention::Limits,
+            first: self.messages.values().next().map(|m| m.position),
+            last_sequence: self.last_sequence,
+            now,
+            time_of: probe
+                .time_of
+                .and_then(|s| self.messages.get(&s))
+                .map(time_of),
+            first_since: probe.first_since.map(first_since),
+            consumer,
+        }
+    }
+
+    pub fn change(&mut self, change: ConsumerChange) -> Result<(), String> {
+        match (change, &mut self.consumer) {
+            (ConsumerChange::Create(..), Some(_)) => return Err("it exists".into()),
+            (ConsumerChange::Create(settings, start), None) => {
+                assert_eq!(start.is_none(), self.retention == Retention::WorkQueue);
+                self.consumer = Some(Consumer {
+                    settings,
+                    delivered: start.map_or(0, |start| start - 1),
+                    sequence: 0,
+                    pending: BTreeMap::new(),
+                });
+            }
+            (ConsumerChange::Update(settings), Some(consumer)) => consumer.settings = settings,
+            (ConsumerChange::Update(_), None) => {}
+            (ConsumerChange::Delete, _) => self.consumer = None,
+        }
+        Ok(())
+    }
+
+    /// With a filter, the first match from `sequence` on. Without, that very sequence.
+    pub fn read(&self, sequence: u64, filter: Option<String>) -> Read {
+        let found = match filter {
+            None => self.messages.get(&sequence),
+            Some(filter) => {
+                let (filter, mut later) =
+                    ([filter], self.messages.range(sequence..).map(|(_, m)| m));
+                later.find(|m| subjects::any_matches(&filter, m.subject()))
+            }
+        };
+        found.map_or(Read::NoneUpTo(self.last_sequence), |m| {
+            let unreadable = (m.nature == Nature::Unreadable).then_some("its headers");
+            Read::Found(m.message(), unreadable)
+        })
+    }
+
+    pub fn last_record(&self) -> u64 {
+        self.ledger.keys().next_back().copied().unwrap_or(0)
+    }
+
+    pub fn read_back(&self, sequence: u64) -> ledger::Reply {
+        match self.ledger.range(sequence..).next() {
+            Some((&found, record)) if found == sequence => ledger::Reply::Holds(record.clone()),
+            Some(_) => ledger::Reply::Purged,
+            None => ledger::Reply::Failed("not found".into()),
+        }
+    }
+}
+
+impl Consumer {
+    /// The matching sequences that it has yet to deliver.
+    fn ahead<'a>(
+        &'a self,
+        messages: &'a BTreeMap<u64, Published>,
+    ) -> impl Iterator<Item = u64> + 'a {
+        let later = messages.range(self.delivered + 1..);
+        let matching =
+            later.filter(|(_, m)| subjects::any_matches(&self.settings.subjects, m.subject()));
+        matching.map(|(&sequence, _)| sequence)
+    }
+}

@@ -1,0 +1,73 @@
+//! Drives the real engine and ledger against a model of JetStream, under seeded faults.
+//!
+//! `ACKGATE_SIM_SEEDS` sets how many seeds are tried, and `ACKGATE_SIM_FROM` the first. With one
+//! seed, every step is printed.
+
+#![allow(clippy::unwrap_used)]
+
+mod checker;
+mod faults;
+mod gateway;
+mod jetstream;
+mod scenario;
+mod workers;
+mod world;
+
+use std::{
+    collections::BTreeMap,
+    panic::{self, AssertUnwindSafe},
+};
+
+use world::World;
+
+fn setting(name: &str, default: u64) -> u64 {
+    std::env::var(name).map_or(default, |text| text.parse().expect(name))
+}
+
+#[test]
+fn the_guarantees_hold_under_faults() {
+    let (from, seeds) = (
+        setting("ACKGATE_SIM_FROM", 0),
+        setting("ACKGATE_SIM_SEEDS", 3000),
+    );
+    let mut total = BTreeMap::<_, u64>::new();
+    for seed in from..from + seeds {
+        let run = AssertUnwindSafe(|| World::new(seed, seeds == 1).run());
+        let Ok(tally) = panic::catch_unwind(run) else {
+            panic!("seed {seed} failed; replay it with `make simulate FROM={seed} SEEDS=1`");
+        };
+        for (what, n) in tally {
+            *total.entry(what).or_default() += n;
+        }
+    }
+    println!("{seeds} seeds passed: {total:#?}");
+    // A simulation that no longer reaches these proves nothing about them.
+    let rare = [
+        "append landed late",
+        "compaction",
+        "crash within a step",
+        "dead: attempts_exhausted",
+        "dead: expired",
+        "dead: invalid",
+        "dead: terminated",
+        "dead: too_large",
+        "dead: unreadable",
+        "dead: worker_lost",
+        "fenced",
+        "lease reattached",
+        "scan found a message",
+        "skipped",
+        "stream recreated",
+        "timeout",
+    ];
+    for what in rare.iter().filter(|_| seeds >= 1000) {
+        assert!(total.contains_key(*what), "no seed came to: {what}");
+    }
+}
+
+#[test]
+fn a_seed_replays() {
+    for seed in 0..20 {
+        assert_eq!(World::new(seed, false).run(), World::new(seed, false).run());
+    }
+}

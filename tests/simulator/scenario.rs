@@ -1,0 +1,137 @@
+//! What a seed decides before anything happens: the policy, and the messages.
+
+use std::time::Duration;
+
+use ackgate::{
+    policy::{Backoff, Message, NOT_BEFORE_HEADER, Policy, Time},
+    proto::{api::Header, store::Position},
+};
+use fastrand::Rng;
+
+pub const TIMEOUT: Duration = Duration::from_secs(2);
+pub const BACKOFF: [Duration; 2] = [Duration::from_millis(200), Duration::from_millis(1500)];
+/// The frame of a worker that cannot take a big message.
+pub const SMALL_FRAME: usize = 2000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Retention {
+    Limits,
+    Interest,
+    WorkQueue,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Nature {
+    Plain,
+    AlwaysFails,
+    KillsWorker,
+    Big,
+    /// Its key cannot be found.
+    Invalid,
+    /// Its delivery breaks the NATS connection.
+    Unreadable,
+    /// On a subject that the subscription does not take.
+    Foreign,
+}
+
+/// A message as its publisher knows it.
+#[derive(Clone, Debug)]
+pub struct Published {
+    pub position: Position,
+    pub id: String,
+    pub key: String,
+    pub version: u64,
+    pub not_before: Time,
+    pub nature: Nature,
+}
+
+pub fn policy(rng: &mut Rng) -> Policy {
+    let mut policy = Policy::new("S");
+    policy.subjects = vec!["a.one".into(), "a.two".into()];
+    policy.timeout = TIMEOUT;
+    policy.backoff = Backoff::List(BACKOFF.into());
+    policy.max_attempts = Some(rng.u32(1..5));
+    policy.max_losses = rng.u32(1..4);
+    policy.id = "json:/id".parse().ok();
+    if rng.u32(..4) > 0 {
+        policy.key = "json:/key".parse().ok();
+        policy.version = "json:/version".parse().ok().filter(|_| rng.bool());
+        policy.ordered = rng.bool();
+    }
+    vary_limits(&mut policy, rng);
+    policy
+}
+
+pub fn vary_limits(policy: &mut Policy, rng: &mut Rng) {
+    policy.max_in_flight = rng.choice([1, 3, 10, 100]).unwrap();
+    policy.max_waiting = rng.choice([2, 8, 100, 100]).unwrap();
+    policy.max_keys = rng.choice([2, 100, 100, 100]).unwrap();
+}
+
+impl Published {
+    /// `count` is how many came before it.
+    pub fn new(rng: &mut Rng, position: Position, count: u64) -> Self {
+        let nature = match rng.u32(..100) {
+            0..5 => Nature::AlwaysFails,
+            5..7 => Nature::KillsWorker,
+            7..10 => Nature::Big,
+            10..12 => Nature::Invalid,
+            12..14 => Nature::Unreadable,
+            14..22 => Nature::Foreign,
+            _ => Nature::Plain,
+        };
+        let embargo = Duration::from_millis(rng.u64(..40_000));
+        Self {
+            position,
+            id: format!(
+                "m{}",
+                if rng.u32(..5) == 0 {
+                    rng.u64(..=count)
+                } else {
+                    count
+                }
+            ),
+            key: format!("k{}", rng.u32(..6)),
+            version: count + rng.u64(..12),
+            not_before: if rng.u32(..20) == 0 {
+                Time(position.time) + embargo
+            } else {
+                Time(0)
+            },
+            nature,
+        }
+    }
+
+    pub fn subject(&self) -> &'static str {
+        match self.nature {
+            Nature::Foreign => "a.other",
+            _ if self.version.is_multiple_of(2) => "a.one",
+            _ => "a.two",
+        }
+    }
+
+    pub fn message(&self) -> Message {
+        let Self {
+            id, key, version, ..
+        } = self;
+        let padding = " ".repeat(if self.nature == Nature::Big {
+            SMALL_FRAME
+        } else {
+            0
+        });
+        let payload = match self.nature {
+            Nature::Invalid => "not JSON".to_owned(),
+            _ => format!(r#"{{"id":"{id}","key":"{key}","version":{version}}}{padding}"#),
+        };
+        let embargo = (self.not_before > Time(0)).then(|| Header {
+            name: NOT_BEFORE_HEADER.into(),
+            value: self.not_before.to_string(),
+        });
+        Message {
+            position: self.position,
+            subject: self.subject().into(),
+            headers: embargo.into_iter().collect(),
+            payload: payload.into(),
+        }
+    }
+}

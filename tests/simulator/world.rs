@@ -1,0 +1,197 @@
+//! The virtual clock, and everything that runs on it.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use ackgate::{
+    policy::{Policy, Time},
+    proto::store::Position,
+};
+use fastrand::Rng;
+
+use crate::{
+    checker::Checker,
+    gateway::Gateway,
+    jetstream::{Consumer, JetStream},
+    scenario::{self, Nature, Published, Retention},
+    workers::Worker,
+};
+
+const START: Time = Time(1_700_000_000_000_000_000);
+/// Once the faults have stopped, everything must have ended within this.
+const HEALING: Duration = Duration::from_secs(900);
+/// More than this in one run is a busy loop.
+const MAX_STEPS: u64 = 400_000;
+
+pub type Tally = BTreeMap<String, u64>;
+type Step = Box<dyn FnOnce(&mut World)>;
+
+pub struct World {
+    pub now: Time,
+    pub rng: Rng,
+    pub policy: Policy,
+    pub jetstream: JetStream,
+    /// The newest is last. One that is gone is `None`.
+    pub gateways: Vec<Option<Gateway>>,
+    pub workers: Vec<Worker>,
+    pub checker: Checker,
+    /// The consumer as a crash of the server would bring it back.
+    pub flushed_consumer: Option<Consumer>,
+    pub sessions: u64,
+    /// No fault begins after this.
+    pub calm_from: Time,
+    /// How likely a request, an answer or a delivery is to go wrong.
+    loss: f64,
+    published: u64,
+    steps: BTreeMap<(Time, u64), Step>,
+    scheduled: u64,
+    verbose: bool,
+}
+
+impl World {
+    pub fn new(seed: u64, verbose: bool) -> Self {
+        let mut rng = Rng::with_seed(seed);
+        let policy = scenario::policy(&mut rng);
+        let retention = rng.choice([Retention::Limits, Retention::Interest, Retention::WorkQueue]);
+        Self {
+            now: START,
+            checker: Checker::new(&policy, START),
+            policy,
+            jetstream: JetStream::new(retention.unwrap()),
+            gateways: Vec::new(),
+            workers: Vec::new(),
+            flushed_consumer: None,
+            sessions: 0,
+            calm_from: START + Duration::from_secs(rng.u64(2..40)),
+            loss: rng.choice([0.0, 0.01, 0.05, 0.15]).unwrap(),
+            published: 0,
+            steps: BTreeMap::new(),
+            scheduled: 0,
+            verbose,
+            rng,
+        }
+    }
+
+    pub fn run(mut self) -> Tally {
+        self.trace(|w| format!("{:?} {:?}", w.jetstream.retention, w.policy));
+        self.start_gateway();
+        (0..self.rng.usize(1..4)).for_each(|_| self.add_worker());
+        let storm = self.calm_from.since(self.now).as_millis() as u64;
+        for _ in 0..self.rng.u32(2..10) {
+            let burst = self.rng.u32(1..15);
+            self.within(storm, move |w| (0..burst).for_each(|_| w.publish()));
+        }
+        for _ in 0..self.rng.u32(..14) {
+            self.within(storm, World::strike);
+        }
+        self.at(self.calm_from, World::heal);
+        self.at(self.now, World::look);
+
+        let mut steps = 0;
+        while self.now <= self.calm_from || !self.is_finished() {
+            let (&(next, _), _) = self.steps.first_key_value().unwrap();
+            let wake = self
+                .gateways
+                .iter()
+                .flatten()
+                .map(Gateway::next_wake)
+                .fold(self.jetstream.next_wake(self.now), Time::min);
+            self.now = self.now.max(next.min(wake));
+            if next <= wake {
+                self.steps.pop_first().unwrap().1(&mut self);
+            }
+            self.deliver();
+            self.poll_gateways();
+            steps += 1;
+            assert!(steps < MAX_STEPS, "a busy loop");
+            assert!(
+                self.now < self.calm_from + HEALING,
+                "G1, G8: never ended: {:?}",
+                self.unfinished()
+            );
+        }
+        self.checker.finish(&self.jetstream);
+        self.checker.tally.insert("steps".into(), steps);
+        self.checker.tally
+    }
+
+    fn unfinished(&self) -> impl std::fmt::Debug {
+        let pending = self
+            .jetstream
+            .consumer
+            .as_ref()
+            .map(|consumer| consumer.pending.clone());
+        (
+            self.checker.unended().collect::<Vec<_>>(),
+            pending,
+            self.status(),
+        )
+    }
+
+    fn is_finished(&self) -> bool {
+        let consumer = self.jetstream.consumer.as_ref();
+        self.checker.unended().next().is_none() && consumer.is_some_and(|c| c.pending.is_empty())
+    }
+
+    /// Once a second, holds the owner's status against what is really going on.
+    fn look(&mut self) {
+        self.checker.on_status(self.now, self.status());
+        if self.rng.bool() {
+            self.flushed_consumer.clone_from(&self.jetstream.consumer);
+        }
+        self.at(self.now + Duration::from_secs(1), World::look);
+    }
+
+    fn publish(&mut self) {
+        let jetstream = &mut self.jetstream;
+        jetstream.last_sequence += 1;
+        let (sequence, time) = (jetstream.last_sequence, self.now.0);
+        let message = Published::new(&mut self.rng, Position { sequence, time }, self.published);
+        self.published += 1;
+        let of_interest = jetstream.consumer.is_some() && message.nature != Nature::Foreign;
+        if of_interest || jetstream.retention != Retention::Interest {
+            jetstream.messages.insert(sequence, message.clone());
+            self.trace(|_| format!("published {message:?}"));
+            self.checker.on_published(message);
+        }
+    }
+
+    pub fn at(&mut self, time: Time, step: impl FnOnce(&mut World) + 'static) {
+        self.scheduled += 1;
+        self.steps.insert((time, self.scheduled), Box::new(step));
+    }
+
+    /// At a random time within so many milliseconds.
+    pub fn within(&mut self, millis: u64, step: impl FnOnce(&mut World) + 'static) {
+        let time = self.now + Duration::from_micros(self.rng.u64(1..millis * 1000));
+        self.at(time, step);
+    }
+
+    /// When something sent now arrives: mostly soon, sometimes late.
+    pub fn arrival(&mut self) -> Time {
+        let most = if self.goes_wrong() { 800_000 } else { 3000 };
+        self.now + Duration::from_micros(self.rng.u64(50..most))
+    }
+
+    pub fn is_calm(&self) -> bool {
+        self.now >= self.calm_from
+    }
+
+    pub fn goes_wrong(&mut self) -> bool {
+        !self.is_calm() && self.rng.f64() < self.loss
+    }
+
+    pub fn count(&mut self, what: &str) {
+        self.trace(|_| what.to_owned());
+        self.checker.count(what);
+    }
+
+    pub fn trace(&self, line: impl FnOnce(&Self) -> String) {
+        if self.verbose {
+            println!(
+                "{:11.6} {}",
+                self.now.since(START).as_secs_f64(),
+                line(self)
+            );
+        }
+    }
+}
