@@ -21,7 +21,7 @@ class GetStatusRequest(google.protobuf.message.Message):
 
     SUBSCRIPTION_FIELD_NUMBER: builtins.int
     subscription: builtins.str
-    """Empty means all."""
+    """Empty means all that the caller may see."""
     def __init__(
         self,
         *,
@@ -71,8 +71,8 @@ class SubscriptionStatus(google.protobuf.message.Message):
     name: builtins.str
     stream: builtins.str
     state: builtins.str
-    """`starting`, `running`, `blocked` (it goes on when the cause ends) or `halted` (it needs an
-    operator). More may be added.
+    """`starting`, `running`, `paused`, `blocked` (it goes on when the cause ends) or `halted` (it
+    needs an operator). More may be added.
     """
     blocked_by: builtins.str
     """One word for what holds messages up, such as `no_workers` or `max_waiting`; else empty."""
@@ -158,6 +158,226 @@ class Counts(google.protobuf.message.Message):
     def ClearField(self, field_name: typing.Literal["dead", b"dead", "duplicate", b"duplicate", "expired", b"expired", "open", b"open", "received", b"received", "stale", b"stale", "succeeded", b"succeeded"]) -> None: ...
 
 global___Counts = Counts
+
+@typing.final
+class ApplyRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    @typing.final
+    class SubscriptionsEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.str
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.str = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
+    SUBSCRIPTIONS_FIELD_NUMBER: builtins.int
+    DRY_RUN_FIELD_NUMBER: builtins.int
+    dry_run: builtins.bool
+    """Only say what would change."""
+    @property
+    def subscriptions(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
+        """By name: the subscription's table of the configuration file, as TOML."""
+
+    def __init__(
+        self,
+        *,
+        subscriptions: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
+        dry_run: builtins.bool = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["dry_run", b"dry_run", "subscriptions", b"subscriptions"]) -> None: ...
+
+global___ApplyRequest = ApplyRequest
+
+@typing.final
+class ApplyResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    CHANGES_FIELD_NUMBER: builtins.int
+    @property
+    def changes(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Change]:
+        """In the order of their names."""
+
+    def __init__(
+        self,
+        *,
+        changes: collections.abc.Iterable[global___Change] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["changes", b"changes"]) -> None: ...
+
+global___ApplyResponse = ApplyResponse
+
+@typing.final
+class Change(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SUBSCRIPTION_FIELD_NUMBER: builtins.int
+    ACTION_FIELD_NUMBER: builtins.int
+    DIFFERENCES_FIELD_NUMBER: builtins.int
+    NOTES_FIELD_NUMBER: builtins.int
+    WARNINGS_FIELD_NUMBER: builtins.int
+    MAY_RUN_AGAIN_FIELD_NUMBER: builtins.int
+    subscription: builtins.str
+    action: builtins.str
+    """`create`, `update` or `none`."""
+    may_run_again: builtins.int
+    """Messages that an adopted consumer has delivered, and that may run again."""
+    @property
+    def differences(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Difference]:
+        """For a new subscription, the settings that differ from the defaults."""
+
+    @property
+    def notes(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """What else it does, such as to a consumer that is adopted."""
+
+    @property
+    def warnings(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """What may lose data."""
+
+    def __init__(
+        self,
+        *,
+        subscription: builtins.str = ...,
+        action: builtins.str = ...,
+        differences: collections.abc.Iterable[global___Difference] | None = ...,
+        notes: collections.abc.Iterable[builtins.str] | None = ...,
+        warnings: collections.abc.Iterable[builtins.str] | None = ...,
+        may_run_again: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["action", b"action", "differences", b"differences", "may_run_again", b"may_run_again", "notes", b"notes", "subscription", b"subscription", "warnings", b"warnings"]) -> None: ...
+
+global___Change = Change
+
+@typing.final
+class Difference(google.protobuf.message.Message):
+    """Values are TOML. Empty means not set."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    KEY_FIELD_NUMBER: builtins.int
+    BEFORE_FIELD_NUMBER: builtins.int
+    AFTER_FIELD_NUMBER: builtins.int
+    key: builtins.str
+    before: builtins.str
+    after: builtins.str
+    def __init__(
+        self,
+        *,
+        key: builtins.str = ...,
+        before: builtins.str = ...,
+        after: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["after", b"after", "before", b"before", "key", b"key"]) -> None: ...
+
+global___Difference = Difference
+
+@typing.final
+class DeleteRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SUBSCRIPTION_FIELD_NUMBER: builtins.int
+    DRY_RUN_FIELD_NUMBER: builtins.int
+    subscription: builtins.str
+    dry_run: builtins.bool
+    """Only count what would be removed."""
+    def __init__(
+        self,
+        *,
+        subscription: builtins.str = ...,
+        dry_run: builtins.bool = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["dry_run", b"dry_run", "subscription", b"subscription"]) -> None: ...
+
+global___DeleteRequest = DeleteRequest
+
+@typing.final
+class DeleteResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    IDS_FIELD_NUMBER: builtins.int
+    KEYS_FIELD_NUMBER: builtins.int
+    OPEN_FIELD_NUMBER: builtins.int
+    DEAD_LETTERS_FIELD_NUMBER: builtins.int
+    BACKLOG_FIELD_NUMBER: builtins.int
+    KEPT_CONSUMER_FIELD_NUMBER: builtins.int
+    ids: builtins.int
+    keys: builtins.int
+    open: builtins.int
+    dead_letters: builtins.int
+    backlog: builtins.int
+    kept_consumer: builtins.str
+    """The adopted consumer, which stays."""
+    def __init__(
+        self,
+        *,
+        ids: builtins.int = ...,
+        keys: builtins.int = ...,
+        open: builtins.int = ...,
+        dead_letters: builtins.int = ...,
+        backlog: builtins.int = ...,
+        kept_consumer: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["backlog", b"backlog", "dead_letters", b"dead_letters", "ids", b"ids", "kept_consumer", b"kept_consumer", "keys", b"keys", "open", b"open"]) -> None: ...
+
+global___DeleteResponse = DeleteResponse
+
+@typing.final
+class PauseRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SUBSCRIPTION_FIELD_NUMBER: builtins.int
+    subscription: builtins.str
+    def __init__(
+        self,
+        *,
+        subscription: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["subscription", b"subscription"]) -> None: ...
+
+global___PauseRequest = PauseRequest
+
+@typing.final
+class PauseResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+
+global___PauseResponse = PauseResponse
+
+@typing.final
+class ResumeRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SUBSCRIPTION_FIELD_NUMBER: builtins.int
+    subscription: builtins.str
+    def __init__(
+        self,
+        *,
+        subscription: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["subscription", b"subscription"]) -> None: ...
+
+global___ResumeRequest = ResumeRequest
+
+@typing.final
+class ResumeResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+
+global___ResumeResponse = ResumeResponse
 
 @typing.final
 class ResetRequest(google.protobuf.message.Message):
@@ -291,10 +511,13 @@ class GetDeadLetterResponse(google.protobuf.message.Message):
     PAYLOAD_FIELD_NUMBER: builtins.int
     HEADERS_FIELD_NUMBER: builtins.int
     RAW_HEADERS_FIELD_NUMBER: builtins.int
+    WITHHELD_FIELD_NUMBER: builtins.int
     payload: builtins.bytes
     """Not set if it was not stored: switched off, or gone from the stream."""
     raw_headers: builtins.bytes
     """The header block exactly as the stream held it."""
+    withheld: builtins.bool
+    """The caller lacks `payloads`, so the payload and the headers are left out."""
     @property
     def dead_letter(self) -> global___DeadLetter: ...
     @property
@@ -308,9 +531,10 @@ class GetDeadLetterResponse(google.protobuf.message.Message):
         payload: builtins.bytes | None = ...,
         headers: collections.abc.Iterable[ackgate.v1.worker_pb2.Header] | None = ...,
         raw_headers: builtins.bytes = ...,
+        withheld: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_payload", b"_payload", "dead_letter", b"dead_letter", "payload", b"payload"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_payload", b"_payload", "dead_letter", b"dead_letter", "headers", b"headers", "payload", b"payload", "raw_headers", b"raw_headers"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_payload", b"_payload", "dead_letter", b"dead_letter", "headers", b"headers", "payload", b"payload", "raw_headers", b"raw_headers", "withheld", b"withheld"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_payload", b"_payload"]) -> typing.Literal["payload"] | None: ...
 
 global___GetDeadLetterResponse = GetDeadLetterResponse

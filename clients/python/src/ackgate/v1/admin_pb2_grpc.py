@@ -6,7 +6,8 @@ from ackgate.v1 import admin_pb2 as ackgate_dot_v1_dot_admin__pb2
 
 
 class AdminServiceStub(object):
-    """Missing associated documentation comment in .proto file."""
+    """Each call names the permission that it needs where the gateway has tokens.
+    """
 
     def __init__(self, channel):
         """Constructor.
@@ -18,6 +19,26 @@ class AdminServiceStub(object):
                 '/ackgate.v1.AdminService/GetStatus',
                 request_serializer=ackgate_dot_v1_dot_admin__pb2.GetStatusRequest.SerializeToString,
                 response_deserializer=ackgate_dot_v1_dot_admin__pb2.GetStatusResponse.FromString,
+                )
+        self.Apply = channel.unary_unary(
+                '/ackgate.v1.AdminService/Apply',
+                request_serializer=ackgate_dot_v1_dot_admin__pb2.ApplyRequest.SerializeToString,
+                response_deserializer=ackgate_dot_v1_dot_admin__pb2.ApplyResponse.FromString,
+                )
+        self.Delete = channel.unary_unary(
+                '/ackgate.v1.AdminService/Delete',
+                request_serializer=ackgate_dot_v1_dot_admin__pb2.DeleteRequest.SerializeToString,
+                response_deserializer=ackgate_dot_v1_dot_admin__pb2.DeleteResponse.FromString,
+                )
+        self.Pause = channel.unary_unary(
+                '/ackgate.v1.AdminService/Pause',
+                request_serializer=ackgate_dot_v1_dot_admin__pb2.PauseRequest.SerializeToString,
+                response_deserializer=ackgate_dot_v1_dot_admin__pb2.PauseResponse.FromString,
+                )
+        self.Resume = channel.unary_unary(
+                '/ackgate.v1.AdminService/Resume',
+                request_serializer=ackgate_dot_v1_dot_admin__pb2.ResumeRequest.SerializeToString,
+                response_deserializer=ackgate_dot_v1_dot_admin__pb2.ResumeResponse.FromString,
                 )
         self.Reset = channel.unary_unary(
                 '/ackgate.v1.AdminService/Reset',
@@ -37,30 +58,62 @@ class AdminServiceStub(object):
 
 
 class AdminServiceServicer(object):
-    """Missing associated documentation comment in .proto file."""
+    """Each call names the permission that it needs where the gateway has tokens.
+    """
 
     def GetStatus(self, request, context):
-        """Missing associated documentation comment in .proto file."""
+        """`read`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Apply(self, request, context):
+        """Creates and changes subscriptions. If one is refused, none is changed. `admin`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Delete(self, request, context):
+        """Removes a subscription with its ledger, its dead letters and its consumer, unless that was
+        adopted. `admin`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Pause(self, request, context):
+        """Stops leasing. Running work goes on, and workers stay connected. `operate`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Resume(self, request, context):
+        """`operate`.
+        """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def Reset(self, request, context):
-        """Forgets part of what a subscription's ledger holds, or all of it.
+        """Forgets part of what a subscription's ledger holds, or all of it. `admin`.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def ListDeadLetters(self, request, context):
-        """Oldest first, without payloads or headers.
+        """Oldest first, without payloads or headers. `read`.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def GetDeadLetter(self, request, context):
-        """Missing associated documentation comment in .proto file."""
+        """`read`, and `payloads` for the payload and the headers.
+        """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
@@ -72,6 +125,26 @@ def add_AdminServiceServicer_to_server(servicer, server):
                     servicer.GetStatus,
                     request_deserializer=ackgate_dot_v1_dot_admin__pb2.GetStatusRequest.FromString,
                     response_serializer=ackgate_dot_v1_dot_admin__pb2.GetStatusResponse.SerializeToString,
+            ),
+            'Apply': grpc.unary_unary_rpc_method_handler(
+                    servicer.Apply,
+                    request_deserializer=ackgate_dot_v1_dot_admin__pb2.ApplyRequest.FromString,
+                    response_serializer=ackgate_dot_v1_dot_admin__pb2.ApplyResponse.SerializeToString,
+            ),
+            'Delete': grpc.unary_unary_rpc_method_handler(
+                    servicer.Delete,
+                    request_deserializer=ackgate_dot_v1_dot_admin__pb2.DeleteRequest.FromString,
+                    response_serializer=ackgate_dot_v1_dot_admin__pb2.DeleteResponse.SerializeToString,
+            ),
+            'Pause': grpc.unary_unary_rpc_method_handler(
+                    servicer.Pause,
+                    request_deserializer=ackgate_dot_v1_dot_admin__pb2.PauseRequest.FromString,
+                    response_serializer=ackgate_dot_v1_dot_admin__pb2.PauseResponse.SerializeToString,
+            ),
+            'Resume': grpc.unary_unary_rpc_method_handler(
+                    servicer.Resume,
+                    request_deserializer=ackgate_dot_v1_dot_admin__pb2.ResumeRequest.FromString,
+                    response_serializer=ackgate_dot_v1_dot_admin__pb2.ResumeResponse.SerializeToString,
             ),
             'Reset': grpc.unary_unary_rpc_method_handler(
                     servicer.Reset,
@@ -96,7 +169,8 @@ def add_AdminServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class AdminService(object):
-    """Missing associated documentation comment in .proto file."""
+    """Each call names the permission that it needs where the gateway has tokens.
+    """
 
     @staticmethod
     def GetStatus(request,
@@ -112,6 +186,74 @@ class AdminService(object):
         return grpc.experimental.unary_unary(request, target, '/ackgate.v1.AdminService/GetStatus',
             ackgate_dot_v1_dot_admin__pb2.GetStatusRequest.SerializeToString,
             ackgate_dot_v1_dot_admin__pb2.GetStatusResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Apply(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/ackgate.v1.AdminService/Apply',
+            ackgate_dot_v1_dot_admin__pb2.ApplyRequest.SerializeToString,
+            ackgate_dot_v1_dot_admin__pb2.ApplyResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Delete(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/ackgate.v1.AdminService/Delete',
+            ackgate_dot_v1_dot_admin__pb2.DeleteRequest.SerializeToString,
+            ackgate_dot_v1_dot_admin__pb2.DeleteResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Pause(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/ackgate.v1.AdminService/Pause',
+            ackgate_dot_v1_dot_admin__pb2.PauseRequest.SerializeToString,
+            ackgate_dot_v1_dot_admin__pb2.PauseResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Resume(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/ackgate.v1.AdminService/Resume',
+            ackgate_dot_v1_dot_admin__pb2.ResumeRequest.SerializeToString,
+            ackgate_dot_v1_dot_admin__pb2.ResumeResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 

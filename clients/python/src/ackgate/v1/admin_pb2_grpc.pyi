@@ -18,59 +18,156 @@ class _ServicerContext(grpc.ServicerContext, grpc.aio.ServicerContext):  # type:
     ...
 
 class AdminServiceStub:
+    """Each call names the permission that it needs where the gateway has tokens."""
+
     def __init__(self, channel: typing.Union[grpc.Channel, grpc.aio.Channel]) -> None: ...
     GetStatus: grpc.UnaryUnaryMultiCallable[
         ackgate.v1.admin_pb2.GetStatusRequest,
         ackgate.v1.admin_pb2.GetStatusResponse,
     ]
+    """`read`."""
+
+    Apply: grpc.UnaryUnaryMultiCallable[
+        ackgate.v1.admin_pb2.ApplyRequest,
+        ackgate.v1.admin_pb2.ApplyResponse,
+    ]
+    """Creates and changes subscriptions. If one is refused, none is changed. `admin`."""
+
+    Delete: grpc.UnaryUnaryMultiCallable[
+        ackgate.v1.admin_pb2.DeleteRequest,
+        ackgate.v1.admin_pb2.DeleteResponse,
+    ]
+    """Removes a subscription with its ledger, its dead letters and its consumer, unless that was
+    adopted. `admin`.
+    """
+
+    Pause: grpc.UnaryUnaryMultiCallable[
+        ackgate.v1.admin_pb2.PauseRequest,
+        ackgate.v1.admin_pb2.PauseResponse,
+    ]
+    """Stops leasing. Running work goes on, and workers stay connected. `operate`."""
+
+    Resume: grpc.UnaryUnaryMultiCallable[
+        ackgate.v1.admin_pb2.ResumeRequest,
+        ackgate.v1.admin_pb2.ResumeResponse,
+    ]
+    """`operate`."""
 
     Reset: grpc.UnaryUnaryMultiCallable[
         ackgate.v1.admin_pb2.ResetRequest,
         ackgate.v1.admin_pb2.ResetResponse,
     ]
-    """Forgets part of what a subscription's ledger holds, or all of it."""
+    """Forgets part of what a subscription's ledger holds, or all of it. `admin`."""
 
     ListDeadLetters: grpc.UnaryUnaryMultiCallable[
         ackgate.v1.admin_pb2.ListDeadLettersRequest,
         ackgate.v1.admin_pb2.ListDeadLettersResponse,
     ]
-    """Oldest first, without payloads or headers."""
+    """Oldest first, without payloads or headers. `read`."""
 
     GetDeadLetter: grpc.UnaryUnaryMultiCallable[
         ackgate.v1.admin_pb2.GetDeadLetterRequest,
         ackgate.v1.admin_pb2.GetDeadLetterResponse,
     ]
+    """`read`, and `payloads` for the payload and the headers."""
 
 class AdminServiceAsyncStub:
+    """Each call names the permission that it needs where the gateway has tokens."""
+
     GetStatus: grpc.aio.UnaryUnaryMultiCallable[
         ackgate.v1.admin_pb2.GetStatusRequest,
         ackgate.v1.admin_pb2.GetStatusResponse,
     ]
+    """`read`."""
+
+    Apply: grpc.aio.UnaryUnaryMultiCallable[
+        ackgate.v1.admin_pb2.ApplyRequest,
+        ackgate.v1.admin_pb2.ApplyResponse,
+    ]
+    """Creates and changes subscriptions. If one is refused, none is changed. `admin`."""
+
+    Delete: grpc.aio.UnaryUnaryMultiCallable[
+        ackgate.v1.admin_pb2.DeleteRequest,
+        ackgate.v1.admin_pb2.DeleteResponse,
+    ]
+    """Removes a subscription with its ledger, its dead letters and its consumer, unless that was
+    adopted. `admin`.
+    """
+
+    Pause: grpc.aio.UnaryUnaryMultiCallable[
+        ackgate.v1.admin_pb2.PauseRequest,
+        ackgate.v1.admin_pb2.PauseResponse,
+    ]
+    """Stops leasing. Running work goes on, and workers stay connected. `operate`."""
+
+    Resume: grpc.aio.UnaryUnaryMultiCallable[
+        ackgate.v1.admin_pb2.ResumeRequest,
+        ackgate.v1.admin_pb2.ResumeResponse,
+    ]
+    """`operate`."""
 
     Reset: grpc.aio.UnaryUnaryMultiCallable[
         ackgate.v1.admin_pb2.ResetRequest,
         ackgate.v1.admin_pb2.ResetResponse,
     ]
-    """Forgets part of what a subscription's ledger holds, or all of it."""
+    """Forgets part of what a subscription's ledger holds, or all of it. `admin`."""
 
     ListDeadLetters: grpc.aio.UnaryUnaryMultiCallable[
         ackgate.v1.admin_pb2.ListDeadLettersRequest,
         ackgate.v1.admin_pb2.ListDeadLettersResponse,
     ]
-    """Oldest first, without payloads or headers."""
+    """Oldest first, without payloads or headers. `read`."""
 
     GetDeadLetter: grpc.aio.UnaryUnaryMultiCallable[
         ackgate.v1.admin_pb2.GetDeadLetterRequest,
         ackgate.v1.admin_pb2.GetDeadLetterResponse,
     ]
+    """`read`, and `payloads` for the payload and the headers."""
 
 class AdminServiceServicer(metaclass=abc.ABCMeta):
+    """Each call names the permission that it needs where the gateway has tokens."""
+
     @abc.abstractmethod
     def GetStatus(
         self,
         request: ackgate.v1.admin_pb2.GetStatusRequest,
         context: _ServicerContext,
-    ) -> typing.Union[ackgate.v1.admin_pb2.GetStatusResponse, collections.abc.Awaitable[ackgate.v1.admin_pb2.GetStatusResponse]]: ...
+    ) -> typing.Union[ackgate.v1.admin_pb2.GetStatusResponse, collections.abc.Awaitable[ackgate.v1.admin_pb2.GetStatusResponse]]:
+        """`read`."""
+
+    @abc.abstractmethod
+    def Apply(
+        self,
+        request: ackgate.v1.admin_pb2.ApplyRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[ackgate.v1.admin_pb2.ApplyResponse, collections.abc.Awaitable[ackgate.v1.admin_pb2.ApplyResponse]]:
+        """Creates and changes subscriptions. If one is refused, none is changed. `admin`."""
+
+    @abc.abstractmethod
+    def Delete(
+        self,
+        request: ackgate.v1.admin_pb2.DeleteRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[ackgate.v1.admin_pb2.DeleteResponse, collections.abc.Awaitable[ackgate.v1.admin_pb2.DeleteResponse]]:
+        """Removes a subscription with its ledger, its dead letters and its consumer, unless that was
+        adopted. `admin`.
+        """
+
+    @abc.abstractmethod
+    def Pause(
+        self,
+        request: ackgate.v1.admin_pb2.PauseRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[ackgate.v1.admin_pb2.PauseResponse, collections.abc.Awaitable[ackgate.v1.admin_pb2.PauseResponse]]:
+        """Stops leasing. Running work goes on, and workers stay connected. `operate`."""
+
+    @abc.abstractmethod
+    def Resume(
+        self,
+        request: ackgate.v1.admin_pb2.ResumeRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[ackgate.v1.admin_pb2.ResumeResponse, collections.abc.Awaitable[ackgate.v1.admin_pb2.ResumeResponse]]:
+        """`operate`."""
 
     @abc.abstractmethod
     def Reset(
@@ -78,7 +175,7 @@ class AdminServiceServicer(metaclass=abc.ABCMeta):
         request: ackgate.v1.admin_pb2.ResetRequest,
         context: _ServicerContext,
     ) -> typing.Union[ackgate.v1.admin_pb2.ResetResponse, collections.abc.Awaitable[ackgate.v1.admin_pb2.ResetResponse]]:
-        """Forgets part of what a subscription's ledger holds, or all of it."""
+        """Forgets part of what a subscription's ledger holds, or all of it. `admin`."""
 
     @abc.abstractmethod
     def ListDeadLetters(
@@ -86,13 +183,14 @@ class AdminServiceServicer(metaclass=abc.ABCMeta):
         request: ackgate.v1.admin_pb2.ListDeadLettersRequest,
         context: _ServicerContext,
     ) -> typing.Union[ackgate.v1.admin_pb2.ListDeadLettersResponse, collections.abc.Awaitable[ackgate.v1.admin_pb2.ListDeadLettersResponse]]:
-        """Oldest first, without payloads or headers."""
+        """Oldest first, without payloads or headers. `read`."""
 
     @abc.abstractmethod
     def GetDeadLetter(
         self,
         request: ackgate.v1.admin_pb2.GetDeadLetterRequest,
         context: _ServicerContext,
-    ) -> typing.Union[ackgate.v1.admin_pb2.GetDeadLetterResponse, collections.abc.Awaitable[ackgate.v1.admin_pb2.GetDeadLetterResponse]]: ...
+    ) -> typing.Union[ackgate.v1.admin_pb2.GetDeadLetterResponse, collections.abc.Awaitable[ackgate.v1.admin_pb2.GetDeadLetterResponse]]:
+        """`read`, and `payloads` for the payload and the headers."""
 
 def add_AdminServiceServicer_to_server(servicer: AdminServiceServicer, server: typing.Union[grpc.Server, grpc.aio.Server]) -> None: ...

@@ -77,7 +77,9 @@ class Publication(google.protobuf.message.Message):
     """Sent as `Nats-Msg-Id`. It makes a publish safe to repeat."""
     @property
     def headers(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[ackgate.v1.worker_pb2.Header]:
-        """A name may repeat. Names that start with `Nats-` are the server's, and are refused."""
+        """A name may repeat. Only its repeats keep their order. Names that start with `Nats-` are the
+        server's, and are refused.
+        """
 
     @property
     def delay(self) -> google.protobuf.duration_pb2.Duration:

@@ -393,7 +393,7 @@ class Delivery(google.protobuf.message.Message):
     defers: builtins.int
     @property
     def headers(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Header]:
-        """A name may repeat."""
+        """Sorted by name. A name may repeat."""
 
     @property
     def published_at(self) -> google.protobuf.timestamp_pb2.Timestamp: ...
