@@ -195,7 +195,9 @@ def test_a_deleted_consumer_loses_nothing_and_repeats_nothing(js, consumer, serv
 
     gateway.wait_books(succeeded=111)
     assert sorted(after.sequences) == [*unfinished, 111]
-    consumer.wait_settled()
+    # The server announces a deletion before it removes the files, so a consumer that is made at
+    # once can inherit pending messages. Those come again, and are acked, after the ack wait.
+    consumer.wait_settled(timeout=60)
 
 
 @pytest.mark.parametrize("count", [3, 30], ids=["shorter", "longer"])
