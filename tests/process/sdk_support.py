@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import socket
 import threading
 from collections.abc import Callable
@@ -92,12 +93,13 @@ def wait_state(worker: Worker, state: str) -> None:
 
 
 class Network:
-    """Relays TCP connections to a gateway that stays up."""
+    """Relays TCP connections. Like a load balancer, it takes the gateways that listen in turn."""
 
-    def __init__(self, gateway: Gateway) -> None:
+    def __init__(self, *gateways: Gateway) -> None:
         self.connections = 0
         self.refusing = False
-        self._target = (HOST, int(gateway.address.rpartition(":")[2]))
+        self._targets = [(HOST, int(each.address.rpartition(":")[2])) for each in gateways]
+        self._turns = itertools.cycle(self._targets)
         self._listener = socket.create_server((HOST, 0))
         self.address = f"{HOST}:{self._listener.getsockname()[1]}"
         self._sockets: list[socket.socket] = []
@@ -128,14 +130,19 @@ class Network:
     def _accept(self) -> None:
         while not self._closed:
             client, _ = self._listener.accept()
-            if self.refusing or self._closed:
+            if self.refusing or self._closed or not (server := self._dial()):
                 client.close()
                 continue
-            server = socket.create_connection(self._target)
             self.connections += 1
             self._sockets += (client, server)
             for ends in ((client, server), (server, client)):
                 threading.Thread(target=self._pump, args=ends, daemon=True).start()
+
+    def _dial(self) -> socket.socket | None:
+        for target in itertools.islice(self._turns, len(self._targets)):
+            with contextlib.suppress(ConnectionError):
+                return socket.create_connection(target)
+        return None
 
     def _pump(self, source: socket.socket, sink: socket.socket) -> None:
         with contextlib.suppress(OSError):
