@@ -62,7 +62,7 @@ class Gateway(Process):
         self.spawn(
             *(binary(), "serve", "--config", "ackgate.toml", "--log-format", "json"),
             *("--listen", self.address, "--http-listen", self.http_address),
-            *("--nats-url", self.nats_url),
+            *(("--nats-url", self.nats_url) if self.nats_url else ()),
         )
 
         def is_up() -> bool:

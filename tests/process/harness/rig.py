@@ -28,9 +28,9 @@ class Rig:
     def nats_server(self, config: str = "") -> NatsServer:
         return self._own(NatsServer(self._folder("nats"), self.ports.claim(), config))
 
-    def gateway(self, nats: NatsServer | Proxy, config: dict | str) -> Gateway:
+    def gateway(self, nats: NatsServer | Proxy, config: dict | str, kind=Gateway) -> Gateway:
         ports = (self.ports.claim(), self.ports.claim())
-        gateway = self._own(Gateway(self._folder("gateway"), ports, nats.url, config))
+        gateway = self._own(kind(self._folder("gateway"), ports, nats.url, config))
         self._cleanup.callback(lambda: [worker.close() for worker in gateway.workers])
         return gateway
 
