@@ -9,6 +9,7 @@ const API: [&str; 3] = [
     "ackgate/v1/publisher.proto",
     "ackgate/v1/admin.proto",
 ];
+const RELAY: &str = "ackgate/replica/v1/relay.proto";
 const STORE: [&str; 3] = [
     "ackgate/store/v1/ledger.proto",
     "ackgate/store/v1/dead_letter.proto",
@@ -21,6 +22,12 @@ fn main() -> Result<(), Box<dyn Error>> {
     let api = protox::compile(API, ["proto"])?;
     let out = PathBuf::from(env::var("OUT_DIR")?);
     fs::write(out.join("api_descriptor.bin"), api.encode_to_vec())?;
+
+    tonic_prost_build::configure()
+        .extern_path(".ackgate.v1", "crate::proto::api")
+        .compile_fds(protox::compile([RELAY], ["proto"])?)?;
+
+    // Last, so that its code replaces the empty shell that the relay's import leaves.
     tonic_prost_build::configure().bytes(".").compile_fds(api)?;
 
     tonic_prost_build::configure()

@@ -11,6 +11,7 @@ mod grpc;
 mod http;
 mod jetstream;
 pub mod ledger;
+mod net;
 pub mod policy;
 pub mod proto;
 mod subscription;

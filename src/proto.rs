@@ -9,6 +9,12 @@ pub mod api {
     pub const DESCRIPTOR: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/api_descriptor.bin"));
 }
 
+/// What replicas say to each other.
+#[allow(clippy::all, clippy::unwrap_used)]
+pub mod relay {
+    include!(concat!(env!("OUT_DIR"), "/ackgate.replica.v1.rs"));
+}
+
 /// The stored records.
 #[allow(clippy::all)]
 pub mod store {

@@ -142,6 +142,10 @@ async fn show(args: Show, options: &Options) -> anyhow::Result<()> {
         .into_inner();
     let letter = whole.dead_letter.take().unwrap_or_default();
     if args.payload {
+        anyhow::ensure!(
+            !whole.withheld,
+            "this token lacks the permission `payloads`"
+        );
         let payload = whole
             .payload
             .context("this dead letter was stored without its payload")?;
@@ -156,6 +160,7 @@ async fn show(args: Show, options: &Options) -> anyhow::Result<()> {
         .headers
         .iter()
         .map(|h| json!({ "name": h.name, "value": h.value }));
+    object["withheld"] = whole.withheld.into();
     object["headers"] = headers.collect();
     object["raw_headers_base64"] = BASE64_STANDARD.encode(&whole.raw_headers).into();
     object["payload_base64"] = whole
@@ -171,6 +176,9 @@ fn describe(letter: &DeadLetter, whole: &GetDeadLetterResponse) -> std::io::Resu
         .as_deref()
         .map(|bytes| (bytes.len(), str::from_utf8(bytes)))
     {
+        None if whole.withheld => {
+            "(withheld: this token lacks the permission `payloads`)".to_owned()
+        }
         None => "(not stored)".to_owned(),
         Some((0, _)) => "(empty)".to_owned(),
         Some((..=SHOWN_BYTES, Ok(text))) => text.to_owned(),

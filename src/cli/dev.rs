@@ -81,7 +81,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
             .for_each(|stream| stream.replicas = None);
         let log = args.data_dir.join("nats-server.log");
         tokio::select! {
-            served = serve(args.server.apply(config), signals) => served,
+            served = serve(config, args.server, signals) => served,
             status = nats.wait() => bail!("nats-server ended ({}); see {}", status?, log.display()),
         }
     };

@@ -1,11 +1,14 @@
 //! The command line: a file for each command.
 
+mod apply;
 mod check;
 mod client;
 mod dead;
+mod delete;
 mod dev;
 mod logging;
 mod output;
+mod pause;
 mod publish;
 mod reset;
 mod serve;
@@ -35,6 +38,14 @@ enum Command {
     Dev(dev::Args),
     /// Validate a configuration file, without a server
     Check(check::Args),
+    /// Create and change subscriptions, on all replicas
+    Apply(apply::Args),
+    /// Delete a subscription with its state and its dead letters
+    Delete(delete::Args),
+    /// Stop leasing a subscription's messages
+    Pause(pause::Args),
+    /// Go on after a pause
+    Resume(pause::Args),
     /// Publish a message, or one for each line of JSON
     Publish(publish::Args),
     /// Show what subscriptions are doing
@@ -73,6 +84,10 @@ fn run(command: Command, client: &client::Options) -> anyhow::Result<()> {
             Command::Serve(args) => serve::run(args).await,
             Command::Dev(args) => dev::run(args).await,
             Command::Check(args) => check::run(&args, client),
+            Command::Apply(args) => apply::run(args, client).await,
+            Command::Delete(args) => delete::run(args, client).await,
+            Command::Pause(args) => pause::run(args, true, client).await,
+            Command::Resume(args) => pause::run(args, false, client).await,
             Command::Publish(args) => publish::run(args, client).await,
             Command::Status(args) => status::run(args, client).await,
             Command::Reset(args) => reset::run(args, client).await,

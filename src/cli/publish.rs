@@ -6,9 +6,11 @@ use anyhow::{Context, anyhow, bail};
 use serde::de::IgnoredAny;
 use serde_json::json;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
-use tonic::transport::Channel;
 
-use super::{client::Options, output};
+use super::{
+    client::{Connection, Options},
+    output,
+};
 use crate::{
     policy::{Message, Selector, Time, publication, text::count, time::duration_to_proto},
     proto::api::{
@@ -141,7 +143,7 @@ fn to_json(result: &PublishResult) -> serde_json::Value {
 
 /// Publishes JSON Lines in batches, and stops at the first line that fails.
 struct Lines<'a> {
-    client: PublisherServiceClient<Channel>,
+    client: PublisherServiceClient<Connection>,
     options: &'a Options,
     batch: Vec<(u64, Publication)>,
     batch_bytes: usize,
@@ -150,7 +152,7 @@ struct Lines<'a> {
 }
 
 impl<'a> Lines<'a> {
-    fn new(client: PublisherServiceClient<Channel>, options: &'a Options) -> Self {
+    fn new(client: PublisherServiceClient<Connection>, options: &'a Options) -> Self {
         Self {
             client,
             options,

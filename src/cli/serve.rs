@@ -2,20 +2,22 @@
 
 use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, anyhow, bail};
 use tokio::{
     net::TcpListener,
     signal::unix::{Signal, SignalKind, signal},
     time::{Instant, timeout},
 };
-use tokio_util::sync::CancellationToken;
+use tokio_rustls::TlsAcceptor;
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::logging::LogOptions;
 use crate::{
-    cluster::Replica,
+    cluster::{Replica, host_name},
     config::{self, Config},
     grpc, http,
     jetstream::Link,
+    net::{self, Listener},
 };
 
 /// The part of the grace that is kept for giving up claims and ending streams.
@@ -50,6 +52,12 @@ pub(super) struct ServerOptions {
     /// Replaces `shutdown_grace`
     #[arg(long, env = "ACKGATE_SHUTDOWN_GRACE", value_name = "DURATION", value_parser = duration)]
     shutdown_grace: Option<Duration>,
+    /// Replaces `advertise`, where other replicas reach this one
+    #[arg(long, env = "ACKGATE_ADVERTISE", value_name = "ADDRESS", value_parser = address)]
+    advertise: Option<String>,
+    /// Listen beyond loopback with no tokens, so that anyone who can connect may do anything
+    #[arg(long, env = "ACKGATE_INSECURE", value_parser = clap::builder::BoolishValueParser::new())]
+    insecure: bool,
     #[command(flatten)]
     pub log: LogOptions,
 }
@@ -63,10 +71,11 @@ pub(super) fn duration(text: &str) -> Result<Duration, String> {
 }
 
 impl ServerOptions {
-    pub fn apply(self, config: Config) -> Config {
+    fn apply(self, config: Config) -> Config {
         Config {
             listen: self.listen.unwrap_or(config.listen),
             http_listen: self.http_listen.unwrap_or(config.http_listen),
+            advertise: self.advertise.or(config.advertise),
             shutdown_grace: self.shutdown_grace.unwrap_or(config.shutdown_grace),
             ..config
         }
@@ -80,7 +89,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
             config::parse_servers(url).map_err(|form| anyhow!("--nats-url must be {form}"))?;
     }
     args.server.log.start()?;
-    serve(args.server.apply(config), Signals::new()?).await
+    serve(config, args.server, Signals::new()?).await
 }
 
 /// The signals that ask for a shutdown.
@@ -108,39 +117,115 @@ impl Signals {
     }
 }
 
-async fn bind(key: &str, address: &str) -> anyhow::Result<(TcpListener, SocketAddr)> {
-    let listener = TcpListener::bind(address).await;
-    let listener = listener.with_context(|| format!("cannot listen on {address} (`{key}`)"))?;
-    let socket = listener.local_addr()?;
-    Ok((listener, socket))
+/// Resolves an address, and refuses one that would let strangers in.
+async fn resolve(
+    key: &str,
+    address: &str,
+    config: &Config,
+    insecure: bool,
+) -> anyhow::Result<Vec<SocketAddr>> {
+    let sockets = tokio::net::lookup_host(address).await;
+    let sockets: Vec<_> = sockets
+        .with_context(|| format!("cannot listen on {address} (`{key}`)"))?
+        .collect();
+    if sockets.iter().all(|socket| socket.ip().is_loopback()) {
+        return Ok(sockets);
+    }
+    match (config.tokens.is_empty(), insecure, &config.tls) {
+        (true, false, _) => bail!(
+            "`{key}` is {address}, which reaches beyond this machine, and there are no tokens; add a \
+             [tokens.NAME] table, or pass --insecure"
+        ),
+        (true, true, _) => tracing::warn!(
+            address,
+            "there are no tokens: anyone who can connect may do anything"
+        ),
+        (false, _, None) if key == "listen" => tracing::warn!(
+            address,
+            "there is no TLS: tokens and payloads cross the network in the clear"
+        ),
+        (false, ..) => {}
+    }
+    Ok(sockets)
+}
+
+async fn bind(
+    key: &str,
+    sockets: &[SocketAddr],
+    tls: Option<TlsAcceptor>,
+) -> anyhow::Result<(Listener, SocketAddr)> {
+    let failed = || {
+        format!(
+            "cannot listen on {} (`{key}`)",
+            sockets
+                .first()
+                .map(SocketAddr::to_string)
+                .unwrap_or_default()
+        )
+    };
+    let tcp = TcpListener::bind(sockets).await.with_context(failed)?;
+    let socket = tcp.local_addr()?;
+    Ok((Listener::new(tcp, tls), socket))
+}
+
+fn advertised(config: &Config, socket: SocketAddr) -> String {
+    let host = match config.listen.rsplit_once(':') {
+        Some((host, _)) if !socket.ip().is_unspecified() => host.to_owned(),
+        _ => host_name(),
+    };
+    config
+        .advertise
+        .clone()
+        .unwrap_or(format!("{host}:{}", socket.port()))
 }
 
 /// Runs a replica until a signal comes, and returns by the end of its grace.
-pub(super) async fn serve(config: Config, mut signals: Signals) -> anyhow::Result<()> {
-    let (grpc_listener, socket) = bind("listen", &config.listen).await?;
-    let (http_listener, http_socket) = bind("http_listen", &config.http_listen).await?;
-    let address = match socket.ip().is_unspecified() {
-        true => format!("{}:{}", crate::cluster::host_name(), socket.port()),
-        false => socket.to_string(),
-    };
+pub(super) async fn serve(
+    config: Config,
+    options: ServerOptions,
+    mut signals: Signals,
+) -> anyhow::Result<()> {
+    let insecure = options.insecure;
+    let config = options.apply(config);
+    let keyring = grpc::Keyring::new(&config.tokens)?;
+    let (mut grpc_tls, mut http_tls, mut peer_tls) = (None, None, None);
+    if let Some(tls) = &config.tls {
+        grpc_tls = Some(net::tls::acceptor(
+            tls,
+            "h2",
+            tls.client_ca_file.as_deref(),
+        )?);
+        // A probe has no certificate to show.
+        http_tls = Some(net::tls::acceptor(tls, "http/1.1", None)?);
+        peer_tls = Some(net::tls::client(
+            tls.ca_file.as_deref(),
+            Some((&tls.cert_file, &tls.key_file)),
+        )?);
+    }
+    let grpc_sockets = resolve("listen", &config.listen, &config, insecure).await?;
+    let http_sockets = resolve("http_listen", &config.http_listen, &config, insecure).await?;
+    raise_file_limit();
     let nats = Arc::new(config.nats.clone());
     let link = Link::open(nats.clone(), "ackgate").await?;
     let publishing = Link::open(nats, "ackgate publisher").await?;
-    let replica = Replica::new(link, &config, address, socket);
+    let (grpc_listener, socket) = bind("listen", &grpc_sockets, grpc_tls).await?;
+    let (http_listener, http_socket) = bind("http_listen", &http_sockets, http_tls).await?;
+    let replica = Replica::new(link, &config, advertised(&config, socket), socket);
     let version = env!("CARGO_PKG_VERSION");
     tracing::info!(grpc = %socket, http = %http_socket, version, "listening");
 
-    let closing = CancellationToken::new();
-    let mut grpc = tokio::spawn(grpc::serve(
-        grpc_listener,
-        replica.clone(),
+    let (closing, relays) = (CancellationToken::new(), TaskTracker::new());
+    let server = grpc::Server {
+        replica: replica.clone(),
+        keyring,
+        peer_tls,
         publishing,
-        closing.clone(),
-    ));
+        relays: relays.clone(),
+    };
+    let mut grpc = tokio::spawn(server.serve(grpc_listener, closing.clone().cancelled_owned()));
     let http = tokio::spawn(http::serve(http_listener, replica.clone()));
     let grace = config.shutdown_grace.max(CLOSING);
-    let deadline = move || Instant::now() + (grace - CLOSING);
-    let mut cluster = tokio::spawn(replica.clone().run(config, deadline));
+    let mut cluster = tokio::spawn(replica.clone().run(config));
     tokio::select! {
         _ = signals.next() => {}
         ended = &mut cluster => return Ok(ended??),
@@ -149,9 +234,10 @@ pub(super) async fn serve(config: Config, mut signals: Signals) -> anyhow::Resul
     }
 
     tracing::info!(grace = config::format_duration(grace), "shutting down");
-    replica.stopping.cancel();
+    replica.stop(Instant::now() + (grace - CLOSING));
+    relays.close();
     let orderly = async {
-        let _ = cluster.await;
+        let _ = tokio::join!(cluster, relays.wait());
         closing.cancel();
         // A connection that sends nothing would hold the server open for ever.
         let _ = timeout(CLOSING / 2, grpc).await;
@@ -162,4 +248,13 @@ pub(super) async fn serve(config: Config, mut signals: Signals) -> anyhow::Resul
     }
     tracing::info!("stopped");
     Ok(())
+}
+
+/// Each subscription and each worker takes a socket, and the usual soft limit is 1,024.
+fn raise_file_limit() {
+    use rustix::process::{Resource, getrlimit, setrlimit};
+    let mut limit = getrlimit(Resource::Nofile);
+    limit.current = limit.maximum.or(limit.current);
+    // If it cannot be raised, the log says so when it is reached.
+    let _ = setrlimit(Resource::Nofile, limit);
 }

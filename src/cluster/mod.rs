@@ -3,7 +3,9 @@
 //! A claim only decides who should run a subscription. What keeps two owners from both acting is
 //! the ledger's fence.
 
+mod changes;
 mod ownership;
+mod plan;
 mod presence;
 mod provision;
 mod registry;
@@ -11,6 +13,7 @@ mod replica;
 mod spread;
 
 pub use self::{
+    plan::{Manager, Plan},
     registry::RegistryError,
     replica::{Replica, Route, host_name},
 };

@@ -4,13 +4,11 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use futures_util::{StreamExt, stream};
 
-use super::{RegistryError, Replica};
+use super::{Manager, RegistryError, Replica};
 use crate::{
-    config::{self, Config, format_duration},
+    config::Config,
     engine::{BlockedBy, Blocker},
-    jetstream::{Journal, Link},
     policy::Policy,
-    proto::store::SubscriptionEntry,
 };
 
 const RETRY: Duration = Duration::from_millis(500);
@@ -52,88 +50,53 @@ pub(super) async fn run(replica: Arc<Replica>, config: Config) {
 
 /// Returns the name, once there is nothing more to do for it.
 async fn provide<'a>(replica: &Replica, name: &'a String, policy: &Policy) -> Option<&'a String> {
-    // Only at the start does the file overrule the registry: another replica's may be newer.
-    let at_start = replica.unregistered.contains_key(name);
-    let blocker = match register(replica, name, policy, at_start).await {
+    let blocker = match register(replica, name, policy).await {
         Ok(()) => {
             replica.unregistered.remove(name);
-            for warning in warnings(&replica.link, policy)
-                .await
-                .iter()
-                .filter(|_| at_start)
-            {
-                tracing::warn!(subscription = name, "{warning}");
-            }
             return Some(name);
         }
+        Err(RegistryError::Refused(why)) => Blocker::new(BlockedBy::Consumer, why),
+        Err(RegistryError::Forbidden(why)) => Blocker::new(BlockedBy::Settings, why),
         Err(error) => Blocker::new(BlockedBy::Ledger, format!("it cannot be set up: {error}")),
     };
     if let Some(mut waiting) = replica.unregistered.get_mut(name) {
         if waiting.blocker.as_ref() != Some(&blocker) {
-            tracing::warn!(subscription = name, detail = blocker.detail, "blocked");
+            tracing::warn!(
+                subscription = name,
+                blocked_by = blocker.cause.name(),
+                detail = blocker.detail,
+                "blocked"
+            );
         }
         waiting.blocker = Some(blocker);
     }
     None
 }
 
-async fn register(
-    replica: &Replica,
-    name: &str,
-    policy: &Policy,
-    overrule: bool,
-) -> Result<(), RegistryError> {
-    let (registry, link) = (&replica.registry, &replica.link);
-    let settings = config::subscription::store(policy);
-    if let (revision, None) = registry.read(name).await? {
-        // A ledger is there if the registry was lost, or if a try before this one broke off.
-        let found = Journal::find(link, name).await?;
-        let incarnation = match &found {
-            Some(incarnation) => incarnation.clone(),
-            None => Journal::create(link, name, &policy.stream).await?,
-        };
-        let entry = SubscriptionEntry {
-            settings: settings.clone(),
-            incarnation: incarnation.clone(),
-            ..SubscriptionEntry::default()
-        };
-        if !registry.write(name, revision, Some(entry)).await?
-            && let (None, (_, Some(winner))) = (found, registry.read(name).await?)
-            && winner.entry.incarnation != incarnation
-        {
-            Journal::new(link.clone(), name, &incarnation)
-                .delete()
-                .await?;
+async fn register(replica: &Replica, name: &str, policy: &Policy) -> Result<(), RegistryError> {
+    let exists = replica.registry.read(name).await?.1.is_some();
+    // Only at the start does the file overrule the registry: another replica's may be newer.
+    if exists && !replica.unregistered.contains_key(name) {
+        return Ok(());
+    }
+    match replica.plan(name, policy, Manager::File).await {
+        Ok(plan) => {
+            replica.carry_out(&plan).await?;
+            for note in &plan.change.notes {
+                tracing::info!(subscription = name, "{note}");
+            }
+            for warning in &plan.change.warnings {
+                tracing::warn!(subscription = name, "{warning}");
+            }
         }
-    }
-    let update = registry.update(name, |entry| {
-        if overrule {
-            entry.settings.clone_from(&settings);
+        // It goes on as it was: one subscription's mistake must not keep a replica from starting.
+        Err(RegistryError::Refused(why) | RegistryError::Forbidden(why)) if exists => {
+            let detail = format!("its settings in the file were refused: {why}");
+            tracing::error!(subscription = name, detail, "refused");
+            replica.refusals.insert(name.to_owned(), detail);
+            replica.registry.refresh().await?;
         }
-        Ok(())
-    });
-    update.await
-}
-
-/// What in a policy can lose data, given its stream.
-pub(super) async fn warnings(link: &Link, policy: &Policy) -> Vec<String> {
-    let Ok(Some(info)) = link.stream_info(&policy.stream).await else {
-        return Vec::new();
-    };
-    let (stream, max_age) = (&policy.stream, Duration::from_nanos(info.config.max_age));
-    let mut warnings = Vec::new();
-    if !max_age.is_zero() && policy.retry_span().is_none_or(|span| span > max_age) {
-        warnings.push(format!(
-            "retries can outlast the max_age of stream {stream} ({}), and a message that expires \
-             leaves a dead letter without payload; lower `max_attempts` or `backoff`, or raise max_age",
-            format_duration(max_age)
-        ));
+        Err(error) => return Err(error),
     }
-    if !policy.dead_letter.payload && info.deletes_settled() {
-        warnings.push(format!(
-            "stream {stream} deletes what is settled, so with `payload = false` a dead letter's \
-             payload is gone for good"
-        ));
-    }
-    warnings
+    Ok(())
 }

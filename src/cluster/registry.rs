@@ -26,6 +26,9 @@ pub enum RegistryError {
     /// It cannot be done as things are. The text says what to do instead.
     #[error("{0}")]
     Refused(String),
+    /// It may never be done.
+    #[error("{0}")]
+    Forbidden(String),
     #[error(transparent)]
     Nats(#[from] jetstream::Error),
 }
@@ -64,6 +67,14 @@ impl Peer {
     }
 }
 
+fn in_force(mut policy: Policy, entry: &SubscriptionEntry) -> Policy {
+    policy.paused = entry.paused;
+    if policy.adopt_consumer.is_some() {
+        policy.subjects.clone_from(&entry.adopted_subjects);
+    }
+    policy
+}
+
 impl Listing {
     fn read(change: &Change) -> Option<Self> {
         if change.value.is_empty() {
@@ -71,7 +82,9 @@ impl Listing {
         }
         let entry = ledger::decode::<SubscriptionEntry>(&change.value);
         let policy = match &entry {
-            Ok(entry) => config::subscription::restore(&entry.settings).map_err(|m| m.message),
+            Ok(entry) => config::subscription::restore(&entry.settings)
+                .map(|policy| in_force(policy, entry))
+                .map_err(|m| m.message),
             Err(error) => Err(error.to_string()),
         };
         Some(Self {

@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeSet,
-    sync::{Arc, Mutex, PoisonError},
+    sync::{Arc, Mutex, OnceLock, PoisonError},
 };
 
 use dashmap::DashMap;
@@ -10,15 +10,14 @@ use tokio::{sync::Notify, time::Instant};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use super::{
-    RegistryError,
     ownership::Ownership,
     presence, provision,
-    registry::{Listing, Registry},
+    registry::{Listing, Registry, View},
 };
 use crate::{
     config::Config,
     engine::{BlockedBy, Blocker},
-    jetstream::{self, Bucket, Journal, Link, Unfit},
+    jetstream::{self, Bucket, Link, Unfit},
     ledger::FORMAT,
     proto::store::ReplicaEntry,
     subscription::{Assignment, Handle},
@@ -30,7 +29,12 @@ pub struct Replica {
     pub address: String,
     /// Cancelled when the shutdown begins.
     pub stopping: CancellationToken,
+    /// Until when a shutdown waits for running work.
+    deadline: OnceLock<Instant>,
     pub(super) id: String,
+    /// See `ReplicaEntry`.
+    pub(super) file_subscriptions: Vec<u64>,
+    pub(super) refusals: DashMap<String, String>,
     place: String,
     pub(super) registry: Registry,
     pub(super) owned: DashMap<String, Handle>,
@@ -79,6 +83,13 @@ impl Replica {
             place: format!("{} {socket} {address}", host_name()),
             address,
             stopping: CancellationToken::new(),
+            deadline: OnceLock::new(),
+            file_subscriptions: config
+                .subscriptions
+                .keys()
+                .map(|name| name_hash(name))
+                .collect(),
+            refusals: DashMap::new(),
             registry: Registry::new(Bucket::new(link.clone())),
             owned: DashMap::new(),
             unregistered: unregistered.collect(),
@@ -88,19 +99,26 @@ impl Replica {
         })
     }
 
-    /// Takes part in the cluster until `stopping` is cancelled, and then leaves it. Running work
-    /// is waited for until the instant that `deadline` then gives.
-    pub async fn run(
-        self: Arc<Self>,
-        config: Config,
-        deadline: impl FnOnce() -> Instant,
-    ) -> Result<(), Unfit> {
+    /// Begins the shutdown. Running work is waited for until the deadline.
+    pub fn stop(&self, deadline: Instant) {
+        self.deadline.get_or_init(|| deadline);
+        self.stopping.cancel();
+    }
+
+    /// Resolves when the shutdown begins.
+    pub async fn deadline(&self) -> Instant {
+        self.stopping.cancelled().await;
+        *self.deadline.get_or_init(Instant::now)
+    }
+
+    /// Takes part in the cluster until `stop`, and then leaves it.
+    pub async fn run(self: Arc<Self>, config: Config) -> Result<(), Unfit> {
         let provision = AbortOnDropHandle::new(tokio::spawn(provision::run(self.clone(), config)));
         let mut ownership = Ownership::new(self.clone());
         let take_part = async {
             ownership.run().await;
             drop(provision);
-            ownership.leave(deadline()).await;
+            ownership.leave(self.deadline().await).await;
         };
         tokio::select! {
             unfit = presence::run(self.clone()) => return Err(unfit),
@@ -117,6 +135,7 @@ impl Replica {
             address: self.address.clone(),
             place: self.place.clone(),
             leaving: self.stopping.is_cancelled(),
+            file_subscriptions: self.file_subscriptions.clone(),
         }
     }
 
@@ -254,30 +273,30 @@ impl Replica {
         pending(blocker)
     }
 
-    /// Gives a subscription an empty ledger in place of its own.
-    pub async fn replace_ledger(&self, name: &str) -> Result<(), RegistryError> {
-        let (_, listing) = self.registry.read(name).await?;
-        let listing = listing.ok_or_else(|| RegistryError::NotFound(name.to_owned()))?;
-        let policy = listing.policy.map_err(RegistryError::Refused)?;
-        let (old, new) = (
-            listing.entry.incarnation,
-            Journal::create(&self.link, name, &policy.stream).await?,
-        );
-        // First, because this is what fences an owner who has yet to hear of the new one.
-        Journal::new(self.link.clone(), name, &old).delete().await?;
-        let updated = self.registry.update(name, |entry| {
-            if entry.incarnation != old {
-                return Err(RegistryError::Refused(
-                    "another reset has just replaced the ledger".into(),
-                ));
-            }
-            entry.incarnation.clone_from(&new);
-            Ok(())
-        });
-        let updated = updated.await;
-        if let Err(RegistryError::Refused(_) | RegistryError::NotFound(_)) = updated {
-            Journal::new(self.link.clone(), name, &new).delete().await?;
-        }
-        updated
+    /// Resolves once the subscription's owner is no longer the replica at `address`.
+    pub async fn moved_from(&self, name: &str, address: &str) {
+        let stays = |view: &View| {
+            let owner = view
+                .subscriptions
+                .get(name)
+                .and_then(|listing| view.owner(listing));
+            owner.is_some_and(|owner| owner.entry.address == address)
+        };
+        // The sender lives as long as we do.
+        let _ = self
+            .registry
+            .view
+            .subscribe()
+            .wait_for(|view| !stays(view))
+            .await;
     }
+
+    /// Why this replica's file has not been applied to a subscription, if it has not.
+    pub fn refusal(&self, name: &str) -> Option<String> {
+        self.refusals.get(name).map(|why| why.clone())
+    }
+}
+
+pub(super) fn name_hash(name: &str) -> u64 {
+    siphasher::sip::SipHasher13::new().hash(name.as_bytes())
 }

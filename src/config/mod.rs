@@ -2,6 +2,7 @@
 
 mod nats;
 mod reader;
+mod security;
 mod streams;
 pub mod subscription;
 #[cfg(test)]
@@ -9,13 +10,14 @@ mod tests;
 
 use std::{collections::BTreeMap, io::Read, path::Path, time::Duration};
 
-use self::reader::{Document, Env, Value};
+use self::reader::{Document, Env, Table, Value};
 pub use self::{
-    nats::{NatsSettings, parse_servers},
+    nats::{Login, NatsSettings, parse_servers},
     reader::Mistake,
+    security::{Permission, Secret, TlsSettings, Token},
     streams::StreamSettings,
 };
-use crate::policy::Policy;
+use crate::policy::{Names, Policy};
 
 const MAX_FILE_BYTES: u64 = 2 << 20;
 /// The most that one file, or one registry, holds.
@@ -25,7 +27,10 @@ pub const MAX_SUBSCRIPTIONS: usize = 2000;
 pub struct Config {
     pub listen: String,
     pub http_listen: String,
+    pub advertise: Option<String>,
     pub shutdown_grace: Duration,
+    pub tls: Option<TlsSettings>,
+    pub tokens: Vec<Token>,
     pub nats: NatsSettings,
     pub streams: BTreeMap<String, StreamSettings>,
     pub subscriptions: BTreeMap<String, Policy>,
@@ -45,6 +50,9 @@ impl Default for Config {
             listen: "127.0.0.1:7420".into(),
             http_listen: "127.0.0.1:7421".into(),
             shutdown_grace: Duration::from_secs(25),
+            advertise: None,
+            tls: None,
+            tokens: Vec::new(),
             nats: NatsSettings::default(),
             streams: BTreeMap::new(),
             subscriptions: BTreeMap::new(),
@@ -52,77 +60,124 @@ impl Default for Config {
     }
 }
 
+const KEYS: &[&str] = &[
+    "listen",
+    "http_listen",
+    "advertise",
+    "shutdown_grace",
+    "nats",
+    "tls",
+    "tokens",
+    "streams",
+    "subscriptions",
+];
+
 impl Config {
     pub fn load(path: &Path) -> Result<Self, ConfigError> {
-        let file = path.display().to_string();
-        let mut bytes = Vec::new();
-        std::fs::File::open(path)
-            .and_then(|opened| opened.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
-            .map_err(|error| ConfigError::Unreadable(file.clone(), error))?;
-        Ok(Self::parse(&file, &bytes, &|name| {
-            std::env::var(name).ok()
-        })?)
+        load(path, read)
     }
 
     pub fn parse(file: &str, bytes: &[u8], env: Env) -> Result<Self, Mistake> {
-        let mistake = |before: &[u8], message: &str| Mistake {
-            file: file.to_owned(),
-            line: before.split(|&byte| byte == b'\n').count(),
-            message: message.to_owned(),
-        };
-        if bytes.len() as u64 > MAX_FILE_BYTES {
-            return Err(mistake(&[], "the file is larger than 2 MiB"));
-        }
-        let not_utf8 = "this is not UTF-8 text; save the file as UTF-8";
-        let text =
-            str::from_utf8(bytes).map_err(|e| mistake(&bytes[..e.valid_up_to()], not_utf8))?;
-        if let Some((before, _)) = text.split_once('\0') {
-            return Err(mistake(before.as_bytes(), not_utf8));
-        }
-        let text = text.strip_prefix('\u{feff}').unwrap_or(text);
-        let env = Some(env);
-        Document { file, text, env }.read(read)
+        parse(file, bytes, env, read)
     }
 }
 
+/// Reads a file's subscriptions alone, so that its secrets need not be at hand. Also returns the
+/// keys that it has passed over.
+pub fn load_subscriptions(
+    path: &Path,
+) -> Result<(BTreeMap<String, Policy>, Vec<&'static str>), ConfigError> {
+    load(path, |root| {
+        let table = root.table(KEYS)?;
+        let others = KEYS
+            .iter()
+            .filter(|&&key| key != "subscriptions" && table.get(key).is_some());
+        Ok((subscriptions(&table, None)?, others.copied().collect()))
+    })
+}
+
+fn load<T>(path: &Path, read: impl FnOnce(&Value) -> reader::Result<T>) -> Result<T, ConfigError> {
+    let file = path.display().to_string();
+    let mut bytes = Vec::new();
+    std::fs::File::open(path)
+        .and_then(|opened| opened.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
+        .map_err(|error| ConfigError::Unreadable(file.clone(), error))?;
+    Ok(parse(
+        &file,
+        &bytes,
+        &|name| std::env::var(name).ok(),
+        read,
+    )?)
+}
+
+fn parse<T>(
+    file: &str,
+    bytes: &[u8],
+    env: Env,
+    read: impl FnOnce(&Value) -> reader::Result<T>,
+) -> Result<T, Mistake> {
+    let mistake = |before: &[u8], message: &str| Mistake {
+        file: file.to_owned(),
+        line: before.split(|&byte| byte == b'\n').count(),
+        message: message.to_owned(),
+    };
+    if bytes.len() as u64 > MAX_FILE_BYTES {
+        return Err(mistake(&[], "the file is larger than 2 MiB"));
+    }
+    let not_utf8 = "this is not UTF-8 text; save the file as UTF-8";
+    let text = str::from_utf8(bytes).map_err(|e| mistake(&bytes[..e.valid_up_to()], not_utf8))?;
+    if let Some((before, _)) = text.split_once('\0') {
+        return Err(mistake(before.as_bytes(), not_utf8));
+    }
+    let text = text.strip_prefix('\u{feff}').unwrap_or(text);
+    let env = Some(env);
+    Document { file, text, env }.read(read)
+}
+
 fn read(root: &Value) -> reader::Result<Config> {
-    let keys = [
-        "listen",
-        "http_listen",
-        "shutdown_grace",
-        "nats",
-        "streams",
-        "subscriptions",
-    ];
-    let table = root.table(&keys)?;
+    let table = root.table(KEYS)?;
     let mut config = Config::default();
     let address = |v: &Value| parse_address(&v.string()?).map_err(|form| v.expected(form));
     table.set("listen", &mut config.listen, address)?;
     table.set("http_listen", &mut config.http_listen, address)?;
+    config.advertise = table.read("advertise", address)?;
     table.set("shutdown_grace", &mut config.shutdown_grace, |v| {
         v.duration(Duration::ZERO)
     })?;
     table.set("nats", &mut config.nats, nats::read)?;
+    config.tls = table.read("tls", security::tls)?;
+    table.set("tokens", &mut config.tokens, security::tokens)?;
+    let names = Names::new(&config.nats.prefix);
     for (name, value) in table.read("streams", Value::entries)?.unwrap_or_default() {
-        let stream = streams::read(name, &value)?;
+        let stream = streams::read(name, &value, &names)?;
         config.streams.insert(name.to_owned(), stream);
     }
-    for (name, value) in table
+    config.subscriptions = subscriptions(&table, Some(&names))?;
+    Ok(config)
+}
+
+fn subscriptions(root: &Table, names: Option<&Names>) -> reader::Result<BTreeMap<String, Policy>> {
+    let mut subscriptions = BTreeMap::new();
+    for (name, value) in root
         .read("subscriptions", Value::entries)?
         .unwrap_or_default()
     {
-        if !is_name(name) {
-            return Err(value.mistake("has a bad name; use 1 to 64 letters, digits, `-` or `_`"));
-        }
-        if config.subscriptions.len() == MAX_SUBSCRIPTIONS {
+        check_name(name, &value)?;
+        if subscriptions.len() == MAX_SUBSCRIPTIONS {
             return Err(value.mistake(format!(
                 "is past the limit of {MAX_SUBSCRIPTIONS} subscriptions"
             )));
         }
-        let policy = subscription::read(&value)?;
-        config.subscriptions.insert(name.to_owned(), policy);
+        subscriptions.insert(name.to_owned(), subscription::read(&value, names)?);
     }
-    Ok(config)
+    Ok(subscriptions)
+}
+
+fn check_name(name: &str, value: &Value) -> reader::Result<()> {
+    if !is_name(name) {
+        return Err(value.mistake("has a bad name; use 1 to 64 letters, digits, `-` or `_`"));
+    }
+    Ok(())
 }
 
 /// Whether it is safe in a subject, a stream's name and a file's.

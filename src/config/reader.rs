@@ -1,6 +1,10 @@
 //! Typed access to a TOML document, where every mistake knows its line.
 
-use std::{ops::RangeInclusive, time::Duration};
+use std::{
+    ops::RangeInclusive,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use toml::{
     Spanned,
@@ -86,6 +90,26 @@ impl<'a> Table<'a> {
         read: impl FnOnce(&Value<'a>) -> Result<T>,
     ) -> Result<Option<T>> {
         self.get(key).map(read).transpose()
+    }
+
+    /// Refuses one of two keys without the other.
+    pub fn together(&self, a: &str, b: &str) -> Result<()> {
+        match (self.get(a), self.get(b)) {
+            (Some(value), None) => Err(value.mistake(format!("needs `{b}`; add it"))),
+            (None, Some(value)) => Err(value.mistake(format!("needs `{a}`; add it"))),
+            _ => Ok(()),
+        }
+    }
+
+    /// Refuses more than one of these keys.
+    pub fn exclusive(&self, keys: &[&str]) -> Result<()> {
+        let mut present = self.0.iter().filter(|(key, _)| keys.contains(key));
+        match (present.next(), present.next()) {
+            (Some((first, _)), Some((_, second))) => {
+                Err(second.mistake(format!("cannot be set with `{first}`; keep one")))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Replaces a default, if the key is there.
@@ -205,6 +229,18 @@ impl<'a> Value<'a> {
             rest = after;
         }
         Ok(out + rest)
+    }
+
+    /// Never quoted in a message.
+    pub fn secret(&self) -> Result<String> {
+        let secret = Some(self.string()?.trim().to_owned()).filter(|secret| !secret.is_empty());
+        secret.ok_or_else(|| self.mistake("is empty; give it a value, or leave the key out"))
+    }
+
+    /// A relative one starts from the folder of the configuration file.
+    pub fn path(&self) -> Result<PathBuf> {
+        let folder = Path::new(self.document.file).parent();
+        Ok(folder.unwrap_or(Path::new("")).join(self.secret()?))
     }
 
     /// Whether it is this very word.

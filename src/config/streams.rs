@@ -6,6 +6,7 @@ use super::{
     reader::{Result, Value},
     subscription::{check_stream_name, filters},
 };
+use crate::policy::Names;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct StreamSettings {
@@ -18,7 +19,7 @@ pub struct StreamSettings {
     pub max_bytes: Option<u64>,
 }
 
-pub(super) fn read(name: &str, value: &Value) -> Result<StreamSettings> {
+pub(super) fn read(name: &str, value: &Value, names: &Names) -> Result<StreamSettings> {
     check_stream_name(name).map_err(|wanted| value.expected(wanted))?;
     let keys = [
         "subjects",
@@ -34,8 +35,12 @@ pub(super) fn read(name: &str, value: &Value) -> Result<StreamSettings> {
         let choices: Vec<_> = words.iter().map(|&word| (word, word)).collect();
         Ok(table.read(key, |v| v.one_of(&choices))?.unwrap_or(words[0]))
     };
+    let subjects = table.read("subjects", filters)?.ok_or_else(missing)?;
+    if names.is_reserved_stream(name) || subjects.iter().any(|s| names.is_reserved_subject(s)) {
+        return Err(value.mistake("has a name or a subject that belongs to NATS or to Ackgate; start each subject with a word of your own"));
+    }
     Ok(StreamSettings {
-        subjects: table.read("subjects", filters)?.ok_or_else(missing)?,
+        subjects,
         retention: word("retention", &["limits", "interest", "workqueue"])?,
         storage: word("storage", &["file", "memory"])?,
         replicas: table.read("replicas", |v| v.integer(1..=5))?,

@@ -5,7 +5,9 @@ use std::time::Duration;
 use toml::de::DeValue;
 
 use super::reader::{Document, Result, Value};
-use crate::policy::{Backoff, DeadLetterPolicy, Policy, Selector, Start, Time, subjects};
+use crate::policy::{Backoff, DeadLetterPolicy, Names, Policy, Selector, Start, Time, subjects};
+
+use crate::proto::api::Difference;
 
 const MILLISECOND: Duration = Duration::from_millis(1);
 const SECOND: Duration = Duration::from_secs(1);
@@ -17,6 +19,7 @@ const KEYS: &[&str] = &[
     "stream",
     "subjects",
     "start",
+    "adopt_consumer",
     "timeout",
     "max_in_flight",
     "max_waiting",
@@ -35,13 +38,17 @@ const KEYS: &[&str] = &[
     "dead_letter",
 ];
 
-pub(super) fn read(value: &Value) -> Result<Policy> {
+pub(super) fn read(value: &Value, names: Option<&Names>) -> Result<Policy> {
     let table = value.table(KEYS)?;
     let stream = table.read("stream", stream_name)?;
     let missing = || value.mistake("has no stream; add one, as in stream = \"ORDERS\"");
     let mut p = Policy::new(stream.ok_or_else(missing)?);
     table.set("subjects", &mut p.subjects, filters)?;
     table.set("start", &mut p.start, start)?;
+    p.adopt_consumer = table.read("adopt_consumer", |v| {
+        let name = Some(v.string()?).filter(|name| check_stream_name(name).is_ok());
+        name.ok_or_else(|| v.expected("a consumer's name, with no space, dot, slash, `*` or `>`"))
+    })?;
     table.set("timeout", &mut p.timeout, |v| v.duration(MILLISECOND))?;
     table.set("max_in_flight", &mut p.max_in_flight, |v| {
         v.integer(1..=1_000_000)
@@ -87,6 +94,25 @@ pub(super) fn read(value: &Value) -> Result<Policy> {
         return Err(
             value.mistake("is one number, so it cannot use `all`; use `first` or one selector")
         );
+    }
+    for (name, is_set) in [
+        ("subjects", !p.subjects.is_empty()),
+        ("start", p.start != Start::All),
+    ] {
+        if let Some(value) = table
+            .get(name)
+            .filter(|_| is_set && p.adopt_consumer.is_some())
+        {
+            return Err(value.mistake(
+                "cannot be set with `adopt_consumer`, which brings its own; leave it out",
+            ));
+        }
+    }
+    if let Some(value) = table
+        .get("stream")
+        .filter(|_| names.is_some_and(|n| n.is_reserved_stream(&p.stream)))
+    {
+        return Err(value.mistake("is a key-value bucket or one of Ackgate's own streams, which may not be read; name another"));
     }
     if store(&p).len() > MAX_STORED_TEXT {
         return Err(value.mistake("has over 12 KiB of subjects and selectors; use wildcards"));
@@ -210,8 +236,8 @@ fn dead_letter(value: &Value, mut policy: DeadLetterPolicy) -> Result<DeadLetter
     Ok(policy)
 }
 
-/// Each key that has a value, with that value as TOML.
-pub fn describe(p: &Policy) -> Vec<(&'static str, String)> {
+/// Each key with its value as TOML, which is empty if it is not set.
+fn describe(p: &Policy) -> Vec<(&'static str, String)> {
     let quote = |text: &str| serde_json::Value::from(text).to_string();
     let span = |duration: &Duration| quote(&super::format_duration(*duration));
     let span_or = |duration: Option<Duration>, word| duration.map_or(quote(word), |d| span(&d));
@@ -255,6 +281,7 @@ pub fn describe(p: &Policy) -> Vec<(&'static str, String)> {
             Some(subjects).filter(|_| !p.subjects.is_empty()),
         ),
         ("start", Some(start)),
+        ("adopt_consumer", p.adopt_consumer.as_deref().map(quote)),
         ("timeout", Some(span(&p.timeout))),
         ("max_in_flight", Some(p.max_in_flight.to_string())),
         ("max_waiting", Some(p.max_waiting.to_string())),
@@ -281,13 +308,27 @@ pub fn describe(p: &Policy) -> Vec<(&'static str, String)> {
         ),
     ]
     .into_iter()
-    .filter_map(|(key, value)| Some((key, value?)))
+    .map(|(key, value)| (key, value.unwrap_or_default()))
     .collect()
+}
+
+pub fn differences(old: &Policy, new: &Policy) -> Vec<Difference> {
+    let pairs = describe(old).into_iter().zip(describe(new));
+    let changed = pairs.filter(|(old, new)| old != new);
+    changed
+        .map(|((key, before), (_, after))| Difference {
+            key: key.into(),
+            before,
+            after,
+        })
+        .collect()
 }
 
 /// The policy as the registry keeps it: whole, so that a changed default never changes it.
 pub fn store(policy: &Policy) -> String {
-    let lines = describe(policy).into_iter();
+    let lines = describe(policy)
+        .into_iter()
+        .filter(|(_, value)| !value.is_empty());
     lines
         .map(|(key, value)| format!("{key} = {value}\n"))
         .collect()
@@ -299,5 +340,5 @@ pub fn restore(text: &str) -> Result<Policy> {
         text,
         env: None,
     };
-    document.read(read)
+    document.read(|table| read(table, None))
 }

@@ -144,6 +144,8 @@ pub enum ProbeError {
     #[error("the stream does not exist")]
     NoStream,
     #[error("{0}")]
+    Forbidden(String),
+    #[error("{0}")]
     Failed(String),
 }
 

@@ -211,7 +211,7 @@ impl Engine {
     fn is_active(&self) -> bool {
         let congested =
             self.ledger.is_congested() || self.effects.len() > 4 * self.policy.capacity() + 4096;
-        self.mismatch.is_none() && !self.draining && !congested
+        self.mismatch.is_none() && !self.draining && !self.policy.paused && !congested
     }
 
     fn age(&mut self) {

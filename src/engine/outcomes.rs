@@ -59,7 +59,7 @@ impl Engine {
             return;
         }
         if let Some(limit) = frame.max_in_flight {
-            self.set_limit(session, limit);
+            self.set_limit(session, limit.min(self.policy.max_in_flight));
         }
         for progress in frame.progress {
             match self.sent_lease(session, &progress.lease) {

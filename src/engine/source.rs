@@ -157,11 +157,16 @@ impl Engine {
         }
         let view = view.map_err(|error| {
             let stream = &self.policy.stream;
-            let detail = match error {
-                ProbeError::NoStream => format!("stream {stream} does not exist; waiting for it"),
-                ProbeError::Failed(why) => format!("stream {stream} cannot be reached: {why}"),
+            let (cause, detail) = match error {
+                ProbeError::NoStream => {
+                    (BlockedBy::Stream, "does not exist; waiting for it".into())
+                }
+                ProbeError::Forbidden(why) => {
+                    (BlockedBy::Settings, format!("may not be read: {why}"))
+                }
+                ProbeError::Failed(why) => (BlockedBy::Stream, format!("cannot be reached: {why}")),
             };
-            Blocker::new(BlockedBy::Stream, detail)
+            Blocker::new(cause, format!("stream {stream} {detail}"))
         });
         match (&self.source.phase, view) {
             (_, Err(blocker)) => self.block(blocker),

@@ -14,7 +14,9 @@ const STALL: Duration = Duration::from_secs(3);
 /// The values of `blocked_by`. `docs/guarantees.md` lists them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum BlockedBy {
+    Paused,
     Nats,
+    Owner,
     Stream,
     Consumer,
     Start,
@@ -33,7 +35,9 @@ pub enum BlockedBy {
 impl BlockedBy {
     pub fn name(self) -> &'static str {
         match self {
+            Self::Paused => "paused",
             Self::Nats => "nats",
+            Self::Owner => "owner",
             Self::Stream => "stream",
             Self::Consumer => "consumer",
             Self::Start => "start",
@@ -69,10 +73,10 @@ impl Blocker {
     }
 
     pub fn show(&self, status: &mut SubscriptionStatus) {
-        let state = if self.cause.halts() {
-            "halted"
-        } else {
-            "blocked"
+        let state = match self.cause {
+            BlockedBy::Paused => "paused",
+            cause if cause.halts() => "halted",
+            _ => "blocked",
         };
         status.state = state.into();
         status.blocked_by = self.cause.name().into();
@@ -159,6 +163,12 @@ impl Engine {
         }
         let (policy, index) = (&self.policy, self.slots.index());
         let blocker = |cause, detail| Some(Blocker::new(cause, detail));
+        if policy.paused {
+            return blocker(
+                BlockedBy::Paused,
+                "nothing is leased until `ackgate resume`".into(),
+            );
+        }
         if !index.no_room_for_key.is_empty() {
             let max = policy.max_keys;
             let detail = format!("new keys wait, because `max_keys` ({max}) has been reached");

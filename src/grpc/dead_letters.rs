@@ -56,6 +56,7 @@ pub(super) async fn list(
 pub(super) async fn get(
     store: &DeadLetters,
     by: Option<&By>,
+    whole: bool,
 ) -> Result<GetDeadLetterResponse, Status> {
     let (lookup, what) = match by {
         Some(By::Id(id)) => (Lookup::Id(id), "id"),
@@ -65,7 +66,10 @@ pub(super) async fn get(
     let letter = store.find(lookup).await.map_err(failed)?;
     let letter =
         letter.ok_or_else(|| Status::not_found(format!("no dead letter has that {what}")))?;
-    let content = store.content(&letter).await.map_err(failed)?;
+    let content = match whole {
+        true => store.content(&letter).await.map_err(failed)?,
+        false => store::Content::default(),
+    };
     let mut letter = summary(letter);
     if !content.subject.is_empty() {
         letter.subject = content.subject;
@@ -75,6 +79,7 @@ pub(super) async fn get(
         payload: content.payload,
         headers: lossy_headers(&content.headers),
         raw_headers: content.headers,
+        withheld: !whole,
     })
 }
 

@@ -2,9 +2,10 @@
 
 use tonic::{Request, Response, Status};
 
+use super::auth::Caller;
 use crate::{
     jetstream::{Error, Link, PublishAck},
-    policy::publication::prepare,
+    policy::{publication::prepare, subjects},
     proto::api::{
         PublishError, PublishErrorKind, PublishRequest, PublishResponse, PublishResult,
         publisher_service_server::PublisherService,
@@ -30,6 +31,7 @@ impl PublisherService for Publisher {
         &self,
         request: Request<PublishRequest>,
     ) -> Result<Response<PublishResponse>, Status> {
+        let caller = Caller::of(&request)?;
         let messages = request.into_inner().messages;
         if messages.len() > MAX_MESSAGES {
             return Err(Status::invalid_argument(format!(
@@ -46,7 +48,16 @@ impl PublisherService for Publisher {
                     format!("message {}", n + 1)
                 }
             };
-            if self.link.names.is_reserved_subject(&message.subject) {
+            let allowed = caller.may_publish(&message.subject);
+            let well_formed = subjects::check_subject(&message.subject).is_ok();
+            if well_formed && !allowed {
+                let why = format!(
+                    "{} is refused: this token may not publish to its subject",
+                    which()
+                );
+                return Err(Status::permission_denied(why));
+            }
+            if well_formed && self.link.names.is_reserved_subject(&message.subject) {
                 let why = format!(
                     "{} is refused: its subject belongs to NATS or to Ackgate",
                     which()

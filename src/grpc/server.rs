@@ -2,23 +2,31 @@
 
 use std::{sync::Arc, time::Duration};
 
-use tokio::net::TcpListener;
-use tokio_util::sync::CancellationToken;
-use tonic::transport::{Server, server::TcpIncoming};
+use futures_util::stream;
+use tokio_util::task::TaskTracker;
+use tonic::transport::ClientTlsConfig;
 use tonic_health::{ServingStatus, server::HealthReporter};
 
-use super::{admin::Admin, publisher::Publisher, work::Workers};
+use super::{
+    Keyring, admin::Admin, auth::Guard, call::Gateway, peers::Peers, publisher::Publisher,
+    work::Workers,
+};
 use crate::{
     cluster::Replica,
     jetstream::Link,
-    proto::api::{
-        self, admin_service_server as admin, publisher_service_server as publisher,
-        worker_service_server as worker,
+    net::Listener,
+    proto::{
+        api::{
+            self, admin_service_server as admin, publisher_service_server as publisher,
+            worker_service_server as worker,
+        },
+        relay::relay_service_server::RelayServiceServer,
     },
 };
 
 const MAX_FRAME: usize = 4 << 20;
 const MAX_PUBLISH: usize = 16 << 20;
+const CALLS_PER_CONNECTION: u32 = 4096;
 const PING_EVERY: Duration = Duration::from_secs(10);
 
 #[derive(Debug, thiserror::Error)]
@@ -29,36 +37,70 @@ pub enum ServeError {
     Reflection(#[from] tonic_reflection::server::Error),
 }
 
-/// Serves until `closing` is cancelled and the open calls have ended. Users' messages are
-/// published on `publishing`, where they cannot hold up a commit.
-pub async fn serve(
-    listener: TcpListener,
-    replica: Arc<Replica>,
-    publishing: Link,
-    closing: CancellationToken,
-) -> Result<(), ServeError> {
-    let (reporter, health) = tonic_health::server::health_reporter();
-    let reflection = || {
-        tonic_reflection::server::Builder::configure()
-            .register_encoded_file_descriptor_set(api::DESCRIPTOR)
-            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
-    };
-    let workers = worker::WorkerServiceServer::new(Workers::new(replica.clone()));
-    let publisher = publisher::PublisherServiceServer::new(Publisher::new(publishing));
-    let server = Server::builder()
-        .http2_keepalive_interval(Some(PING_EVERY))
-        .http2_keepalive_timeout(Some(PING_EVERY))
-        .add_service(health)
-        .add_service(reflection().build_v1()?)
-        .add_service(reflection().build_v1alpha()?)
-        .add_service(workers.max_decoding_message_size(MAX_FRAME))
-        .add_service(publisher.max_decoding_message_size(MAX_PUBLISH))
-        .add_service(admin::AdminServiceServer::new(Admin::new(replica.clone())));
-    let incoming = TcpIncoming::from(listener).with_nodelay(Some(true));
-    tokio::select! {
-        biased;
-        () = report_health(&replica, reporter) => Ok(()),
-        served = server.serve_with_incoming_shutdown(incoming, closing.cancelled()) => Ok(served?),
+pub struct Server {
+    pub replica: Arc<Replica>,
+    pub keyring: Keyring,
+    /// For calls to other replicas.
+    pub peer_tls: Option<ClientTlsConfig>,
+    /// Users' messages go out on a connection of their own, where they cannot hold up a commit.
+    pub publishing: Link,
+    /// Counts the streams that are passed on to other replicas, which a shutdown waits for.
+    pub relays: TaskTracker,
+}
+
+impl Server {
+    /// Serves until `closing` resolves and the open calls have ended.
+    pub async fn serve(
+        self,
+        listener: Listener,
+        closing: impl Future<Output = ()>,
+    ) -> Result<(), ServeError> {
+        let (replica, keyring) = (self.replica, Arc::new(self.keyring));
+        let gateway = Arc::new(Gateway {
+            replica: replica.clone(),
+            peers: Peers::new(self.peer_tls),
+            relays: self.relays,
+        });
+        let (reporter, health) = tonic_health::server::health_reporter();
+        let reflection = || {
+            tonic_reflection::server::Builder::configure()
+                .register_encoded_file_descriptor_set(api::DESCRIPTOR)
+                .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+        };
+        let (workers, publisher) = (Workers(gateway.clone()), Publisher::new(self.publishing));
+        let guarded = keyring.clone();
+        let server = tonic::transport::Server::builder()
+            .max_concurrent_streams(CALLS_PER_CONNECTION)
+            .http2_keepalive_interval(Some(PING_EVERY))
+            .http2_keepalive_timeout(Some(PING_EVERY))
+            .layer(tower::layer::layer_fn(move |inner| Guard {
+                inner,
+                keyring: guarded.clone(),
+            }))
+            .add_service(health)
+            .add_service(reflection().build_v1()?)
+            .add_service(reflection().build_v1alpha()?)
+            .add_service(
+                worker::WorkerServiceServer::new(workers.clone())
+                    .max_decoding_message_size(MAX_FRAME),
+            )
+            .add_service(
+                RelayServiceServer::new(workers).max_decoding_message_size(MAX_FRAME + 1024),
+            )
+            .add_service(
+                publisher::PublisherServiceServer::new(publisher)
+                    .max_decoding_message_size(MAX_PUBLISH),
+            )
+            .add_service(admin::AdminServiceServer::new(Admin(gateway)));
+        let incoming = stream::unfold(listener, async |mut listener| {
+            Some((Ok::<_, std::io::Error>(listener.next().await.0), listener))
+        });
+        tokio::select! {
+            biased;
+            () = report_health(&replica, reporter) => Ok(()),
+            () = keyring.follow() => Ok(()),
+            served = server.serve_with_incoming_shutdown(incoming, closing) => Ok(served?),
+        }
     }
 }
 

@@ -3,11 +3,10 @@
 use std::sync::Arc;
 
 use axum::{Router, extract::State, http::StatusCode, routing::get};
-use tokio::net::TcpListener;
 
-use crate::cluster::Replica;
+use crate::{cluster::Replica, net::Listener};
 
-pub async fn serve(listener: TcpListener, replica: Arc<Replica>) -> std::io::Result<()> {
+pub async fn serve(listener: Listener, replica: Arc<Replica>) -> std::io::Result<()> {
     let routes = Router::new()
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(ready))

@@ -4,7 +4,10 @@ use async_nats::Subscriber;
 use bytes::Bytes;
 use serde_json::json;
 
-use super::{Error, Link, streams::Get};
+use super::{
+    Error, Link,
+    streams::{Get, OWN_STREAM},
+};
 
 /// A key's latest value. It is empty if the key has been deleted.
 pub struct Change {
@@ -38,7 +41,7 @@ impl Bucket {
         }
         let config = json!({
             "name": self.stream,
-            "description": "The Ackgate registry",
+            "description": format!("{OWN_STREAM} the registry"),
             "subjects": [format!("{}>", self.root)],
             "storage": "file",
             "discard": "new",
@@ -70,8 +73,12 @@ impl Bucket {
         }))
     }
 
+    /// `$KV` subjects do not cross into another domain, but its API maps them.
     fn write_subject(&self, key: &str) -> String {
-        format!("{}{key}", self.root)
+        match self.link.settings.domain {
+            Some(_) => format!("{}.{}{key}", self.link.api_prefix, self.root),
+            None => format!("{}{key}", self.root),
+        }
     }
 
     /// Returns the new revision.

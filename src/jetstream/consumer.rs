@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     engine::{ConsumerChange, ConsumerSettings, ConsumerView, Probe, ProbeError, View},
-    policy::subjects,
+    policy::{Policy, subjects},
     proto::store::Position,
 };
 
@@ -26,13 +26,14 @@ pub struct Consumer {
 }
 
 #[derive(Deserialize)]
-struct Info {
+pub(super) struct Info {
     name: String,
     config: Map<String, Value>,
     delivered: Sequences,
     ack_floor: Sequences,
-    num_ack_pending: u64,
+    pub num_ack_pending: u64,
     num_pending: u64,
+    pub num_waiting: u64,
 }
 
 #[derive(Deserialize)]
@@ -42,7 +43,7 @@ struct Sequences {
 }
 
 /// What we need of any consumer. `Null` means that it must not be set.
-fn required() -> [(&'static str, Value); 7] {
+pub(super) fn required() -> [(&'static str, Value); 8] {
     [
         ("ack_wait", nanos(ACK_WAIT).into()),
         // With a limit, JetStream may drop a message whose deliveries are spent.
@@ -53,11 +54,12 @@ fn required() -> [(&'static str, Value); 7] {
         ("max_expires", Value::Null),
         ("max_bytes", Value::Null),
         ("headers_only", Value::Null),
+        ("inactive_threshold", Value::Null),
     ]
 }
 
 impl Info {
-    fn setting(&self, key: &str) -> &Value {
+    pub fn setting(&self, key: &str) -> &Value {
         self.config.get(key).unwrap_or(&Value::Null)
     }
 
@@ -75,7 +77,7 @@ impl Info {
         subjects
     }
 
-    fn view(&self) -> ConsumerView {
+    pub fn view(&self) -> ConsumerView {
         // Until its first ack, some servers report a floor of zero wherever the consumer started.
         let start = self.setting("opt_start_seq").as_u64().unwrap_or(1);
         let ack_floor = match self.num_ack_pending {
@@ -96,9 +98,19 @@ impl Info {
     }
 }
 
+impl From<Error> for ProbeError {
+    fn from(error: Error) -> Self {
+        match error.is(Error::STREAM_NOT_FOUND) {
+            true => Self::NoStream,
+            false => Self::Failed(error.to_string()),
+        }
+    }
+}
+
 impl Consumer {
-    pub fn new(link: Link, stream: &str, name: String) -> Self {
-        let source = Source::new(link, stream);
+    pub fn new(link: Link, subscription: &str, policy: &Policy) -> Self {
+        let name = link.names.consumer(subscription, policy);
+        let source = Source::new(link, &policy.stream);
         Self { source, name }
     }
 
@@ -115,29 +127,25 @@ impl Consumer {
         self.link().api(&subject, body).await
     }
 
-    async fn info(&self) -> Result<Option<Info>, Error> {
+    pub(super) async fn info(&self) -> Result<Option<Info>, Error> {
         unless(
             Error::CONSUMER_NOT_FOUND,
             self.call("INFO", Value::Null).await,
         )
     }
 
-    /// How many messages it has yet to deliver.
-    pub async fn backlog(&self) -> Option<u64> {
-        Some(self.info().await.ok()??.num_pending)
+    /// How many messages it has yet to deliver, if it exists.
+    pub async fn backlog(&self) -> Result<Option<u64>, Error> {
+        let info = unless(Error::STREAM_NOT_FOUND, self.info().await)?;
+        Ok(info.flatten().map(|info| info.num_pending))
     }
 
     pub async fn probe(&self, probe: Probe) -> Result<Box<View>, ProbeError> {
-        self.view(probe).await.map_err(|error| match error {
-            error if error.is(Error::STREAM_NOT_FOUND) => ProbeError::NoStream,
-            error => ProbeError::Failed(error.to_string()),
-        })
-    }
-
-    async fn view(&self, probe: Probe) -> Result<Box<View>, Error> {
         // In this order, the stream reaches at least as far as the consumer has delivered.
         let consumer = self.info().await?.map(|info| info.view());
         let stream = self.source.info().await?;
+        let readable = stream.check_readable(&self.link().names);
+        readable.map_err(|why| ProbeError::Forbidden(why.into()))?;
         let state = &stream.state;
         let first = Position {
             sequence: state.first_seq,
@@ -187,7 +195,8 @@ impl Consumer {
             },
             ConsumerChange::Delete => {
                 let deleted = self.call("DELETE", Value::Null).await;
-                unless::<IgnoredAny>(Error::CONSUMER_NOT_FOUND, deleted).map(drop)
+                let deleted = unless::<IgnoredAny>(Error::CONSUMER_NOT_FOUND, deleted);
+                unless(Error::STREAM_NOT_FOUND, deleted).map(drop)
             }
         }
     }

@@ -18,7 +18,7 @@ use super::{
     link::unless,
     raw::header_block,
     source::Found,
-    streams::{Get, nanos},
+    streams::{Get, OWN_STREAM, nanos},
 };
 use crate::{
     engine::Burial,
@@ -67,7 +67,7 @@ impl DeadLetters {
         let Some(mut info) = unless(Error::STREAM_NOT_FOUND, info.await)? else {
             let config = json!({
                 "name": self.stream,
-                "description": "Ackgate dead letters",
+                "description": format!("{OWN_STREAM} dead letters"),
                 "subjects": [format!("{}.>", self.root)],
                 "storage": "file",
                 "discard": "new",
@@ -157,6 +157,22 @@ impl DeadLetters {
             "{}.part.{sequence}.{time}.{}.{n}",
             self.root, letter.part_size
         )
+    }
+
+    pub async fn count(&self) -> Result<u64, Error> {
+        // An offset past the end leaves the list of subjects out, and keeps their total.
+        let request =
+            json!({ "subjects_filter": format!("{}.letter.>", self.root), "offset": i32::MAX });
+        let info = self
+            .link
+            .api::<Value>(&format!("STREAM.INFO.{}", self.stream), request)
+            .await;
+        let total = unless(Error::STREAM_NOT_FOUND, info)?.and_then(|info| info["total"].as_u64());
+        Ok(total.unwrap_or(0))
+    }
+
+    pub async fn delete(&self) -> Result<(), Error> {
+        self.link.delete_stream(&self.stream).await
     }
 
     /// The first letter at or after a place in the store, with its own place.

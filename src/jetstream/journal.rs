@@ -11,7 +11,7 @@ use super::{
     Error, Link,
     feed::{Delivered, pull_bytes, pull_request},
     link::API_TIMEOUT,
-    streams::{Get, nanos},
+    streams::{Get, OWN_STREAM, nanos},
 };
 use crate::ledger::{LoadError, Loaded, Loader, Reply, Request};
 
@@ -49,7 +49,7 @@ impl Journal {
         let journal = Self::new(link.clone(), subscription, &incarnation);
         let config = json!({
             "name": journal.stream,
-            "description": "An Ackgate ledger",
+            "description": format!("{OWN_STREAM} a ledger"),
             "subjects": [journal.subject],
             "storage": "file",
             "discard": "new",

@@ -13,8 +13,10 @@ use bytes::Bytes;
 use serde::{Deserialize, de::DeserializeOwned};
 use tokio::sync::watch;
 
-use super::Names;
-use crate::config::NatsSettings;
+use crate::{
+    config::{Login, NatsSettings},
+    policy::Names,
+};
 
 pub(super) const API_TIMEOUT: Duration = Duration::from_secs(5);
 const WRITE_TIMEOUT: Duration = Duration::from_secs(2);
@@ -108,8 +110,11 @@ impl Link {
     /// Returns at once, and connects and reconnects for as long as it lives.
     pub async fn open(settings: Arc<NatsSettings>, name: &str) -> Result<Self, Error> {
         let (report, events) = watch::channel(None);
-        let options = ConnectOptions::new()
+        let (names, connection) = (Names::new(&settings.prefix), name.to_owned());
+        let options = secure(&settings)
+            .await?
             .name(name)
+            .custom_inbox_prefix(names.inbox())
             .retry_on_initial_connect()
             .max_reconnects(None)
             .ping_interval(PING_EVERY)
@@ -121,7 +126,14 @@ impl Link {
             .event_callback(move |event| {
                 report.send_modify(|complaint| match event {
                     Event::Connected => *complaint = None,
-                    Event::ServerError(error) => *complaint = Some(error.to_string()),
+                    Event::ServerError(error) => {
+                        // A refused permission otherwise shows only as a request with no answer.
+                        let detail = error.to_string();
+                        if complaint.as_ref() != Some(&detail) {
+                            tracing::warn!(connection, detail, "NATS reports an error");
+                        }
+                        *complaint = Some(detail);
+                    }
                     Event::ClientError(error) => *complaint = Some(error.to_string()),
                     _ => {}
                 });
@@ -130,8 +142,10 @@ impl Link {
         let client = options.connect(&settings.servers[..]).await;
         Ok(Self {
             client: client.map_err(Error::other)?,
-            api_prefix: "$JS.API".into(),
-            names: Arc::new(Names::new(&settings.prefix)),
+            api_prefix: settings.domain.as_ref().map_or("$JS.API".into(), |domain| {
+                format!("$JS.{domain}.API").into()
+            }),
+            names: Arc::new(names),
             settings,
             events,
         })
@@ -180,6 +194,18 @@ impl Link {
         let why = self.events.borrow().as_ref().map(|why| format!(" ({why})"));
         let (servers, why) = (servers.join(", "), why.unwrap_or_default());
         Some(format!("cannot reach NATS at {servers}{why}; still trying"))
+    }
+
+    fn explain_silence(&self, subject: &str) -> Error {
+        let complaint = self.events.borrow();
+        let refused = |text: &&String| {
+            text.to_lowercase().contains("permissions violation")
+                && (text.contains(subject) || text.contains("_INBOX"))
+        };
+        complaint
+            .as_ref()
+            .filter(refused)
+            .map_or(Error::TimedOut, Error::other)
     }
 
     pub fn check_server(&self) -> Result<(), Unfit> {
@@ -253,16 +279,55 @@ impl Link {
         if !self.is_connected() {
             return Err(Error::Disconnected);
         }
-        let sent = self.client.send_request(subject, request.timeout(None));
+        let subject = async_nats::Subject::from(subject);
+        let sent = self
+            .client
+            .send_request(subject.clone(), request.timeout(None));
         let answer = tokio::time::timeout(timeout, sent).await;
         let answer = answer
-            .map_err(|_| Error::TimedOut)?
+            .map_err(|_| self.explain_silence(&subject))?
             .map_err(|error| match error.kind() {
                 RequestErrorKind::NoResponders => Error::NoResponders,
                 _ => Error::other(error),
             })?;
         read_answer(&answer.payload)
     }
+}
+
+async fn secure(settings: &NatsSettings) -> Result<ConnectOptions, Error> {
+    let mut options = match settings.login() {
+        None => ConnectOptions::new(),
+        Some(Login::Nkey(seed)) => ConnectOptions::with_nkey(seed),
+        Some(Login::Password(user, password)) => {
+            ConnectOptions::with_user_and_password(user, password)
+        }
+        Some(Login::Token(token)) => ConnectOptions::with_token(token),
+        Some(Login::CredentialsFile(path)) => {
+            let options = ConnectOptions::with_credentials_file(&path).await;
+            options.map_err(|why| Error::Other(format!("cannot use {}: {why}", path.display())))?
+        }
+    };
+    if let Some(tls) = settings.tls.clone() {
+        let identity = tls
+            .identity
+            .iter()
+            .flat_map(|(certificate, key)| [certificate, key]);
+        for path in tls.ca_file.iter().chain(identity) {
+            std::fs::File::open(path)
+                .map_err(|why| Error::Other(format!("cannot read {}: {why}", path.display())))?;
+        }
+        options = options.require_tls(true);
+        if let Some(path) = tls.ca_file {
+            options = options.add_root_certificates(path);
+        }
+        if let Some((certificate, key)) = tls.identity {
+            options = options.add_client_certificate(certificate, key);
+        }
+        if tls.first {
+            options = options.tls_first();
+        }
+    }
+    Ok(options)
 }
 
 pub(super) fn read_answer<T: DeserializeOwned>(answer: &[u8]) -> Result<T, Error> {

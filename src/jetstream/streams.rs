@@ -6,7 +6,10 @@ use serde::{Deserialize, Deserializer, de::IgnoredAny};
 use serde_json::{Value, json};
 
 use super::{Error, Link, link::unless, raw::Raw};
-use crate::{config::StreamSettings, policy::Time};
+use crate::{
+    config::StreamSettings,
+    policy::{Names, Time},
+};
 
 #[derive(Debug, Deserialize)]
 pub struct StreamInfo {
@@ -26,7 +29,18 @@ pub struct StreamConfig {
     pub num_replicas: u8,
     /// In nanoseconds. Zero means no limit.
     pub max_age: u64,
+    description: String,
+    mirror: Option<Origin>,
+    sources: Vec<Origin>,
 }
+
+#[derive(Debug, Deserialize)]
+struct Origin {
+    name: String,
+}
+
+/// What the descriptions of our own streams start with, under any prefix.
+pub(super) const OWN_STREAM: &str = "Ackgate's own:";
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
@@ -53,6 +67,28 @@ pub(super) fn nanos(duration: Duration) -> u64 {
 impl StreamInfo {
     pub fn is_work_queue(&self) -> bool {
         self.config.retention == "workqueue"
+    }
+
+    /// Fails if a subscription on it would show workers what belongs to NATS or to Ackgate.
+    pub fn check_readable(&self, names: &Names) -> Result<(), &'static str> {
+        let config = &self.config;
+        let origins = config
+            .mirror
+            .iter()
+            .chain(&config.sources)
+            .map(|origin| &origin.name);
+        let reserved = origins
+            .chain([&config.name])
+            .any(|name| names.is_reserved_stream(name))
+            || config
+                .subjects
+                .iter()
+                .any(|subject| names.is_reserved_subject(subject))
+            || config.description.starts_with(OWN_STREAM);
+        if reserved {
+            return Err("it holds subjects that belong to NATS or to Ackgate");
+        }
+        Ok(())
     }
 
     /// Whether an ack or a term removes the message.

@@ -3,6 +3,7 @@
 mod backoff;
 mod json;
 mod message;
+mod names;
 pub mod publication;
 mod selector;
 pub mod subjects;
@@ -13,6 +14,7 @@ use std::time::Duration;
 
 pub use backoff::Backoff;
 pub use message::{ID_HEADER, Message, NOT_BEFORE_HEADER};
+pub use names::Names;
 pub use selector::Selector;
 pub use time::Time;
 
@@ -25,6 +27,9 @@ pub struct Policy {
     /// Sorted. Empty means the whole stream.
     pub subjects: Vec<String>,
     pub start: Start,
+    pub adopt_consumer: Option<String>,
+    /// Not a key of the file: `pause` and `resume` set it.
+    pub paused: bool,
     pub timeout: Duration,
     pub max_in_flight: u32,
     pub max_waiting: u32,
@@ -70,6 +75,8 @@ impl Policy {
             stream: stream.into(),
             subjects: Vec::new(),
             start: Start::All,
+            adopt_consumer: None,
+            paused: false,
             timeout: Duration::from_secs(300),
             max_in_flight: 1000,
             max_waiting: 20_000,

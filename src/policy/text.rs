@@ -38,6 +38,20 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     Cow::Owned(out)
 }
 
+/// Whether `text` fits a pattern in which `*` stands for any run of characters.
+pub fn fits(pattern: &str, text: &str) -> bool {
+    let mut parts = pattern.split('*');
+    let (first, last) = (parts.next().unwrap_or_default(), parts.next_back());
+    let Some(last) = last else {
+        return first == text;
+    };
+    let middle = text
+        .strip_prefix(first)
+        .and_then(|rest| rest.strip_suffix(last));
+    let found = |middle| parts.try_fold(middle, |rest: &str, part| Some(rest.split_once(part)?.1));
+    middle.and_then(found).is_some()
+}
+
 /// "1 message", "2 messages".
 pub fn count(n: impl TryInto<u64>, noun: &str) -> String {
     match n.try_into().unwrap_or(u64::MAX) {
@@ -54,6 +68,19 @@ mod tests {
     fn cut_keeps_characters_whole() {
         assert_eq!(cut("ééééé", 10), "ééééé");
         assert_eq!(cut("ééééé", 8), "éé…");
+    }
+
+    #[test]
+    fn a_star_stands_for_any_run() {
+        assert!(
+            fits("a", "a") && fits("*", "") && fits("bill*", "billing") && fits("a*b*c", "a-b-b-c")
+        );
+        assert!(
+            !fits("a", "ab")
+                && !fits("bill*", "rebill")
+                && !fits("ab*ba", "aba")
+                && !fits("a*b*c", "a-c")
+        );
     }
 
     #[test]

@@ -30,7 +30,7 @@ const BURST: usize = 1024;
 pub(super) enum Exit {
     Stopped,
     Fenced,
-    /// The policy names another stream.
+    /// The policy names another consumer.
     Reopen,
 }
 
@@ -85,25 +85,22 @@ impl Driver {
         let exit = loop {
             // Unconstrained, since tokio's budget would cut every burst at 128.
             let gathered = tokio::task::unconstrained(poll_fn(|cx| self.gather(cx, &mut queue)));
-            tokio::select! {
+            let ordered = tokio::select! {
                 biased;
-                changed = orders.changed() => {
-                    let Orders { policy, mode: ordered } = orders.borrow_and_update().clone();
-                    mode = ordered;
-                    if changed.is_err() || mode == Mode::Stop {
-                        break Exit::Stopped;
-                    }
-                    if policy.stream != self.engine.policy().stream {
-                        break Exit::Reopen;
-                    }
-                    self.engine.set_draining(mode == Mode::Drain);
-                    if policy != *self.engine.policy() {
-                        self.engine.configure(policy);
-                        self.configure_dead_letters();
-                    }
+                changed = orders.changed() => changed.map(|()| true),
+                // Orders that were given before a command apply before it.
+                () = gathered => orders.has_changed(),
+                () = &mut alarm => Ok(false),
+            };
+            let Ok(ordered) = ordered else {
+                break Exit::Stopped;
+            };
+            if ordered {
+                let orders = orders.borrow_and_update().clone();
+                mode = orders.mode;
+                if let Err(exit) = self.follow(orders) {
+                    break exit;
                 }
-                () = gathered => {}
-                () = &mut alarm => {}
             }
             let now = self.clock.now();
             self.tell_engine(now);
@@ -123,6 +120,22 @@ impl Driver {
         drop((queue, self.outboxes));
         self.feed.close().await;
         exit
+    }
+
+    fn follow(&mut self, Orders { policy, mode }: Orders) -> Result<(), Exit> {
+        if mode == Mode::Stop {
+            return Err(Exit::Stopped);
+        }
+        let old = self.engine.policy();
+        if (&policy.stream, &policy.adopt_consumer) != (&old.stream, &old.adopt_consumer) {
+            return Err(Exit::Reopen);
+        }
+        if policy != *old {
+            self.engine.configure(policy);
+            self.configure_dead_letters();
+        }
+        self.engine.set_draining(mode == Mode::Drain);
+        Ok(())
     }
 
     fn gather(&mut self, cx: &mut Context<'_>, queue: &mut mpsc::Receiver<Command>) -> Poll<()> {

@@ -177,11 +177,13 @@ impl Handle {
         let Assignment {
             name, incarnation, ..
         } = &self.assignment;
-        let stream = self.orders.borrow().policy.stream.clone();
-        let consumer = Consumer::new(self.link.clone(), &stream, self.link.names.consumer(name));
+        let consumer = Consumer::new(self.link.clone(), name, &self.orders.borrow().policy);
         let journal = Journal::new(self.link.clone(), name, incarnation);
         let fresh = async { tokio::join!(consumer.backlog(), journal.check_exists()) };
-        let (backlog, ledger) = timeout(FRESH_WAIT, fresh).await.unwrap_or((None, Ok(0)));
+        let (backlog, ledger) = timeout(FRESH_WAIT, fresh)
+            .await
+            .unwrap_or((Ok(None), Ok(0)));
+        let backlog = backlog.ok().flatten();
         let mut status = self.ask(|reply| Command::Status(backlog, reply)).await?;
         if let Some(outage) = self.link.outage() {
             Blocker::new(BlockedBy::Nats, outage).show(&mut status);
@@ -211,6 +213,9 @@ pub struct Attachment {
 impl Attachment {
     /// If the engine is gone, the inbox says so.
     pub async fn send(&self, frame: WorkRequest) {
+        if frame == WorkRequest::default() {
+            return;
+        }
         let event = Event::Frame(self.session, Box::new(frame));
         let _ = self.commands.send(Command::Event(event)).await;
     }

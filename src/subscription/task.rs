@@ -103,7 +103,7 @@ async fn open(
             // A message that breaks this connection disturbs no other subscription.
             let own = Link::open(link.settings.clone(), &format!("ackgate {name}")).await?;
             own.connected(Duration::from_secs(5)).await?;
-            let consumer = Consumer::new(own, &policy.stream, link.names.consumer(name));
+            let consumer = Consumer::new(own, name, &policy);
             Ok((loaded, Feed::open(consumer.clone()).await?, consumer))
         };
         let (blocker, pause) = match attempt.await {

@@ -11,8 +11,13 @@ impl Names {
         Self { prefix }
     }
 
-    pub fn consumer(&self, subscription: &str) -> String {
-        format!("{}_{subscription}", self.prefix)
+    pub fn consumer(&self, subscription: &str, policy: &super::Policy) -> String {
+        let own = || format!("{}_{subscription}", self.prefix);
+        policy.adopt_consumer.clone().unwrap_or_else(own)
+    }
+
+    pub fn is_own_consumer(&self, consumer: &str) -> bool {
+        consumer.starts_with(&format!("{}_", self.prefix))
     }
 
     pub fn ledger_stream(&self, subscription: &str, incarnation: &str) -> String {
@@ -41,13 +46,25 @@ impl Names {
         format!("{}.registry", self.prefix)
     }
 
-    /// Whether a user must be kept from this subject: the server's, an inbox, or one of ours.
+    /// Where the answers to our requests go.
+    pub fn inbox(&self) -> String {
+        format!("_INBOX.{}", self.prefix)
+    }
+
+    /// Whether users must be kept from what this subject or filter matches: the server's own
+    /// subjects, inboxes, and ours.
     pub fn is_reserved_subject(&self, subject: &str) -> bool {
         let first = subject.split('.').next().unwrap_or_default();
         first.starts_with('$')
             || first.starts_with("_INBOX")
-            || first == "_R_"
-            || first == "_GR_"
-            || first == self.prefix
+            || ["_R_", "_GR_", ">", &self.prefix].contains(&first)
+            || (first == "*" && subject != "*")
+    }
+
+    /// Whether its name alone shows that it is a bucket, or one of ours.
+    pub fn is_reserved_stream(&self, stream: &str) -> bool {
+        let ours = stream.strip_prefix(&self.prefix);
+        stream.starts_with("KV_")
+            || ours.is_some_and(|rest| rest.starts_with("_ledger_") || rest.starts_with("_dead_"))
     }
 }

@@ -1,0 +1,121 @@
+//! `ackgate apply`.
+
+use std::path::PathBuf;
+
+use anyhow::bail;
+use serde_json::{Value, json};
+
+use super::{client::Options, output};
+use crate::{
+    config,
+    policy::text::count,
+    proto::api::{ApplyRequest, Change},
+};
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// A configuration file, of which the subscriptions are read
+    file: PathBuf,
+    /// Only show what would change
+    #[arg(long)]
+    dry_run: bool,
+    /// Do not ask before a consumer is adopted
+    #[arg(long, short)]
+    yes: bool,
+}
+
+pub(super) async fn run(args: Args, options: &Options) -> anyhow::Result<()> {
+    let (policies, ignored) = config::load_subscriptions(&args.file)?;
+    if policies.is_empty() {
+        bail!("{} has no [subscriptions.NAME] table", args.file.display());
+    }
+    if !ignored.is_empty() {
+        eprintln!(
+            "note: only subscriptions are applied; ignored: {}",
+            ignored.join(", ")
+        );
+    }
+    let mut admin = options.admin().await?;
+    let mut apply = async |dry_run| {
+        let settings = policies
+            .iter()
+            .map(|(name, policy)| (name.clone(), config::subscription::store(policy)));
+        let subscriptions = settings.collect();
+        anyhow::Ok(
+            admin
+                .apply(ApplyRequest {
+                    subscriptions,
+                    dry_run,
+                })
+                .await?
+                .into_inner()
+                .changes,
+        )
+    };
+    if !args.yes
+        && !args.dry_run
+        && policies
+            .values()
+            .any(|policy| policy.adopt_consumer.is_some())
+    {
+        let adopts = |change: &Change| change.differences.iter().any(|d| d.key == "adopt_consumer");
+        let adoptions: Vec<_> = apply(true).await?.into_iter().filter(adopts).collect();
+        for line in adoptions.iter().flat_map(describe) {
+            eprintln!("{}", crate::policy::text::printable(&line));
+        }
+        if !adoptions.is_empty() {
+            output::confirm(&format!(
+                "This takes over {}.",
+                count(adoptions.len(), "consumer")
+            ))?;
+        }
+    }
+    for change in apply(args.dry_run).await? {
+        match options.json {
+            true => output::json(&to_json(&change))?,
+            false => describe(&change).iter().try_for_each(output::line)?,
+        }
+    }
+    if args.dry_run && !options.json {
+        output::line("This was a dry run: nothing was changed.")?;
+    }
+    Ok(())
+}
+
+fn describe(change: &Change) -> Vec<String> {
+    let action = if change.action == "none" {
+        "unchanged"
+    } else {
+        &change.action
+    };
+    let mut lines = vec![format!("{}: {action}", change.subscription)];
+    for difference in &change.differences {
+        for (sign, value) in [('-', &difference.before), ('+', &difference.after)] {
+            lines.extend(
+                output::filled(value).map(|value| format!("  {sign} {} = {value}", difference.key)),
+            );
+        }
+    }
+    lines.extend(change.notes.iter().map(|note| format!("  note: {note}")));
+    lines.extend(
+        change
+            .warnings
+            .iter()
+            .map(|warning| format!("  warning: {warning}")),
+    );
+    lines
+}
+
+fn to_json(change: &Change) -> Value {
+    let differences = change.differences.iter().map(|d| {
+        json!({ "key": d.key, "before": output::filled(&d.before), "after": output::filled(&d.after) })
+    });
+    json!({
+        "subscription": change.subscription,
+        "action": change.action,
+        "differences": differences.collect::<Value>(),
+        "notes": change.notes,
+        "warnings": change.warnings,
+        "may_run_again": change.may_run_again,
+    })
+}

@@ -1,0 +1,104 @@
+//! What operators change in the registry.
+
+use std::time::Duration;
+
+use super::{RegistryError, Replica, registry::Listing};
+use crate::{
+    engine::ConsumerChange,
+    jetstream::{Consumer, DeadLetters, Journal},
+    policy::Policy,
+    proto::{api::DeleteResponse, store::SubscriptionEntry},
+};
+
+/// How long a change waits for its consumer to appear.
+const START_WITHIN: Duration = Duration::from_secs(5);
+
+impl Replica {
+    async fn existing(&self, name: &str) -> Result<(SubscriptionEntry, Policy), RegistryError> {
+        let (_, listing) = self.registry.read(name).await?;
+        let Listing { entry, policy, .. } =
+            listing.ok_or_else(|| RegistryError::NotFound(name.to_owned()))?;
+        Ok((entry, policy.map_err(RegistryError::Refused)?))
+    }
+
+    pub async fn set_paused(&self, name: &str, paused: bool) -> Result<(), RegistryError> {
+        let change = |entry: &mut SubscriptionEntry| {
+            entry.paused = paused;
+            Ok(())
+        };
+        self.registry.update(name, change).await
+    }
+
+    /// Waits until what is published from now on will reach the subscription, if that can be.
+    pub async fn started(&self, name: &str, policy: &Policy) {
+        let consumer = Consumer::new(self.link.clone(), name, policy);
+        let started = async {
+            while let (Ok(Some(_)), Ok(None)) = (
+                self.link.stream_info(&policy.stream).await,
+                consumer.backlog().await,
+            ) {
+                tokio::time::sleep(Duration::from_millis(20)).await;
+            }
+        };
+        // If it has not, its status says why.
+        let _ = tokio::time::timeout(START_WITHIN, started).await;
+    }
+
+    /// Returns what goes, but for what the ledger holds.
+    pub async fn delete(&self, name: &str, dry_run: bool) -> Result<DeleteResponse, RegistryError> {
+        let (entry, policy) = self.existing(name).await?;
+        self.check_not_in_a_file(name, &entry)?;
+        let consumer = Consumer::new(self.link.clone(), name, &policy);
+        let dead_letters = DeadLetters::new(self.link.clone(), name);
+        let counted = DeleteResponse {
+            dead_letters: dead_letters.count().await?,
+            backlog: consumer.backlog().await?.unwrap_or(0),
+            kept_consumer: policy.adopt_consumer.clone().unwrap_or_default(),
+            ..DeleteResponse::default()
+        };
+        if dry_run {
+            return Ok(counted);
+        }
+        // The ledger goes first, which fences the owner, and the entry last, so that a deletion
+        // that broke off can be repeated.
+        Journal::new(self.link.clone(), name, &entry.incarnation)
+            .delete()
+            .await?;
+        if policy.adopt_consumer.is_none() {
+            consumer.change(ConsumerChange::Delete).await?;
+        }
+        dead_letters.delete().await?;
+        while let (revision, Some(_)) = self.registry.read(name).await?
+            && !self.registry.write(name, revision, None).await?
+        {}
+        self.registry.refresh().await?;
+        // An owner that was storing a letter may have made the stream again.
+        dead_letters.delete().await?;
+        Ok(counted)
+    }
+
+    /// Gives a subscription an empty ledger in place of its own.
+    pub async fn replace_ledger(&self, name: &str) -> Result<(), RegistryError> {
+        let (entry, policy) = self.existing(name).await?;
+        let (old, new) = (
+            entry.incarnation,
+            Journal::create(&self.link, name, &policy.stream).await?,
+        );
+        // First, because this is what fences an owner who has yet to hear of the new one.
+        Journal::new(self.link.clone(), name, &old).delete().await?;
+        let updated = self.registry.update(name, |entry| {
+            if entry.incarnation != old {
+                return Err(RegistryError::Refused(
+                    "another reset has just replaced the ledger".into(),
+                ));
+            }
+            entry.incarnation.clone_from(&new);
+            Ok(())
+        });
+        let updated = updated.await;
+        if let Err(RegistryError::Refused(_) | RegistryError::NotFound(_)) = updated {
+            Journal::new(self.link.clone(), name, &new).delete().await?;
+        }
+        updated
+    }
+}

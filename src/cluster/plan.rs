@@ -1,0 +1,282 @@
+//! Creates and changes subscriptions, for a file and for `apply` alike: first a plan that changes
+//! nothing, then its carrying out.
+
+use std::time::Duration;
+
+use super::{RegistryError, Replica, replica::name_hash};
+use crate::{
+    config::{self, MAX_SUBSCRIPTIONS, format_duration, subscription::differences},
+    jetstream::{Adoption, Consumer, Journal, StreamInfo},
+    policy::Policy,
+    proto::{
+        api::{Change, Difference},
+        store::SubscriptionEntry,
+    },
+};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Manager {
+    File,
+    Apply,
+}
+
+pub struct Plan {
+    pub change: Change,
+    pub policy: Policy,
+    manager: Manager,
+    /// The settings that it was made against. `None` for a new subscription.
+    before: Option<String>,
+    adopted_subjects: Vec<String>,
+}
+
+fn refuse<T>(why: String) -> Result<T, RegistryError> {
+    Err(RegistryError::Refused(why))
+}
+
+impl Difference {
+    /// "`start` was 1 and would be 2".
+    pub fn in_words(&self) -> String {
+        let [before, after] =
+            [&self.before, &self.after].map(|v| if v.is_empty() { "unset" } else { v });
+        format!("`{}` was {before} and would be {after}", self.key)
+    }
+}
+
+impl Plan {
+    pub fn is_new(&self) -> bool {
+        self.before.is_none()
+    }
+
+    /// What it changes of an existing subscription under this key.
+    pub fn changes(&self, key: &str) -> Option<&Difference> {
+        let mut differences = self.change.differences.iter().filter(|_| !self.is_new());
+        differences.find(|difference| difference.key == key)
+    }
+}
+
+impl Replica {
+    pub async fn plan(
+        &self,
+        name: &str,
+        policy: &Policy,
+        manager: Manager,
+    ) -> Result<Plan, RegistryError> {
+        let (names, stream) = (&self.link.names, &policy.stream);
+        let info = self.link.stream_info(stream).await?;
+        if names.is_reserved_stream(stream)
+            || info
+                .as_ref()
+                .is_some_and(|i| i.check_readable(names).is_err())
+        {
+            let why = format!("stream {stream} may not be read: it belongs to NATS or to Ackgate");
+            return Err(RegistryError::Forbidden(why));
+        }
+        let (_, listing) = self.registry.read(name).await?;
+        let mut plan = Plan {
+            change: Change {
+                subscription: name.to_owned(),
+                action: "create".into(),
+                differences: differences(&Policy::new(""), policy),
+                warnings: warnings(policy, info.as_ref()),
+                ..Change::default()
+            },
+            policy: policy.clone(),
+            manager,
+            before: listing
+                .as_ref()
+                .map(|listing| listing.entry.settings.clone()),
+            adopted_subjects: Vec::new(),
+        };
+        let Some(listing) = listing else {
+            return self.plan_new(name, plan).await;
+        };
+        match manager {
+            Manager::Apply => self.check_not_in_a_file(name, &listing.entry)?,
+            Manager::File if listing.entry.applied => {
+                return refuse(format!(
+                    "{name} is managed by `ackgate apply`; take it out of the file"
+                ));
+            }
+            Manager::File => {}
+        }
+        let mut old = listing.policy.map_err(RegistryError::Refused)?;
+        if old.adopt_consumer.is_some() {
+            old.subjects.clear();
+        }
+        plan.change.differences = differences(&old, policy);
+        let same = plan.change.differences.is_empty()
+            && listing.entry.applied == (manager == Manager::Apply);
+        plan.change.action = if same { "none" } else { "update" }.into();
+        if manager == Manager::Apply && !listing.entry.applied {
+            plan.change
+                .notes
+                .push("no file lists it any more, so `apply` manages it from now on".into());
+        }
+
+        let adopted = plan
+            .changes("stream")
+            .filter(|_| old.adopt_consumer.is_some());
+        if let Some(difference) = plan.changes("adopt_consumer").or(adopted) {
+            let change = difference.in_words();
+            return refuse(format!(
+                "{change}, but {name} keeps its consumer; delete it first, or use a new name"
+            ));
+        }
+        let consumer = Consumer::new(self.link.clone(), name, policy);
+        if let Some(difference) = plan.changes("start")
+            && consumer.backlog().await?.is_some()
+        {
+            let change = difference.in_words();
+            return refuse(format!(
+                "{change}, but {name} has started and keeps its position; change it back, or use a new name"
+            ));
+        }
+        if plan.changes("stream").is_some() {
+            let consumer = names.consumer(name, &old);
+            plan.change.notes.push(format!("consumer {consumer} stays on stream {}; delete it there when its backlog is of no more use", old.stream));
+        }
+        Ok(plan)
+    }
+
+    async fn plan_new(&self, name: &str, mut plan: Plan) -> Result<Plan, RegistryError> {
+        plan.change
+            .differences
+            .iter_mut()
+            .for_each(|difference| difference.before.clear());
+        let policy = &plan.policy;
+        let (total, adopted) = {
+            let view = self.registry.view.borrow();
+            let others = view
+                .subscriptions
+                .iter()
+                .filter(|(other, _)| *other != name);
+            let mut policies = others.filter_map(|(_, listing)| listing.policy.as_ref().ok());
+            let same =
+                |p: &Policy| p.stream == policy.stream && p.adopt_consumer == policy.adopt_consumer;
+            (view.subscriptions.len(), policies.any(same))
+        };
+        if total >= MAX_SUBSCRIPTIONS {
+            return refuse(format!(
+                "there are {MAX_SUBSCRIPTIONS} subscriptions, which is the limit"
+            ));
+        }
+        let Some(consumer) = &policy.adopt_consumer else {
+            return Ok(plan);
+        };
+        let adoption = match adopted || self.link.names.is_own_consumer(consumer) {
+            true => Err("it belongs to another subscription of Ackgate".to_owned()),
+            false => {
+                Adoption::examine(&Consumer::new(self.link.clone(), name, policy), policy).await?
+            }
+        };
+        let adoption = adoption
+            .or_else(|why| refuse(format!("consumer {consumer} cannot be adopted: {why}")))?;
+        plan.change.notes = adoption.notes;
+        plan.change.may_run_again = adoption.may_run_again;
+        plan.adopted_subjects = adoption.subjects;
+        Ok(plan)
+    }
+
+    pub(super) fn check_not_in_a_file(
+        &self,
+        name: &str,
+        entry: &SubscriptionEntry,
+    ) -> Result<(), RegistryError> {
+        let (view, hash) = (self.registry.view.borrow(), name_hash(name));
+        let mut replicas = view
+            .replicas
+            .values()
+            .filter(|peer| peer.alive && !peer.entry.leaving);
+        match replicas.find(|peer| peer.entry.file_subscriptions.contains(&hash)) {
+            Some(peer) if !entry.applied => refuse(format!(
+                "{name} is managed by the `serve` file of the replica at {}; change it there, or take it out and restart",
+                peer.entry.address
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    pub async fn carry_out(&self, plan: &Plan) -> Result<(), RegistryError> {
+        let (name, settings) = (
+            &plan.change.subscription,
+            config::subscription::store(&plan.policy),
+        );
+        let applied = plan.manager == Manager::Apply;
+        if plan.is_new() {
+            let entry = SubscriptionEntry {
+                settings: settings.clone(),
+                applied,
+                adopted_subjects: plan.adopted_subjects.clone(),
+                ..SubscriptionEntry::default()
+            };
+            self.create(name, entry, &plan.policy.stream).await?;
+        }
+        let update = self.registry.update(name, |entry| {
+            let is_done = entry.settings == settings && entry.applied == applied;
+            if !is_done && plan.before.as_ref() != Some(&entry.settings) {
+                return refuse(format!(
+                    "{name} has just been changed by someone else; try again"
+                ));
+            }
+            entry.settings.clone_from(&settings);
+            entry.applied = applied;
+            Ok(())
+        });
+        update.await
+    }
+
+    /// Does nothing if another replica is quicker.
+    async fn create(
+        &self,
+        name: &str,
+        mut entry: SubscriptionEntry,
+        source: &str,
+    ) -> Result<(), RegistryError> {
+        let (registry, link) = (&self.registry, &self.link);
+        let (revision, None) = registry.read(name).await? else {
+            return Ok(());
+        };
+        // A ledger is there if the registry was lost, or if a try before this one broke off.
+        let found = Journal::find(link, name).await?;
+        let incarnation = match &found {
+            Some(incarnation) => incarnation.clone(),
+            None => Journal::create(link, name, source).await?,
+        };
+        entry.incarnation.clone_from(&incarnation);
+        if !registry.write(name, revision, Some(entry)).await?
+            && let (None, (_, Some(winner))) = (found, registry.read(name).await?)
+            && winner.entry.incarnation != incarnation
+        {
+            Journal::new(link.clone(), name, &incarnation)
+                .delete()
+                .await?;
+        }
+        Ok(())
+    }
+}
+
+/// What in a policy can lose data, given its stream.
+fn warnings(policy: &Policy, info: Option<&StreamInfo>) -> Vec<String> {
+    let stream = &policy.stream;
+    let Some(info) = info else {
+        return vec![format!(
+            "stream {stream} does not exist; the subscription waits for it"
+        )];
+    };
+    let max_age = Duration::from_nanos(info.config.max_age);
+    let mut warnings = Vec::new();
+    if !max_age.is_zero() && policy.retry_span().is_none_or(|span| span > max_age) {
+        warnings.push(format!(
+            "retries can outlast the max_age of stream {stream} ({}), and a message that expires \
+             leaves a dead letter without payload; lower `max_attempts` or `backoff`, or raise max_age",
+            format_duration(max_age)
+        ));
+    }
+    if !policy.dead_letter.payload && info.deletes_settled() {
+        warnings.push(format!(
+            "stream {stream} deletes what is settled, so with `payload = false` a dead letter's \
+             payload is gone for good"
+        ));
+    }
+    warnings
+}

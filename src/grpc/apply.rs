@@ -1,0 +1,138 @@
+//! `AdminService.Apply`.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use tonic::Status;
+
+use super::{
+    admin::count_ledger,
+    auth::Caller,
+    call::{Call, Gateway},
+};
+use crate::{
+    cluster::{Manager, Plan},
+    config::{self, MAX_SUBSCRIPTIONS, is_name},
+    policy::text::{cut, printable},
+    proto::api::{ApplyRequest, ApplyResponse},
+};
+
+const AT_ONCE: usize = 8;
+
+pub(super) async fn apply(
+    gateway: &Arc<Gateway>,
+    caller: &Caller,
+    request: ApplyRequest,
+) -> Result<ApplyResponse, Status> {
+    if request.subscriptions.len() > MAX_SUBSCRIPTIONS {
+        return Err(Status::invalid_argument(format!(
+            "a call holds at most {MAX_SUBSCRIPTIONS} subscriptions"
+        )));
+    }
+    let mut policies = BTreeMap::new();
+    let mut adopted = BTreeMap::new();
+    for (name, settings) in &request.subscriptions {
+        caller.check_subscription(name)?;
+        let wrong =
+            |why: &str| Status::invalid_argument(format!("{}: {why}", cut(&printable(name), 100)));
+        if !is_name(name) {
+            return Err(wrong("a name is 1 to 64 letters, digits, `-` or `_`"));
+        }
+        let policy =
+            config::subscription::restore(settings).map_err(|mistake| wrong(&mistake.message))?;
+        caller.check_stream(&policy.stream)?;
+        if let Some(consumer) = policy.adopt_consumer.clone()
+            && let Some(other) = adopted.insert((policy.stream.clone(), consumer), name)
+        {
+            return Err(wrong(&format!("{other} adopts the same consumer")));
+        }
+        policies.insert(name, policy);
+    }
+
+    let replica = &gateway.replica;
+    replica.refresh().await;
+    let planning: Vec<_> = (policies.iter())
+        .map(async |(name, policy)| {
+            let plan = replica.plan(name, policy, Manager::Apply).await?;
+            check_ledger(gateway, caller, &plan).await.map(|()| plan)
+        })
+        .collect();
+    let plans: Vec<_> = stream::iter(planning)
+        .buffered(AT_ONCE)
+        .try_collect()
+        .await?;
+    let mut names = replica.names();
+    names.extend(policies.keys().map(|&name| name.clone()));
+    if names.len() > MAX_SUBSCRIPTIONS {
+        return Err(Status::failed_precondition(format!(
+            "there can be no more than {MAX_SUBSCRIPTIONS} subscriptions"
+        )));
+    }
+    if !request.dry_run {
+        let changing = plans.iter().filter(|plan| plan.change.action != "none");
+        let steps: Vec<_> = changing
+            .map(|plan| carry_out(gateway, caller, plan))
+            .collect();
+        stream::iter(steps)
+            .buffered(AT_ONCE)
+            .try_collect::<()>()
+            .await?;
+    }
+    let changes = plans.into_iter().map(|plan| plan.change).collect();
+    Ok(ApplyResponse { changes })
+}
+
+/// Refuses a change under which the ledger would be misread. Should the state come about between
+/// this look and the change, the engine halts.
+async fn check_ledger(gateway: &Arc<Gateway>, caller: &Caller, plan: &Plan) -> Result<(), Status> {
+    let keys = ["stream", "id", "key", "version"];
+    let changed: Vec<_> = keys
+        .into_iter()
+        .filter_map(|key| plan.changes(key))
+        .collect();
+    if changed.is_empty() {
+        return Ok(());
+    }
+    let name = &plan.change.subscription;
+    let held = count_ledger(&Call::new(gateway, caller.clone(), name).await?).await?;
+    for difference in changed {
+        let flag = match difference.key.as_str() {
+            _ if held.open > 0 => "--ledger",
+            "stream" if held.ids + held.keys > 0 => "--ledger",
+            "id" if held.ids > 0 => "--dedupe",
+            "key" | "version" if held.keys > 0 => "--versions",
+            _ => continue,
+        };
+        return Err(Status::failed_precondition(format!(
+            "{}, which would misread the ledger of {name}; pause it, run `ackgate reset {name} {flag}`, apply again and resume",
+            difference.in_words()
+        )));
+    }
+    Ok(())
+}
+
+async fn carry_out(gateway: &Arc<Gateway>, caller: &Caller, plan: &Plan) -> Result<(), Status> {
+    let (replica, name) = (&gateway.replica, &plan.change.subscription);
+    replica.carry_out(plan).await?;
+    if plan.changes("stream").is_some() {
+        // It holds nothing by now but its mark in the old stream.
+        replica.replace_ledger(name).await?;
+    }
+    let keys: Vec<_> = plan
+        .change
+        .differences
+        .iter()
+        .map(|d| d.key.as_str())
+        .collect();
+    tracing::info!(
+        subscription = name,
+        by = caller.name(),
+        action = plan.change.action,
+        keys = keys.join(" "),
+        "applied"
+    );
+    // So that the change is in force when the call returns. If the owner is away, it will be.
+    let _ = count_ledger(&Call::new(gateway, caller.clone(), name).await?).await;
+    replica.started(name, &plan.policy).await;
+    Ok(())
+}

@@ -1,0 +1,154 @@
+//! One call about a subscription: who makes it, and which replica has to answer it.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::time::{Instant, sleep};
+use tokio_util::task::TaskTracker;
+use tonic::{Request, Status};
+
+use super::{auth::Caller, peers::Peers};
+use crate::{
+    cluster::{RegistryError, Replica, Route},
+    config::is_name,
+    engine::Blocker,
+    policy::text::{cut, printable},
+    subscription::{Handle, Unavailable},
+};
+
+const LOOK_AGAIN: Duration = Duration::from_millis(10);
+/// Between tries at another replica.
+const ASK_AGAIN: Duration = Duration::from_millis(50);
+/// How long a forwarded call waits for this replica to learn that it is the owner.
+const FORWARDED_PATIENCE: Duration = Duration::from_millis(500);
+
+/// What all services share.
+pub(super) struct Gateway {
+    pub replica: Arc<Replica>,
+    pub peers: Peers,
+    /// The streams that are passed on to other replicas.
+    pub relays: TaskTracker,
+}
+
+pub(super) struct Call {
+    pub gateway: Arc<Gateway>,
+    pub caller: Caller,
+    pub name: String,
+}
+
+pub(super) enum Owner {
+    Local(Box<Handle>),
+    Remote(String),
+}
+
+/// Why a try at the owner gave no result.
+pub(super) enum Miss {
+    /// Worth another try.
+    Unavailable(Option<Blocker>),
+    Failed(Status),
+}
+
+impl From<Unavailable> for Miss {
+    fn from(Unavailable(blocker): Unavailable) -> Self {
+        Self::Unavailable(blocker)
+    }
+}
+
+impl From<Miss> for Status {
+    fn from(miss: Miss) -> Self {
+        match miss {
+            Miss::Unavailable(Some(blocker)) => Self::unavailable(blocker.detail),
+            Miss::Unavailable(None) => {
+                Self::unavailable("the subscription is changing its owner; try again")
+            }
+            Miss::Failed(status) => status,
+        }
+    }
+}
+
+impl From<RegistryError> for Status {
+    fn from(error: RegistryError) -> Self {
+        match error {
+            RegistryError::NotFound(name) => not_found(&name),
+            RegistryError::Refused(why) => Self::failed_precondition(why),
+            RegistryError::Forbidden(why) => Self::permission_denied(why),
+            RegistryError::Nats(error) => Self::unavailable(error.to_string()),
+        }
+    }
+}
+
+fn not_found(name: &str) -> Status {
+    let name = cut(&printable(name), 100);
+    Status::not_found(format!("there is no subscription named \"{name}\""))
+}
+
+impl Call {
+    /// Fails unless the caller may reach the subscription, and it exists or may.
+    pub async fn new(gateway: &Arc<Gateway>, caller: Caller, name: &str) -> Result<Self, Status> {
+        if name.is_empty() {
+            return Err(Status::invalid_argument("`subscription` is empty"));
+        }
+        caller.check_subscription(name)?;
+        let replica = &gateway.replica;
+        // Whoever forwarded it may have just changed the registry.
+        let is_unknown = || matches!(replica.route(name), Route::Unknown);
+        if is_name(name) && (is_unknown() || (caller.forwarded && replica.link.is_connected())) {
+            replica.refresh().await;
+        }
+        if !is_name(name) || is_unknown() {
+            return Err(not_found(name));
+        }
+        let (gateway, name) = (gateway.clone(), name.to_owned());
+        Ok(Self {
+            gateway,
+            caller,
+            name,
+        })
+    }
+
+    pub async fn of<T>(
+        gateway: &Arc<Gateway>,
+        request: &Request<T>,
+        name: &str,
+    ) -> Result<Self, Status> {
+        Self::new(gateway, Caller::of(request)?, name).await
+    }
+
+    pub fn replica(&self) -> &Replica {
+        &self.gateway.replica
+    }
+
+    /// Tries `ask` until it has a result, through changes of owner. Gives up after `patience`, or
+    /// at once if the subscription is halted.
+    pub async fn at_owner<T, F>(
+        &self,
+        patience: Duration,
+        ask: impl Fn(Owner) -> F,
+    ) -> Result<T, Miss>
+    where
+        F: Future<Output = Result<T, Miss>>,
+    {
+        let (replica, name, start) = (self.replica(), &self.name, Instant::now());
+        loop {
+            let (result, pause) = match replica.route(name) {
+                Route::Local(handle) => (ask(Owner::Local(handle)).await, LOOK_AGAIN),
+                Route::Remote(address) if !self.caller.forwarded => tokio::select! {
+                    result = ask(Owner::Remote(address.clone())) => (result, ASK_AGAIN),
+                    () = replica.moved_from(name, &address) => continue,
+                },
+                Route::Remote(_) if start.elapsed() > FORWARDED_PATIENCE => {
+                    return Err(Miss::Unavailable(None));
+                }
+                Route::Remote(_) => (Err(Miss::Unavailable(None)), LOOK_AGAIN),
+                Route::Pending(blocker) => (Err(Miss::Unavailable(blocker)), LOOK_AGAIN),
+                Route::Unknown => return Err(Miss::Failed(not_found(name))),
+            };
+            match &result {
+                Err(Miss::Unavailable(blocker))
+                    if start.elapsed() < patience
+                        && !blocker.as_ref().is_some_and(|b| b.cause.halts()) => {}
+                _ => return result,
+            }
+            sleep(pause).await;
+        }
+    }
+}
