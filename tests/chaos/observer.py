@@ -1,0 +1,149 @@
+"""Asks JetStream and the gateways, past the network's links, and keeps their answers as logs."""
+
+import contextlib
+import itertools
+import json
+import threading
+import time
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+import grpc
+from harness.ports import HOST
+
+from ackgate.v1 import admin_pb2 as pb
+from ackgate.v1.admin_pb2_grpc import AdminServiceStub
+
+from .connection import Connection
+from .history import COUNTS
+from .records import Log
+from .settings import JOBS, ORDERS, SUBSCRIPTIONS, stream_of
+from .system import System
+from .worker import OPTIONS
+
+T = TypeVar("T")
+READ_BATCH = 2000
+
+
+def persist(attempt: Callable[[], T], seconds: float = 60) -> T:
+    deadline = time.monotonic() + seconds
+    while True:
+        try:
+            return attempt()
+        except (OSError, grpc.RpcError):
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(0.2)
+
+
+class Observer:
+    def __init__(self, system: System) -> None:
+        self._folder = system.folder
+        self._nats = itertools.cycle(system.nats_ports.values())
+        self._gateways = itertools.cycle(system.gateway_ports.values())
+
+    def api(self, path: str, **body: object) -> dict:
+        def ask() -> dict:
+            with contextlib.closing(Connection(next(self._nats), 2)) as connection:
+                return connection.api(path, **body)
+
+        return persist(ask)
+
+    def create_streams(self) -> None:
+        for name, retention in ((ORDERS, "limits"), (JOBS, "workqueue")):
+            stream, subjects = stream_of(name), [f"{name}.>"]
+            config = {"retention": retention, "storage": "file", "num_replicas": 3}
+            self.api(f"STREAM.CREATE.{stream}", name=stream, subjects=subjects, **config)
+
+    def status(self, name: str, timeout: float = 5) -> pb.SubscriptionStatus:
+        with self._admin() as admin:
+            request = pb.GetStatusRequest(subscription=name)
+            return admin.GetStatus(request, timeout=timeout).subscriptions[0]
+
+    def unsettled(self, name: str) -> int:
+        """How many messages JetStream has yet to deliver, or has no ack or term for."""
+        info = self.api(f"CONSUMER.INFO.{stream_of(name)}.ackgate_{name}")
+        return info["num_pending"] + info["num_ack_pending"]
+
+    @contextlib.contextmanager
+    def sampling(self) -> Iterator[None]:
+        """Logs [time, subscription, state, blocked_by, detail, owner, counts], again and again."""
+        log, over = Log(self._folder / "statuses.jsonl"), threading.Event()
+
+        def sample() -> None:
+            for name in itertools.cycle(SUBSCRIPTIONS):
+                if over.wait(0.25):
+                    return
+                with contextlib.suppress(grpc.RpcError):
+                    s = self.status(name, timeout=1)
+                    state = (s.state, s.blocked_by, s.detail, s.owner)
+                    log.write(time.monotonic(), name, *state, _counts(s))
+
+        thread = threading.Thread(target=sample, daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            over.set()
+            thread.join()
+            log.close()
+
+    def save_end(self, name: str) -> None:
+        state = self.api(f"STREAM.INFO.{stream_of(name)}")["state"]
+        end = {
+            "last_sequence": state["last_seq"],
+            "stored": state["messages"],
+            "unsettled": self.unsettled(name),
+            "counts": _counts(persist(lambda: self.status(name))),
+            "dead_letters": persist(lambda: self._dead_letters(name)),
+        }
+        if name == ORDERS:
+            persist(lambda: self._save_stream(name, state["last_seq"]))
+        (self._folder / f"end-{name}.json").write_text(json.dumps(end))
+
+    @contextlib.contextmanager
+    def _admin(self) -> Iterator[AdminServiceStub]:
+        with grpc.insecure_channel(f"{HOST}:{next(self._gateways)}", OPTIONS) as channel:
+            yield AdminServiceStub(channel)
+
+    def _dead_letters(self, name: str) -> list[tuple]:
+        letters, request = [], pb.ListDeadLettersRequest(subscription=name, page_size=1000)
+        with self._admin() as admin:
+            while True:
+                page = admin.ListDeadLetters(request, timeout=30)
+                letters += [(d.sequence, d.cause, d.reason, d.attempts) for d in page.dead_letters]
+                if not page.next_page_token:
+                    return letters
+                request.page_token = page.next_page_token
+
+    def _save_stream(self, name: str, last: int) -> None:
+        """Logs batches of [sequence, number, id, key, version]."""
+        stream, path = stream_of(name), self._folder / f"stream-{name}.jsonl"
+        path.unlink(missing_ok=True)
+        with (
+            contextlib.closing(Log(path)) as log,
+            contextlib.closing(Connection(next(self._nats), 10)) as connection,
+        ):
+            config = {"ack_policy": "none", "mem_storage": True, "inactive_threshold": 60 * 10**9}
+            reader = connection.api(f"CONSUMER.CREATE.{stream}", stream_name=stream, config=config)
+            pull = f"$JS.API.CONSUMER.MSG.NEXT.{stream}.{reader['name']}".encode()
+            sequence = 0
+            while sequence < last:
+                size, batch = min(READ_BATCH, last - sequence), []
+                connection.send({0: (pull, b"", b"%d" % size)})
+                for frame in itertools.islice(connection.messages(), size):
+                    if not frame.payload:
+                        raise OSError(f"reading {stream}: {frame.headers!r}")
+                    # An ack subject ends with both sequences, the time and the number pending.
+                    sequence = int(frame.raw.split(None, 4)[3].split(b".")[-4])
+                    event = json.loads(frame.payload)
+                    batch.append(
+                        (sequence, *(event[f] for f in ("number", "id", "key", "version")))
+                    )
+                    if sequence >= last:
+                        break
+                log.write(*batch)
+
+
+def _counts(status: pb.SubscriptionStatus) -> dict[str, int]:
+    return {name: getattr(status.counts, name) for name in COUNTS}

@@ -1,0 +1,82 @@
+"""One run: start all, publish through the faults, heal, wait for the end, and save the evidence."""
+
+import contextlib
+import time
+from pathlib import Path
+
+from .injector import Injector
+from .observer import Observer, persist
+from .records import Log
+from .schedule import PROCESSES, plan
+from .settings import SUBSCRIPTIONS, shares
+from .system import Member, System
+
+# Seconds after the healing. A lost ack is only made good after the consumer's 30 s ack wait.
+STALL_PATIENCE = 75.0
+END_PATIENCE = 600.0
+
+
+def run(folder: Path, seed: int, messages: int, fault_count: int) -> None:
+    faults = plan(seed, fault_count)
+    seconds = max((fault.until for fault in faults), default=5.0)
+    with (
+        contextlib.closing(System(folder, messages, 2 * seconds + 2 * END_PATIENCE)) as system,
+        contextlib.closing(Log(folder / "faults.jsonl")) as log,
+    ):
+        observer, injector = Observer(system), Injector(system, log)
+        system.start("nats")
+        observer.create_streams()
+        system.start("gateway")
+        system.start("worker")
+        persist(lambda: _require_workers(observer))
+
+        publishers = [
+            system.add_python(
+                *(f"publisher-{name}", "publisher", name, "--ports", *system.nats_ports.values()),
+                *("--seed", seed, "--count", count, "--seconds", seconds),
+            )
+            for name, count in shares(messages).items()
+        ]
+        for publisher in publishers:
+            publisher.start()
+        with observer.sampling():
+            injector.run(faults)
+            if trouble := _wait_for_the_end(observer, injector, publishers):
+                log.write("trouble", trouble)
+        for name in SUBSCRIPTIONS:
+            observer.save_end(name)
+
+        for publisher in publishers:
+            if publisher.running or publisher.wait() != 0:
+                log.write("trouble", f"{publisher.folder.name} did not finish")
+        for name in PROCESSES["gateway"]:
+            if "panicked" in system.members[name].output():
+                log.write("trouble", f"{name} panicked")
+
+
+def _require_workers(observer: Observer) -> None:
+    for name in SUBSCRIPTIONS:
+        status = observer.status(name)
+        if status.workers < len(PROCESSES["worker"]):
+            raise OSError(f"the workers have not all attached: {status}")
+
+
+def _wait_for_the_end(observer: Observer, injector: Injector, publishers: list[Member]) -> str:
+    """Returns what is amiss if the end does not come."""
+    healed = moved = time.monotonic()
+    before = None
+    while True:
+        injector.revive()
+        publishing = any(publisher.running for publisher in publishers)
+        unsettled = [observer.unsettled(name) for name in SUBSCRIPTIONS]
+        statuses = [persist(lambda name=name: observer.status(name)) for name in SUBSCRIPTIONS]
+        busy = any(status.counts.open or status.state != "running" for status in statuses)
+        if not (publishing or any(unsettled) or busy):
+            return ""
+        now, progress = time.monotonic(), (unsettled, [status.counts for status in statuses])
+        if progress != before:
+            moved, before = now, progress
+        if now > min(moved + STALL_PATIENCE, healed + END_PATIENCE):
+            states = "; ".join(f"{s.name} is {s.state} {s.blocked_by} {s.detail}" for s in statuses)
+            return f"no end {now - healed:.0f} s after the healing: {states}"
+        time.sleep(0.5)

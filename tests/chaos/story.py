@@ -1,0 +1,62 @@
+"""Writes small histories by hand, through the same records as the workers' logs."""
+
+import itertools
+
+from .checker import check
+from .history import COUNTS, DeadLetter, History, Message
+
+
+class Story:
+    def __init__(self, *, ordered: bool = True) -> None:
+        self.history = History("test", ordered)
+        self._tokens = (f"L{number}" for number in itertools.count(1))
+
+    def publish(self, id: str, version: int = 1, key: str = "k") -> int:
+        history = self.history
+        history.last_sequence += 1
+        place = (key, version) if history.ordered else ("", None)
+        history.messages[history.last_sequence] = Message(id, *place)
+        return history.last_sequence
+
+    def lease(
+        self,
+        sequence: int,
+        got: float,
+        verdict: str = "",
+        *,
+        until: float | None = None,
+        delay: float = 0,
+        then: str = "recorded",
+        call_made: float = 0,
+        attempt: int = 1,
+        defers: int = 0,
+        in_doubt: bool = False,
+        last_error: str = "",
+        token: str = "",
+    ) -> str:
+        """`then` is what the worker heard afterwards: any of recorded, timed_out and not_held."""
+        token, until = token or next(self._tokens), got + 0.1 if until is None else until
+        message = self.history.messages[sequence][:3]
+        delivery = [token, sequence, *message, attempt, defers, in_doubt, last_error]
+        log = [["open", call_made, []], ["got", got, [delivery]]]
+        if verdict:
+            log.append(["answered", until, [[token, verdict, delay]]])
+        for word in then.split():
+            if word == "recorded":
+                log.append(["recorded", until, [token]])
+            else:
+                log.append(["revoked", until, [[token, word == "timed_out"]]])
+        self.history.add_worker(log)
+        return token
+
+    def bury(self, sequence: int, cause: str, reason: str = "", attempts: int = 1) -> None:
+        self.history.dead_letters.append(DeadLetter(sequence, cause, reason, attempts))
+
+    def broken(self, **endings: int) -> set[str]:
+        """The guarantees that are violated, if the gateway's final counts are these."""
+        self.history.counts = counts(**endings)
+        return {violation.guarantee for violation in check(self.history).violations}
+
+
+def counts(**endings: int) -> dict[str, int]:
+    return dict.fromkeys(COUNTS, 0) | {"received": sum(endings.values())} | endings
