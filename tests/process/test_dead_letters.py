@@ -6,7 +6,7 @@ from hashlib import sha256
 
 from harness import ACKS, DEAD_LETTERS, ack, eventually, nak, terminate
 
-from ackgate.v1.admin_pb2 import ListDeadLettersRequest
+from ackgate.v1.dead_letters_pb2 import ListDeadLettersRequest
 
 MAX_PAYLOAD = 1 << 20
 

@@ -9,8 +9,9 @@ from typing import Any
 
 import grpc
 
-from ackgate.v1.admin_pb2 import GetDeadLetterRequest, GetDeadLetterResponse, GetStatusRequest
+from ackgate.v1.admin_pb2 import GetStatusRequest
 from ackgate.v1.admin_pb2_grpc import AdminServiceStub
+from ackgate.v1.dead_letters_pb2 import GetDeadLetterRequest, GetDeadLetterResponse
 
 from .ports import HOST
 from .process import Process
@@ -106,11 +107,13 @@ class Gateway(Process):
     def is_ready(self) -> bool:
         return self.http("/readyz")[0] == 200
 
-    def cli(self, *words: object, code: int = 0, stdin: bytes = b"") -> subprocess.CompletedProcess:
+    def cli(
+        self, *words: object, code: int = 0, stdin: bytes = b"", timeout: float = PATIENCE
+    ) -> subprocess.CompletedProcess:
         """Runs a client command against this gateway, and asserts its exit code."""
         command = [str(word) for word in (binary(), *words, "--server", self.address)]
         done = subprocess.run(
-            command, input=stdin, capture_output=True, env=self.env, timeout=PATIENCE
+            command, input=stdin, capture_output=True, env=self.env, timeout=timeout
         )
         assert done.returncode == code, done.stderr.decode()
         return done

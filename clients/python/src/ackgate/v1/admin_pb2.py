@@ -12,12 +12,14 @@ from google.protobuf.internal import builder as _builder
 _sym_db = _symbol_database.Default()
 
 
-from ackgate.v1 import worker_pb2 as ackgate_dot_v1_dot_worker__pb2
+from ackgate.v1 import audit_pb2 as ackgate_dot_v1_dot_audit__pb2
+from ackgate.v1 import dead_letters_pb2 as ackgate_dot_v1_dot_dead__letters__pb2
+from ackgate.v1 import messages_pb2 as ackgate_dot_v1_dot_messages__pb2
+from ackgate.v1 import repairs_pb2 as ackgate_dot_v1_dot_repairs__pb2
 from google.protobuf import duration_pb2 as google_dot_protobuf_dot_duration__pb2
-from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16\x61\x63kgate/v1/admin.proto\x12\nackgate.v1\x1a\x17\x61\x63kgate/v1/worker.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"(\n\x10GetStatusRequest\x12\x14\n\x0csubscription\x18\x01 \x01(\t\"J\n\x11GetStatusResponse\x12\x35\n\rsubscriptions\x18\x01 \x03(\x0b\x32\x1e.ackgate.v1.SubscriptionStatus\"\xc2\x02\n\x12SubscriptionStatus\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06stream\x18\x02 \x01(\t\x12\r\n\x05state\x18\x03 \x01(\t\x12\x12\n\nblocked_by\x18\x04 \x01(\t\x12\x0e\n\x06\x64\x65tail\x18\x05 \x01(\t\x12\r\n\x05owner\x18\x06 \x01(\t\x12\x0f\n\x07\x62\x61\x63klog\x18\x07 \x01(\x04\x12\x0e\n\x06\x64\x65mand\x18\x08 \x01(\x04\x12\x11\n\tin_flight\x18\t \x01(\x04\x12\x0f\n\x07waiting\x18\n \x01(\x04\x12\x0f\n\x07workers\x18\x0b \x01(\x04\x12\"\n\x06\x63ounts\x18\x0c \x01(\x0b\x32\x12.ackgate.v1.Counts\x12\x12\n\ndedupe_ids\x18\r \x01(\x04\x12\x30\n\rdedupe_window\x18\x0e \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x0c\n\x04keys\x18\x0f \x01(\x04\"|\n\x06\x43ounts\x12\x10\n\x08received\x18\x01 \x01(\x04\x12\x11\n\tsucceeded\x18\x02 \x01(\x04\x12\x11\n\tduplicate\x18\x03 \x01(\x04\x12\r\n\x05stale\x18\x04 \x01(\x04\x12\x0c\n\x04\x64\x65\x61\x64\x18\x05 \x01(\x04\x12\x0f\n\x07\x65xpired\x18\x06 \x01(\x04\x12\x0c\n\x04open\x18\x07 \x01(\x04\"\x99\x01\n\x0c\x41pplyRequest\x12\x42\n\rsubscriptions\x18\x01 \x03(\x0b\x32+.ackgate.v1.ApplyRequest.SubscriptionsEntry\x12\x0f\n\x07\x64ry_run\x18\x02 \x01(\x08\x1a\x34\n\x12SubscriptionsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"4\n\rApplyResponse\x12#\n\x07\x63hanges\x18\x01 \x03(\x0b\x32\x12.ackgate.v1.Change\"\x93\x01\n\x06\x43hange\x12\x14\n\x0csubscription\x18\x01 \x01(\t\x12\x0e\n\x06\x61\x63tion\x18\x02 \x01(\t\x12+\n\x0b\x64ifferences\x18\x03 \x03(\x0b\x32\x16.ackgate.v1.Difference\x12\r\n\x05notes\x18\x04 \x03(\t\x12\x10\n\x08warnings\x18\x05 \x03(\t\x12\x15\n\rmay_run_again\x18\x06 \x01(\x04\"8\n\nDifference\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x0e\n\x06\x62\x65\x66ore\x18\x02 \x01(\t\x12\r\n\x05\x61\x66ter\x18\x03 \x01(\t\"6\n\rDeleteRequest\x12\x14\n\x0csubscription\x18\x01 \x01(\t\x12\x0f\n\x07\x64ry_run\x18\x02 \x01(\x08\"w\n\x0e\x44\x65leteResponse\x12\x0b\n\x03ids\x18\x01 \x01(\x04\x12\x0c\n\x04keys\x18\x02 \x01(\x04\x12\x0c\n\x04open\x18\x03 \x01(\x04\x12\x14\n\x0c\x64\x65\x61\x64_letters\x18\x04 \x01(\x04\x12\x0f\n\x07\x62\x61\x63klog\x18\x05 \x01(\x04\x12\x15\n\rkept_consumer\x18\x06 \x01(\t\"$\n\x0cPauseRequest\x12\x14\n\x0csubscription\x18\x01 \x01(\t\"\x0f\n\rPauseResponse\"%\n\rResumeRequest\x12\x14\n\x0csubscription\x18\x01 \x01(\t\"\x10\n\x0eResumeResponse\"\x81\x01\n\x0cResetRequest\x12\x14\n\x0csubscription\x18\x01 \x01(\t\x12\x0e\n\x06\x64\x65\x64upe\x18\x02 \x01(\x08\x12\x10\n\x08versions\x18\x03 \x01(\x08\x12\x10\n\x03key\x18\x04 \x01(\tH\x00\x88\x01\x01\x12\x0e\n\x06ledger\x18\x05 \x01(\x08\x12\x0f\n\x07\x64ry_run\x18\x06 \x01(\x08\x42\x06\n\x04_key\"8\n\rResetResponse\x12\x0b\n\x03ids\x18\x01 \x01(\x04\x12\x0c\n\x04keys\x18\x02 \x01(\x04\x12\x0c\n\x04open\x18\x03 \x01(\x04\"U\n\x16ListDeadLettersRequest\x12\x14\n\x0csubscription\x18\x01 \x01(\t\x12\x11\n\tpage_size\x18\x02 \x01(\r\x12\x12\n\npage_token\x18\x03 \x01(\t\"`\n\x17ListDeadLettersResponse\x12,\n\x0c\x64\x65\x61\x64_letters\x18\x01 \x03(\x0b\x32\x16.ackgate.v1.DeadLetter\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"T\n\x14GetDeadLetterRequest\x12\x14\n\x0csubscription\x18\x01 \x01(\t\x12\x0c\n\x02id\x18\x02 \x01(\tH\x00\x12\x12\n\x08sequence\x18\x03 \x01(\x04H\x00\x42\x04\n\x02\x62y\"\xb2\x01\n\x15GetDeadLetterResponse\x12+\n\x0b\x64\x65\x61\x64_letter\x18\x01 \x01(\x0b\x32\x16.ackgate.v1.DeadLetter\x12\x14\n\x07payload\x18\x02 \x01(\x0cH\x00\x88\x01\x01\x12#\n\x07headers\x18\x03 \x03(\x0b\x32\x12.ackgate.v1.Header\x12\x13\n\x0braw_headers\x18\x04 \x01(\x0c\x12\x10\n\x08withheld\x18\x05 \x01(\x08\x42\n\n\x08_payload\"\xb1\x02\n\nDeadLetter\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0e\n\x06stream\x18\x02 \x01(\t\x12\x10\n\x08sequence\x18\x03 \x01(\x04\x12\x0f\n\x07subject\x18\x04 \x01(\t\x12\x0b\n\x03key\x18\x05 \x01(\t\x12\x14\n\x07version\x18\x06 \x01(\x04H\x00\x88\x01\x01\x12\x30\n\x0cpublished_at\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\r\n\x05\x63\x61use\x18\x08 \x01(\t\x12\x0e\n\x06reason\x18\t \x01(\t\x12\x10\n\x08\x61ttempts\x18\n \x01(\r\x12+\n\x07\x64\x65\x61\x64_at\x18\x0b \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12%\n\x08\x66\x61ilures\x18\x0c \x03(\x0b\x32\x13.ackgate.v1.FailureB\n\n\x08_version\"\x95\x01\n\x07\x46\x61ilure\x12-\n\tfailed_at\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0c\n\x04kind\x18\x02 \x01(\t\x12\x0f\n\x07\x61ttempt\x18\x03 \x01(\r\x12\x0e\n\x06reason\x18\x04 \x01(\t\x12\x13\n\x0bworker_name\x18\x05 \x01(\t\x12\x17\n\x0fhandler_version\x18\x06 \x01(\t2\xc6\x04\n\x0c\x41\x64minService\x12H\n\tGetStatus\x12\x1c.ackgate.v1.GetStatusRequest\x1a\x1d.ackgate.v1.GetStatusResponse\x12<\n\x05\x41pply\x12\x18.ackgate.v1.ApplyRequest\x1a\x19.ackgate.v1.ApplyResponse\x12?\n\x06\x44\x65lete\x12\x19.ackgate.v1.DeleteRequest\x1a\x1a.ackgate.v1.DeleteResponse\x12<\n\x05Pause\x12\x18.ackgate.v1.PauseRequest\x1a\x19.ackgate.v1.PauseResponse\x12?\n\x06Resume\x12\x19.ackgate.v1.ResumeRequest\x1a\x1a.ackgate.v1.ResumeResponse\x12<\n\x05Reset\x12\x18.ackgate.v1.ResetRequest\x1a\x19.ackgate.v1.ResetResponse\x12Z\n\x0fListDeadLetters\x12\".ackgate.v1.ListDeadLettersRequest\x1a#.ackgate.v1.ListDeadLettersResponse\x12T\n\rGetDeadLetter\x12 .ackgate.v1.GetDeadLetterRequest\x1a!.ackgate.v1.GetDeadLetterResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16\x61\x63kgate/v1/admin.proto\x12\nackgate.v1\x1a\x16\x61\x63kgate/v1/audit.proto\x1a\x1d\x61\x63kgate/v1/dead_letters.proto\x1a\x19\x61\x63kgate/v1/messages.proto\x1a\x18\x61\x63kgate/v1/repairs.proto\x1a\x1egoogle/protobuf/duration.proto\"(\n\x10GetStatusRequest\x12\x14\n\x0csubscription\x18\x01 \x01(\t\"J\n\x11GetStatusResponse\x12\x35\n\rsubscriptions\x18\x01 \x03(\x0b\x32\x1e.ackgate.v1.SubscriptionStatus\"\xe6\x03\n\x12SubscriptionStatus\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06stream\x18\x02 \x01(\t\x12\r\n\x05state\x18\x03 \x01(\t\x12\x12\n\nblocked_by\x18\x04 \x01(\t\x12\x0e\n\x06\x64\x65tail\x18\x05 \x01(\t\x12\r\n\x05owner\x18\x06 \x01(\t\x12\x0f\n\x07\x62\x61\x63klog\x18\x07 \x01(\x04\x12\x0e\n\x06\x64\x65mand\x18\x08 \x01(\x04\x12\x11\n\tin_flight\x18\t \x01(\x04\x12\x0f\n\x07waiting\x18\n \x01(\x04\x12\x0f\n\x07workers\x18\x0b \x01(\x04\x12\"\n\x06\x63ounts\x18\x0c \x01(\x0b\x32\x12.ackgate.v1.Counts\x12\x12\n\ndedupe_ids\x18\r \x01(\x04\x12\x30\n\rdedupe_window\x18\x0e \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x0c\n\x04keys\x18\x0f \x01(\x04\x12\x32\n\x0foldest_open_age\x18\x10 \x01(\x0b\x32\x19.google.protobuf.Duration\x12.\n\x0b\x62\x61\x63klog_age\x18\x11 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x14\n\x0c\x64\x65\x61\x64_letters\x18\x12 \x01(\x04\x12\x0f\n\x07repairs\x18\x13 \x03(\t\x12\x17\n\x0f\x66\x61iled_attempts\x18\x14 \x01(\x04\"*\n\x12GetSettingsRequest\x12\x14\n\x0csubscription\x18\x01 \x01(\t\";\n\x13GetSettingsResponse\x12\x10\n\x08settings\x18\x01 \x01(\t\x12\x12\n\nmanaged_by\x18\x02 \x01(\t\"|\n\x06\x43ounts\x12\x10\n\x08received\x18\x01 \x01(\x04\x12\x11\n\tsucceeded\x18\x02 \x01(\x04\x12\x11\n\tduplicate\x18\x03 \x01(\x04\x12\r\n\x05stale\x18\x04 \x01(\x04\x12\x0c\n\x04\x64\x65\x61\x64\x18\x05 \x01(\x04\x12\x0f\n\x07\x65xpired\x18\x06 \x01(\x04\x12\x0c\n\x04open\x18\x07 \x01(\x04\"\xa7\x01\n\x0c\x41pplyRequest\x12\x42\n\rsubscriptions\x18\x01 \x03(\x0b\x32+.ackgate.v1.ApplyRequest.SubscriptionsEntry\x12\x0f\n\x07\x64ry_run\x18\x02 \x01(\x08\x12\x0c\n\x04note\x18\x03 \x01(\t\x1a\x34\n\x12SubscriptionsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"4\n\rApplyResponse\x12#\n\x07\x63hanges\x18\x01 \x03(\x0b\x32\x12.ackgate.v1.Change\"\x93\x01\n\x06\x43hange\x12\x14\n\x0csubscription\x18\x01 \x01(\t\x12\x0e\n\x06\x61\x63tion\x18\x02 \x01(\t\x12+\n\x0b\x64ifferences\x18\x03 \x03(\x0b\x32\x16.ackgate.v1.Difference\x12\r\n\x05notes\x18\x04 \x03(\t\x12\x10\n\x08warnings\x18\x05 \x03(\t\x12\x15\n\rmay_run_again\x18\x06 \x01(\x04\"8\n\nDifference\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x0e\n\x06\x62\x65\x66ore\x18\x02 \x01(\t\x12\r\n\x05\x61\x66ter\x18\x03 \x01(\t\"D\n\rDeleteRequest\x12\x14\n\x0csubscription\x18\x01 \x01(\t\x12\x0f\n\x07\x64ry_run\x18\x02 \x01(\x08\x12\x0c\n\x04note\x18\x03 \x01(\t\"w\n\x0e\x44\x65leteResponse\x12\x0b\n\x03ids\x18\x01 \x01(\x04\x12\x0c\n\x04keys\x18\x02 \x01(\x04\x12\x0c\n\x04open\x18\x03 \x01(\x04\x12\x14\n\x0c\x64\x65\x61\x64_letters\x18\x04 \x01(\x04\x12\x0f\n\x07\x62\x61\x63klog\x18\x05 \x01(\x04\x12\x15\n\rkept_consumer\x18\x06 \x01(\t\"2\n\x0cPauseRequest\x12\x14\n\x0csubscription\x18\x01 \x01(\t\x12\x0c\n\x04note\x18\x02 \x01(\t\"\x0f\n\rPauseResponse\"3\n\rResumeRequest\x12\x14\n\x0csubscription\x18\x01 \x01(\t\x12\x0c\n\x04note\x18\x02 \x01(\t\"\x10\n\x0eResumeResponse\"\x8f\x01\n\x0cResetRequest\x12\x14\n\x0csubscription\x18\x01 \x01(\t\x12\x0e\n\x06\x64\x65\x64upe\x18\x02 \x01(\x08\x12\x10\n\x08versions\x18\x03 \x01(\x08\x12\x10\n\x03key\x18\x04 \x01(\tH\x00\x88\x01\x01\x12\x0e\n\x06ledger\x18\x05 \x01(\x08\x12\x0f\n\x07\x64ry_run\x18\x06 \x01(\x08\x12\x0c\n\x04note\x18\x07 \x01(\tB\x06\n\x04_key\"8\n\rResetResponse\x12\x0b\n\x03ids\x18\x01 \x01(\x04\x12\x0c\n\x04keys\x18\x02 \x01(\x04\x12\x0c\n\x04open\x18\x03 \x01(\x04\x32\xef\x0e\n\x0c\x41\x64minService\x12H\n\tGetStatus\x12\x1c.ackgate.v1.GetStatusRequest\x1a\x1d.ackgate.v1.GetStatusResponse\x12N\n\x0bGetSettings\x12\x1e.ackgate.v1.GetSettingsRequest\x1a\x1f.ackgate.v1.GetSettingsResponse\x12<\n\x05\x41pply\x12\x18.ackgate.v1.ApplyRequest\x1a\x19.ackgate.v1.ApplyResponse\x12?\n\x06\x44\x65lete\x12\x19.ackgate.v1.DeleteRequest\x1a\x1a.ackgate.v1.DeleteResponse\x12<\n\x05Pause\x12\x18.ackgate.v1.PauseRequest\x1a\x19.ackgate.v1.PauseResponse\x12?\n\x06Resume\x12\x19.ackgate.v1.ResumeRequest\x1a\x1a.ackgate.v1.ResumeResponse\x12<\n\x05Reset\x12\x18.ackgate.v1.ResetRequest\x1a\x19.ackgate.v1.ResetResponse\x12N\n\x0bListWorkers\x12\x1e.ackgate.v1.ListWorkersRequest\x1a\x1f.ackgate.v1.ListWorkersResponse\x12Q\n\x0cListMessages\x12\x1f.ackgate.v1.ListMessagesRequest\x1a .ackgate.v1.ListMessagesResponse\x12\x42\n\x07\x45xplain\x12\x1a.ackgate.v1.ExplainRequest\x1a\x1b.ackgate.v1.ExplainResponse\x12\x39\n\x04Peek\x12\x17.ackgate.v1.PeekRequest\x1a\x18.ackgate.v1.PeekResponse\x12<\n\x05Retry\x12\x18.ackgate.v1.RetryRequest\x1a\x19.ackgate.v1.RetryResponse\x12\x39\n\x04Skip\x12\x17.ackgate.v1.SkipRequest\x1a\x18.ackgate.v1.SkipResponse\x12Z\n\x0fListDeadLetters\x12\".ackgate.v1.ListDeadLettersRequest\x1a#.ackgate.v1.ListDeadLettersResponse\x12]\n\x10GroupDeadLetters\x12#.ackgate.v1.GroupDeadLettersRequest\x1a$.ackgate.v1.GroupDeadLettersResponse\x12T\n\rGetDeadLetter\x12 .ackgate.v1.GetDeadLetterRequest\x1a!.ackgate.v1.GetDeadLetterResponse\x12`\n\x11\x45xportDeadLetters\x12$.ackgate.v1.ExportDeadLettersRequest\x1a%.ackgate.v1.ExportDeadLettersResponse\x12\x63\n\x12\x44iscardDeadLetters\x12%.ackgate.v1.DiscardDeadLettersRequest\x1a&.ackgate.v1.DiscardDeadLettersResponse\x12\x42\n\x07Redrive\x12\x1a.ackgate.v1.RedriveRequest\x1a\x1b.ackgate.v1.RedriveResponse\x12?\n\x06Replay\x12\x19.ackgate.v1.ReplayRequest\x1a\x1a.ackgate.v1.ReplayResponse\x12N\n\x0bListRepairs\x12\x1e.ackgate.v1.ListRepairsRequest\x1a\x1f.ackgate.v1.ListRepairsResponse\x12H\n\tGetRepair\x12\x1c.ackgate.v1.GetRepairRequest\x1a\x1d.ackgate.v1.GetRepairResponse\x12Z\n\x0fGetRepairReport\x12\".ackgate.v1.GetRepairReportRequest\x1a#.ackgate.v1.GetRepairReportResponse\x12Q\n\x0c\x43\x61ncelRepair\x12\x1f.ackgate.v1.CancelRepairRequest\x1a .ackgate.v1.CancelRepairResponse\x12H\n\tListAudit\x12\x1c.ackgate.v1.ListAuditRequest\x1a\x1d.ackgate.v1.ListAuditResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -26,52 +28,44 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   DESCRIPTOR._options = None
   _globals['_APPLYREQUEST_SUBSCRIPTIONSENTRY']._options = None
   _globals['_APPLYREQUEST_SUBSCRIPTIONSENTRY']._serialized_options = b'8\001'
-  _globals['_GETSTATUSREQUEST']._serialized_start=128
-  _globals['_GETSTATUSREQUEST']._serialized_end=168
-  _globals['_GETSTATUSRESPONSE']._serialized_start=170
-  _globals['_GETSTATUSRESPONSE']._serialized_end=244
-  _globals['_SUBSCRIPTIONSTATUS']._serialized_start=247
-  _globals['_SUBSCRIPTIONSTATUS']._serialized_end=569
-  _globals['_COUNTS']._serialized_start=571
-  _globals['_COUNTS']._serialized_end=695
-  _globals['_APPLYREQUEST']._serialized_start=698
-  _globals['_APPLYREQUEST']._serialized_end=851
-  _globals['_APPLYREQUEST_SUBSCRIPTIONSENTRY']._serialized_start=799
-  _globals['_APPLYREQUEST_SUBSCRIPTIONSENTRY']._serialized_end=851
-  _globals['_APPLYRESPONSE']._serialized_start=853
-  _globals['_APPLYRESPONSE']._serialized_end=905
-  _globals['_CHANGE']._serialized_start=908
-  _globals['_CHANGE']._serialized_end=1055
-  _globals['_DIFFERENCE']._serialized_start=1057
-  _globals['_DIFFERENCE']._serialized_end=1113
-  _globals['_DELETEREQUEST']._serialized_start=1115
-  _globals['_DELETEREQUEST']._serialized_end=1169
-  _globals['_DELETERESPONSE']._serialized_start=1171
-  _globals['_DELETERESPONSE']._serialized_end=1290
-  _globals['_PAUSEREQUEST']._serialized_start=1292
-  _globals['_PAUSEREQUEST']._serialized_end=1328
-  _globals['_PAUSERESPONSE']._serialized_start=1330
-  _globals['_PAUSERESPONSE']._serialized_end=1345
-  _globals['_RESUMEREQUEST']._serialized_start=1347
-  _globals['_RESUMEREQUEST']._serialized_end=1384
-  _globals['_RESUMERESPONSE']._serialized_start=1386
-  _globals['_RESUMERESPONSE']._serialized_end=1402
-  _globals['_RESETREQUEST']._serialized_start=1405
-  _globals['_RESETREQUEST']._serialized_end=1534
-  _globals['_RESETRESPONSE']._serialized_start=1536
-  _globals['_RESETRESPONSE']._serialized_end=1592
-  _globals['_LISTDEADLETTERSREQUEST']._serialized_start=1594
-  _globals['_LISTDEADLETTERSREQUEST']._serialized_end=1679
-  _globals['_LISTDEADLETTERSRESPONSE']._serialized_start=1681
-  _globals['_LISTDEADLETTERSRESPONSE']._serialized_end=1777
-  _globals['_GETDEADLETTERREQUEST']._serialized_start=1779
-  _globals['_GETDEADLETTERREQUEST']._serialized_end=1863
-  _globals['_GETDEADLETTERRESPONSE']._serialized_start=1866
-  _globals['_GETDEADLETTERRESPONSE']._serialized_end=2044
-  _globals['_DEADLETTER']._serialized_start=2047
-  _globals['_DEADLETTER']._serialized_end=2352
-  _globals['_FAILURE']._serialized_start=2355
-  _globals['_FAILURE']._serialized_end=2504
-  _globals['_ADMINSERVICE']._serialized_start=2507
-  _globals['_ADMINSERVICE']._serialized_end=3089
+  _globals['_GETSTATUSREQUEST']._serialized_start=178
+  _globals['_GETSTATUSREQUEST']._serialized_end=218
+  _globals['_GETSTATUSRESPONSE']._serialized_start=220
+  _globals['_GETSTATUSRESPONSE']._serialized_end=294
+  _globals['_SUBSCRIPTIONSTATUS']._serialized_start=297
+  _globals['_SUBSCRIPTIONSTATUS']._serialized_end=783
+  _globals['_GETSETTINGSREQUEST']._serialized_start=785
+  _globals['_GETSETTINGSREQUEST']._serialized_end=827
+  _globals['_GETSETTINGSRESPONSE']._serialized_start=829
+  _globals['_GETSETTINGSRESPONSE']._serialized_end=888
+  _globals['_COUNTS']._serialized_start=890
+  _globals['_COUNTS']._serialized_end=1014
+  _globals['_APPLYREQUEST']._serialized_start=1017
+  _globals['_APPLYREQUEST']._serialized_end=1184
+  _globals['_APPLYREQUEST_SUBSCRIPTIONSENTRY']._serialized_start=1132
+  _globals['_APPLYREQUEST_SUBSCRIPTIONSENTRY']._serialized_end=1184
+  _globals['_APPLYRESPONSE']._serialized_start=1186
+  _globals['_APPLYRESPONSE']._serialized_end=1238
+  _globals['_CHANGE']._serialized_start=1241
+  _globals['_CHANGE']._serialized_end=1388
+  _globals['_DIFFERENCE']._serialized_start=1390
+  _globals['_DIFFERENCE']._serialized_end=1446
+  _globals['_DELETEREQUEST']._serialized_start=1448
+  _globals['_DELETEREQUEST']._serialized_end=1516
+  _globals['_DELETERESPONSE']._serialized_start=1518
+  _globals['_DELETERESPONSE']._serialized_end=1637
+  _globals['_PAUSEREQUEST']._serialized_start=1639
+  _globals['_PAUSEREQUEST']._serialized_end=1689
+  _globals['_PAUSERESPONSE']._serialized_start=1691
+  _globals['_PAUSERESPONSE']._serialized_end=1706
+  _globals['_RESUMEREQUEST']._serialized_start=1708
+  _globals['_RESUMEREQUEST']._serialized_end=1759
+  _globals['_RESUMERESPONSE']._serialized_start=1761
+  _globals['_RESUMERESPONSE']._serialized_end=1777
+  _globals['_RESETREQUEST']._serialized_start=1780
+  _globals['_RESETREQUEST']._serialized_end=1923
+  _globals['_RESETRESPONSE']._serialized_start=1925
+  _globals['_RESETRESPONSE']._serialized_end=1981
+  _globals['_ADMINSERVICE']._serialized_start=1984
+  _globals['_ADMINSERVICE']._serialized_end=3887
 # @@protoc_insertion_point(module_scope)

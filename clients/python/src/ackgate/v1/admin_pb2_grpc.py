@@ -3,10 +3,19 @@
 import grpc
 
 from ackgate.v1 import admin_pb2 as ackgate_dot_v1_dot_admin__pb2
+from ackgate.v1 import audit_pb2 as ackgate_dot_v1_dot_audit__pb2
+from ackgate.v1 import dead_letters_pb2 as ackgate_dot_v1_dot_dead__letters__pb2
+from ackgate.v1 import messages_pb2 as ackgate_dot_v1_dot_messages__pb2
+from ackgate.v1 import repairs_pb2 as ackgate_dot_v1_dot_repairs__pb2
 
 
 class AdminServiceStub(object):
     """Each call names the permission that it needs where the gateway has tokens.
+
+    A call with a `page_token` is repeated with its `next_page_token` until that is empty. A page may
+    be short, or empty, and still not be the last. A `page_size` of zero means 100; the most is 1,000.
+    A `note` goes into the audit log, and holds at most 1 KiB. Words such as a state or a cause may
+    gain values.
     """
 
     def __init__(self, channel):
@@ -19,6 +28,11 @@ class AdminServiceStub(object):
                 '/ackgate.v1.AdminService/GetStatus',
                 request_serializer=ackgate_dot_v1_dot_admin__pb2.GetStatusRequest.SerializeToString,
                 response_deserializer=ackgate_dot_v1_dot_admin__pb2.GetStatusResponse.FromString,
+                )
+        self.GetSettings = channel.unary_unary(
+                '/ackgate.v1.AdminService/GetSettings',
+                request_serializer=ackgate_dot_v1_dot_admin__pb2.GetSettingsRequest.SerializeToString,
+                response_deserializer=ackgate_dot_v1_dot_admin__pb2.GetSettingsResponse.FromString,
                 )
         self.Apply = channel.unary_unary(
                 '/ackgate.v1.AdminService/Apply',
@@ -45,23 +59,115 @@ class AdminServiceStub(object):
                 request_serializer=ackgate_dot_v1_dot_admin__pb2.ResetRequest.SerializeToString,
                 response_deserializer=ackgate_dot_v1_dot_admin__pb2.ResetResponse.FromString,
                 )
+        self.ListWorkers = channel.unary_unary(
+                '/ackgate.v1.AdminService/ListWorkers',
+                request_serializer=ackgate_dot_v1_dot_messages__pb2.ListWorkersRequest.SerializeToString,
+                response_deserializer=ackgate_dot_v1_dot_messages__pb2.ListWorkersResponse.FromString,
+                )
+        self.ListMessages = channel.unary_unary(
+                '/ackgate.v1.AdminService/ListMessages',
+                request_serializer=ackgate_dot_v1_dot_messages__pb2.ListMessagesRequest.SerializeToString,
+                response_deserializer=ackgate_dot_v1_dot_messages__pb2.ListMessagesResponse.FromString,
+                )
+        self.Explain = channel.unary_unary(
+                '/ackgate.v1.AdminService/Explain',
+                request_serializer=ackgate_dot_v1_dot_messages__pb2.ExplainRequest.SerializeToString,
+                response_deserializer=ackgate_dot_v1_dot_messages__pb2.ExplainResponse.FromString,
+                )
+        self.Peek = channel.unary_unary(
+                '/ackgate.v1.AdminService/Peek',
+                request_serializer=ackgate_dot_v1_dot_messages__pb2.PeekRequest.SerializeToString,
+                response_deserializer=ackgate_dot_v1_dot_messages__pb2.PeekResponse.FromString,
+                )
+        self.Retry = channel.unary_unary(
+                '/ackgate.v1.AdminService/Retry',
+                request_serializer=ackgate_dot_v1_dot_messages__pb2.RetryRequest.SerializeToString,
+                response_deserializer=ackgate_dot_v1_dot_messages__pb2.RetryResponse.FromString,
+                )
+        self.Skip = channel.unary_unary(
+                '/ackgate.v1.AdminService/Skip',
+                request_serializer=ackgate_dot_v1_dot_messages__pb2.SkipRequest.SerializeToString,
+                response_deserializer=ackgate_dot_v1_dot_messages__pb2.SkipResponse.FromString,
+                )
         self.ListDeadLetters = channel.unary_unary(
                 '/ackgate.v1.AdminService/ListDeadLetters',
-                request_serializer=ackgate_dot_v1_dot_admin__pb2.ListDeadLettersRequest.SerializeToString,
-                response_deserializer=ackgate_dot_v1_dot_admin__pb2.ListDeadLettersResponse.FromString,
+                request_serializer=ackgate_dot_v1_dot_dead__letters__pb2.ListDeadLettersRequest.SerializeToString,
+                response_deserializer=ackgate_dot_v1_dot_dead__letters__pb2.ListDeadLettersResponse.FromString,
+                )
+        self.GroupDeadLetters = channel.unary_unary(
+                '/ackgate.v1.AdminService/GroupDeadLetters',
+                request_serializer=ackgate_dot_v1_dot_dead__letters__pb2.GroupDeadLettersRequest.SerializeToString,
+                response_deserializer=ackgate_dot_v1_dot_dead__letters__pb2.GroupDeadLettersResponse.FromString,
                 )
         self.GetDeadLetter = channel.unary_unary(
                 '/ackgate.v1.AdminService/GetDeadLetter',
-                request_serializer=ackgate_dot_v1_dot_admin__pb2.GetDeadLetterRequest.SerializeToString,
-                response_deserializer=ackgate_dot_v1_dot_admin__pb2.GetDeadLetterResponse.FromString,
+                request_serializer=ackgate_dot_v1_dot_dead__letters__pb2.GetDeadLetterRequest.SerializeToString,
+                response_deserializer=ackgate_dot_v1_dot_dead__letters__pb2.GetDeadLetterResponse.FromString,
+                )
+        self.ExportDeadLetters = channel.unary_unary(
+                '/ackgate.v1.AdminService/ExportDeadLetters',
+                request_serializer=ackgate_dot_v1_dot_dead__letters__pb2.ExportDeadLettersRequest.SerializeToString,
+                response_deserializer=ackgate_dot_v1_dot_dead__letters__pb2.ExportDeadLettersResponse.FromString,
+                )
+        self.DiscardDeadLetters = channel.unary_unary(
+                '/ackgate.v1.AdminService/DiscardDeadLetters',
+                request_serializer=ackgate_dot_v1_dot_dead__letters__pb2.DiscardDeadLettersRequest.SerializeToString,
+                response_deserializer=ackgate_dot_v1_dot_dead__letters__pb2.DiscardDeadLettersResponse.FromString,
+                )
+        self.Redrive = channel.unary_unary(
+                '/ackgate.v1.AdminService/Redrive',
+                request_serializer=ackgate_dot_v1_dot_repairs__pb2.RedriveRequest.SerializeToString,
+                response_deserializer=ackgate_dot_v1_dot_repairs__pb2.RedriveResponse.FromString,
+                )
+        self.Replay = channel.unary_unary(
+                '/ackgate.v1.AdminService/Replay',
+                request_serializer=ackgate_dot_v1_dot_repairs__pb2.ReplayRequest.SerializeToString,
+                response_deserializer=ackgate_dot_v1_dot_repairs__pb2.ReplayResponse.FromString,
+                )
+        self.ListRepairs = channel.unary_unary(
+                '/ackgate.v1.AdminService/ListRepairs',
+                request_serializer=ackgate_dot_v1_dot_repairs__pb2.ListRepairsRequest.SerializeToString,
+                response_deserializer=ackgate_dot_v1_dot_repairs__pb2.ListRepairsResponse.FromString,
+                )
+        self.GetRepair = channel.unary_unary(
+                '/ackgate.v1.AdminService/GetRepair',
+                request_serializer=ackgate_dot_v1_dot_repairs__pb2.GetRepairRequest.SerializeToString,
+                response_deserializer=ackgate_dot_v1_dot_repairs__pb2.GetRepairResponse.FromString,
+                )
+        self.GetRepairReport = channel.unary_unary(
+                '/ackgate.v1.AdminService/GetRepairReport',
+                request_serializer=ackgate_dot_v1_dot_repairs__pb2.GetRepairReportRequest.SerializeToString,
+                response_deserializer=ackgate_dot_v1_dot_repairs__pb2.GetRepairReportResponse.FromString,
+                )
+        self.CancelRepair = channel.unary_unary(
+                '/ackgate.v1.AdminService/CancelRepair',
+                request_serializer=ackgate_dot_v1_dot_repairs__pb2.CancelRepairRequest.SerializeToString,
+                response_deserializer=ackgate_dot_v1_dot_repairs__pb2.CancelRepairResponse.FromString,
+                )
+        self.ListAudit = channel.unary_unary(
+                '/ackgate.v1.AdminService/ListAudit',
+                request_serializer=ackgate_dot_v1_dot_audit__pb2.ListAuditRequest.SerializeToString,
+                response_deserializer=ackgate_dot_v1_dot_audit__pb2.ListAuditResponse.FromString,
                 )
 
 
 class AdminServiceServicer(object):
     """Each call names the permission that it needs where the gateway has tokens.
+
+    A call with a `page_token` is repeated with its `next_page_token` until that is empty. A page may
+    be short, or empty, and still not be the last. A `page_size` of zero means 100; the most is 1,000.
+    A `note` goes into the audit log, and holds at most 1 KiB. Words such as a state or a cause may
+    gain values.
     """
 
     def GetStatus(self, request, context):
+        """`read`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetSettings(self, request, context):
         """`read`.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -76,8 +182,8 @@ class AdminServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def Delete(self, request, context):
-        """Removes a subscription with its ledger, its dead letters and its consumer, unless that was
-        adopted. `admin`.
+        """Removes a subscription with its ledger, its dead letters, its repairs and its consumer, unless
+        that was adopted. `admin`.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -104,8 +210,57 @@ class AdminServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListWorkers(self, request, context):
+        """`read`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListMessages(self, request, context):
+        """The open messages: live ones in stream order, then those of repairs. `read`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Explain(self, request, context):
+        """Says where a message is, and why. `read`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Peek(self, request, context):
+        """Reads messages and consumes none. `read`, and `payloads` for payloads and headers.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Retry(self, request, context):
+        """Makes delayed messages due now. `operate`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Skip(self, request, context):
+        """Makes waiting messages dead letters. `operate`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ListDeadLetters(self, request, context):
-        """Oldest first, without payloads or headers. `read`.
+        """In the order in which they were last written, without payloads or headers. `read`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GroupDeadLetters(self, request, context):
+        """Counts dead letters by cause and reason. `read`.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -118,6 +273,69 @@ class AdminServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ExportDeadLetters(self, request, context):
+        """Dead letters whole. `read` and `payloads`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DiscardDeadLetters(self, request, context):
+        """Removes dead letters for good. `operate`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Redrive(self, request, context):
+        """Starts a repair that runs dead letters again. `operate`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Replay(self, request, context):
+        """Starts a repair that runs a range of the stream again. `operate`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListRepairs(self, request, context):
+        """The most recently started or ended first. `read`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetRepair(self, request, context):
+        """`read`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetRepairReport(self, request, context):
+        """A row for each message that a repair has matched. `read`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CancelRepair(self, request, context):
+        """Running work finishes, and all else that is open is passed over. `operate`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListAudit(self, request, context):
+        """The newest first. `read`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_AdminServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -125,6 +343,11 @@ def add_AdminServiceServicer_to_server(servicer, server):
                     servicer.GetStatus,
                     request_deserializer=ackgate_dot_v1_dot_admin__pb2.GetStatusRequest.FromString,
                     response_serializer=ackgate_dot_v1_dot_admin__pb2.GetStatusResponse.SerializeToString,
+            ),
+            'GetSettings': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetSettings,
+                    request_deserializer=ackgate_dot_v1_dot_admin__pb2.GetSettingsRequest.FromString,
+                    response_serializer=ackgate_dot_v1_dot_admin__pb2.GetSettingsResponse.SerializeToString,
             ),
             'Apply': grpc.unary_unary_rpc_method_handler(
                     servicer.Apply,
@@ -151,15 +374,95 @@ def add_AdminServiceServicer_to_server(servicer, server):
                     request_deserializer=ackgate_dot_v1_dot_admin__pb2.ResetRequest.FromString,
                     response_serializer=ackgate_dot_v1_dot_admin__pb2.ResetResponse.SerializeToString,
             ),
+            'ListWorkers': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListWorkers,
+                    request_deserializer=ackgate_dot_v1_dot_messages__pb2.ListWorkersRequest.FromString,
+                    response_serializer=ackgate_dot_v1_dot_messages__pb2.ListWorkersResponse.SerializeToString,
+            ),
+            'ListMessages': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListMessages,
+                    request_deserializer=ackgate_dot_v1_dot_messages__pb2.ListMessagesRequest.FromString,
+                    response_serializer=ackgate_dot_v1_dot_messages__pb2.ListMessagesResponse.SerializeToString,
+            ),
+            'Explain': grpc.unary_unary_rpc_method_handler(
+                    servicer.Explain,
+                    request_deserializer=ackgate_dot_v1_dot_messages__pb2.ExplainRequest.FromString,
+                    response_serializer=ackgate_dot_v1_dot_messages__pb2.ExplainResponse.SerializeToString,
+            ),
+            'Peek': grpc.unary_unary_rpc_method_handler(
+                    servicer.Peek,
+                    request_deserializer=ackgate_dot_v1_dot_messages__pb2.PeekRequest.FromString,
+                    response_serializer=ackgate_dot_v1_dot_messages__pb2.PeekResponse.SerializeToString,
+            ),
+            'Retry': grpc.unary_unary_rpc_method_handler(
+                    servicer.Retry,
+                    request_deserializer=ackgate_dot_v1_dot_messages__pb2.RetryRequest.FromString,
+                    response_serializer=ackgate_dot_v1_dot_messages__pb2.RetryResponse.SerializeToString,
+            ),
+            'Skip': grpc.unary_unary_rpc_method_handler(
+                    servicer.Skip,
+                    request_deserializer=ackgate_dot_v1_dot_messages__pb2.SkipRequest.FromString,
+                    response_serializer=ackgate_dot_v1_dot_messages__pb2.SkipResponse.SerializeToString,
+            ),
             'ListDeadLetters': grpc.unary_unary_rpc_method_handler(
                     servicer.ListDeadLetters,
-                    request_deserializer=ackgate_dot_v1_dot_admin__pb2.ListDeadLettersRequest.FromString,
-                    response_serializer=ackgate_dot_v1_dot_admin__pb2.ListDeadLettersResponse.SerializeToString,
+                    request_deserializer=ackgate_dot_v1_dot_dead__letters__pb2.ListDeadLettersRequest.FromString,
+                    response_serializer=ackgate_dot_v1_dot_dead__letters__pb2.ListDeadLettersResponse.SerializeToString,
+            ),
+            'GroupDeadLetters': grpc.unary_unary_rpc_method_handler(
+                    servicer.GroupDeadLetters,
+                    request_deserializer=ackgate_dot_v1_dot_dead__letters__pb2.GroupDeadLettersRequest.FromString,
+                    response_serializer=ackgate_dot_v1_dot_dead__letters__pb2.GroupDeadLettersResponse.SerializeToString,
             ),
             'GetDeadLetter': grpc.unary_unary_rpc_method_handler(
                     servicer.GetDeadLetter,
-                    request_deserializer=ackgate_dot_v1_dot_admin__pb2.GetDeadLetterRequest.FromString,
-                    response_serializer=ackgate_dot_v1_dot_admin__pb2.GetDeadLetterResponse.SerializeToString,
+                    request_deserializer=ackgate_dot_v1_dot_dead__letters__pb2.GetDeadLetterRequest.FromString,
+                    response_serializer=ackgate_dot_v1_dot_dead__letters__pb2.GetDeadLetterResponse.SerializeToString,
+            ),
+            'ExportDeadLetters': grpc.unary_unary_rpc_method_handler(
+                    servicer.ExportDeadLetters,
+                    request_deserializer=ackgate_dot_v1_dot_dead__letters__pb2.ExportDeadLettersRequest.FromString,
+                    response_serializer=ackgate_dot_v1_dot_dead__letters__pb2.ExportDeadLettersResponse.SerializeToString,
+            ),
+            'DiscardDeadLetters': grpc.unary_unary_rpc_method_handler(
+                    servicer.DiscardDeadLetters,
+                    request_deserializer=ackgate_dot_v1_dot_dead__letters__pb2.DiscardDeadLettersRequest.FromString,
+                    response_serializer=ackgate_dot_v1_dot_dead__letters__pb2.DiscardDeadLettersResponse.SerializeToString,
+            ),
+            'Redrive': grpc.unary_unary_rpc_method_handler(
+                    servicer.Redrive,
+                    request_deserializer=ackgate_dot_v1_dot_repairs__pb2.RedriveRequest.FromString,
+                    response_serializer=ackgate_dot_v1_dot_repairs__pb2.RedriveResponse.SerializeToString,
+            ),
+            'Replay': grpc.unary_unary_rpc_method_handler(
+                    servicer.Replay,
+                    request_deserializer=ackgate_dot_v1_dot_repairs__pb2.ReplayRequest.FromString,
+                    response_serializer=ackgate_dot_v1_dot_repairs__pb2.ReplayResponse.SerializeToString,
+            ),
+            'ListRepairs': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListRepairs,
+                    request_deserializer=ackgate_dot_v1_dot_repairs__pb2.ListRepairsRequest.FromString,
+                    response_serializer=ackgate_dot_v1_dot_repairs__pb2.ListRepairsResponse.SerializeToString,
+            ),
+            'GetRepair': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetRepair,
+                    request_deserializer=ackgate_dot_v1_dot_repairs__pb2.GetRepairRequest.FromString,
+                    response_serializer=ackgate_dot_v1_dot_repairs__pb2.GetRepairResponse.SerializeToString,
+            ),
+            'GetRepairReport': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetRepairReport,
+                    request_deserializer=ackgate_dot_v1_dot_repairs__pb2.GetRepairReportRequest.FromString,
+                    response_serializer=ackgate_dot_v1_dot_repairs__pb2.GetRepairReportResponse.SerializeToString,
+            ),
+            'CancelRepair': grpc.unary_unary_rpc_method_handler(
+                    servicer.CancelRepair,
+                    request_deserializer=ackgate_dot_v1_dot_repairs__pb2.CancelRepairRequest.FromString,
+                    response_serializer=ackgate_dot_v1_dot_repairs__pb2.CancelRepairResponse.SerializeToString,
+            ),
+            'ListAudit': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListAudit,
+                    request_deserializer=ackgate_dot_v1_dot_audit__pb2.ListAuditRequest.FromString,
+                    response_serializer=ackgate_dot_v1_dot_audit__pb2.ListAuditResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -170,6 +473,11 @@ def add_AdminServiceServicer_to_server(servicer, server):
  # This class is part of an EXPERIMENTAL API.
 class AdminService(object):
     """Each call names the permission that it needs where the gateway has tokens.
+
+    A call with a `page_token` is repeated with its `next_page_token` until that is empty. A page may
+    be short, or empty, and still not be the last. A `page_size` of zero means 100; the most is 1,000.
+    A `note` goes into the audit log, and holds at most 1 KiB. Words such as a state or a cause may
+    gain values.
     """
 
     @staticmethod
@@ -186,6 +494,23 @@ class AdminService(object):
         return grpc.experimental.unary_unary(request, target, '/ackgate.v1.AdminService/GetStatus',
             ackgate_dot_v1_dot_admin__pb2.GetStatusRequest.SerializeToString,
             ackgate_dot_v1_dot_admin__pb2.GetStatusResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def GetSettings(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/ackgate.v1.AdminService/GetSettings',
+            ackgate_dot_v1_dot_admin__pb2.GetSettingsRequest.SerializeToString,
+            ackgate_dot_v1_dot_admin__pb2.GetSettingsResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 
@@ -275,6 +600,108 @@ class AdminService(object):
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 
     @staticmethod
+    def ListWorkers(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/ackgate.v1.AdminService/ListWorkers',
+            ackgate_dot_v1_dot_messages__pb2.ListWorkersRequest.SerializeToString,
+            ackgate_dot_v1_dot_messages__pb2.ListWorkersResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def ListMessages(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/ackgate.v1.AdminService/ListMessages',
+            ackgate_dot_v1_dot_messages__pb2.ListMessagesRequest.SerializeToString,
+            ackgate_dot_v1_dot_messages__pb2.ListMessagesResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Explain(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/ackgate.v1.AdminService/Explain',
+            ackgate_dot_v1_dot_messages__pb2.ExplainRequest.SerializeToString,
+            ackgate_dot_v1_dot_messages__pb2.ExplainResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Peek(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/ackgate.v1.AdminService/Peek',
+            ackgate_dot_v1_dot_messages__pb2.PeekRequest.SerializeToString,
+            ackgate_dot_v1_dot_messages__pb2.PeekResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Retry(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/ackgate.v1.AdminService/Retry',
+            ackgate_dot_v1_dot_messages__pb2.RetryRequest.SerializeToString,
+            ackgate_dot_v1_dot_messages__pb2.RetryResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Skip(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/ackgate.v1.AdminService/Skip',
+            ackgate_dot_v1_dot_messages__pb2.SkipRequest.SerializeToString,
+            ackgate_dot_v1_dot_messages__pb2.SkipResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
     def ListDeadLetters(request,
             target,
             options=(),
@@ -286,8 +713,25 @@ class AdminService(object):
             timeout=None,
             metadata=None):
         return grpc.experimental.unary_unary(request, target, '/ackgate.v1.AdminService/ListDeadLetters',
-            ackgate_dot_v1_dot_admin__pb2.ListDeadLettersRequest.SerializeToString,
-            ackgate_dot_v1_dot_admin__pb2.ListDeadLettersResponse.FromString,
+            ackgate_dot_v1_dot_dead__letters__pb2.ListDeadLettersRequest.SerializeToString,
+            ackgate_dot_v1_dot_dead__letters__pb2.ListDeadLettersResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def GroupDeadLetters(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/ackgate.v1.AdminService/GroupDeadLetters',
+            ackgate_dot_v1_dot_dead__letters__pb2.GroupDeadLettersRequest.SerializeToString,
+            ackgate_dot_v1_dot_dead__letters__pb2.GroupDeadLettersResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 
@@ -303,7 +747,160 @@ class AdminService(object):
             timeout=None,
             metadata=None):
         return grpc.experimental.unary_unary(request, target, '/ackgate.v1.AdminService/GetDeadLetter',
-            ackgate_dot_v1_dot_admin__pb2.GetDeadLetterRequest.SerializeToString,
-            ackgate_dot_v1_dot_admin__pb2.GetDeadLetterResponse.FromString,
+            ackgate_dot_v1_dot_dead__letters__pb2.GetDeadLetterRequest.SerializeToString,
+            ackgate_dot_v1_dot_dead__letters__pb2.GetDeadLetterResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def ExportDeadLetters(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/ackgate.v1.AdminService/ExportDeadLetters',
+            ackgate_dot_v1_dot_dead__letters__pb2.ExportDeadLettersRequest.SerializeToString,
+            ackgate_dot_v1_dot_dead__letters__pb2.ExportDeadLettersResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def DiscardDeadLetters(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/ackgate.v1.AdminService/DiscardDeadLetters',
+            ackgate_dot_v1_dot_dead__letters__pb2.DiscardDeadLettersRequest.SerializeToString,
+            ackgate_dot_v1_dot_dead__letters__pb2.DiscardDeadLettersResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Redrive(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/ackgate.v1.AdminService/Redrive',
+            ackgate_dot_v1_dot_repairs__pb2.RedriveRequest.SerializeToString,
+            ackgate_dot_v1_dot_repairs__pb2.RedriveResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Replay(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/ackgate.v1.AdminService/Replay',
+            ackgate_dot_v1_dot_repairs__pb2.ReplayRequest.SerializeToString,
+            ackgate_dot_v1_dot_repairs__pb2.ReplayResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def ListRepairs(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/ackgate.v1.AdminService/ListRepairs',
+            ackgate_dot_v1_dot_repairs__pb2.ListRepairsRequest.SerializeToString,
+            ackgate_dot_v1_dot_repairs__pb2.ListRepairsResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def GetRepair(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/ackgate.v1.AdminService/GetRepair',
+            ackgate_dot_v1_dot_repairs__pb2.GetRepairRequest.SerializeToString,
+            ackgate_dot_v1_dot_repairs__pb2.GetRepairResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def GetRepairReport(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/ackgate.v1.AdminService/GetRepairReport',
+            ackgate_dot_v1_dot_repairs__pb2.GetRepairReportRequest.SerializeToString,
+            ackgate_dot_v1_dot_repairs__pb2.GetRepairReportResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def CancelRepair(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/ackgate.v1.AdminService/CancelRepair',
+            ackgate_dot_v1_dot_repairs__pb2.CancelRepairRequest.SerializeToString,
+            ackgate_dot_v1_dot_repairs__pb2.CancelRepairResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def ListAudit(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/ackgate.v1.AdminService/ListAudit',
+            ackgate_dot_v1_dot_audit__pb2.ListAuditRequest.SerializeToString,
+            ackgate_dot_v1_dot_audit__pb2.ListAuditResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
