@@ -1,0 +1,66 @@
+"""NATS nkeys, and the JWTs of an operator, its accounts and their users."""
+
+import base64
+import binascii
+import json
+import os
+import time
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+LETTERS = "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
+UNLIMITED = {"subs": -1, "data": -1, "payload": -1}
+
+
+def _base32(raw: bytes) -> str:
+    checksum = binascii.crc_hqx(raw, 0).to_bytes(2, "little")
+    return base64.b32encode(raw + checksum).decode().rstrip("=")
+
+
+def _base64(raw: bytes) -> str:
+    return base64.urlsafe_b64encode(raw).decode().rstrip("=")
+
+
+class Nkey:
+    """`role` is `operator`, `account` or `user`."""
+
+    def __init__(self, role: str) -> None:
+        self.role = role
+        raw, letter = os.urandom(32), LETTERS.index(role[0].upper())
+        self._key = Ed25519PrivateKey.from_private_bytes(raw)
+        self.public = _base32(bytes([letter << 3]) + self._key.public_key().public_bytes_raw())
+        self.seed = _base32((LETTERS.index("S") << 11 | letter << 6).to_bytes(2, "big") + raw)
+
+    def vouch_for(self, subject: "Nkey", **nats: object) -> str:
+        header = {"typ": "JWT", "alg": "ed25519-nkey"}
+        claims = {"iss": self.public, "sub": subject.public, "iat": int(time.time())}
+        claims |= {"name": subject.role, "nats": nats | {"type": subject.role, "version": 2}}
+        text = ".".join(_base64(json.dumps(part).encode()) for part in (header, claims))
+        return f"{text}.{_base64(self._key.sign(text.encode()))}"
+
+
+class Operator:
+    """Has one account with JetStream. `config` is for a nats-server that trusts it."""
+
+    def __init__(self) -> None:
+        key, system, self._account = Nkey("operator"), Nkey("account"), Nkey("account")
+        limits = UNLIMITED | dict.fromkeys(("conn", "disk_storage", "mem_storage"), -1)
+        accounts = {
+            system.public: key.vouch_for(system),
+            self._account.public: key.vouch_for(self._account, limits=limits),
+        }
+        self.config = (
+            f'operator: "{key.vouch_for(key)}"\nsystem_account: "{system.public}"\n'
+            f"resolver: MEMORY\nresolver_preload: {json.dumps(accounts)}\n"
+        )
+
+    def credentials(self, user: Nkey) -> str:
+        """The text of a `.creds` file."""
+        parts = {
+            "NATS USER JWT": self._account.vouch_for(user, **UNLIMITED),
+            "USER NKEY SEED": user.seed,
+        }
+        return "\n".join(
+            f"-----BEGIN {name}-----\n{text}\n------END {name}------\n"
+            for name, text in parts.items()
+        )
