@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from ackgate._message import Message
-from ackgate._verdicts import ACK, HAND_BACK, Verdict
+from ackgate._verdicts import ACK, HAND_BACK, Verdict, Verdicts
 from ackgate.v1 import worker_pb2 as pb
 
 # With reasons of 1 KiB, this many outcomes stay well below the gateway's 4 MiB for a frame.
@@ -38,9 +38,11 @@ class Attachment:
 
 
 class Leases:
-    def __init__(self, subscription: str, concurrency: int) -> None:
+    def __init__(self, subscription: str, max_in_flight: int) -> None:
         self.subscription = subscription
-        self._concurrency = concurrency
+        # The most that the gateway lets this worker hold, as far as is known.
+        self.ceiling = max_in_flight
+        self._max_in_flight = max_in_flight
         self._lock = threading.Lock()
         self._sendable = threading.Condition(self._lock)
         self._sender_waits = False
@@ -48,7 +50,7 @@ class Leases:
         self._idle = threading.Condition(self._lock)
         self._draining = False
 
-        # Each unfinished handler is in exactly one of these three.
+        # Each unfinished message is in exactly one of these three.
         self._live: dict[str, Message] = {}
         # Revoked, but the gateway keeps the slot until it gets an outcome.
         self._timed_out: set[str] = set()
@@ -61,7 +63,7 @@ class Leases:
 
     @property
     def unfinished(self) -> int:
-        """How many handlers are running or waiting to."""
+        """How many messages are with a handler, or waiting for one."""
         with self._lock:
             return self._unfinished()
 
@@ -73,18 +75,19 @@ class Leases:
 
     # From handlers.
 
-    def finish(self, message: Message, verdict: Verdict) -> None:
+    def finish(self, messages: list[Message], verdicts: Verdicts) -> None:
         """Must be called once for each message that `accept` returned, cancelled or not."""
-        lease = message._lease
         with self._lock:
-            if self._live.pop(lease, None) is not None:
-                self._unsent[lease] = self._unrecorded[lease] = verdict
-            else:
-                if lease in self._timed_out:
-                    self._timed_out.remove(lease)
-                    self._unsent[lease] = HAND_BACK
-                self._orphans.discard(lease)
-                self._idle.notify_all()
+            for message in messages:
+                lease = message._lease
+                if self._live.pop(lease, None) is not None:
+                    self._unsent[lease] = self._unrecorded[lease] = verdicts.of(message)
+                else:
+                    if lease in self._timed_out:
+                        self._timed_out.remove(lease)
+                        self._unsent[lease] = HAND_BACK
+                    self._orphans.discard(lease)
+                    self._idle.notify_all()
             self._wake_sender()
 
     def progress(self, message: Message) -> None:
@@ -103,13 +106,14 @@ class Leases:
         """Starts a stream, on which every outcome without a receipt is sent again."""
         with self._lock:
             self._unsent = dict(self._unrecorded)
-            return Attachment([*self._live, *self._unrecorded], self._limit(), self._concurrency)
+            return Attachment([*self._live, *self._unrecorded], self._limit(), self._max_in_flight)
 
     def ready(self, attachment: Attachment, limit: int) -> None:
         with self._lock:
             attachment.ready = True
             if 0 < limit < attachment.limit:
                 attachment.ceiling = attachment.limit = limit
+            self.ceiling = attachment.ceiling
             self._wake_sender()
 
     def detach(self, attachment: Attachment, *, ok: bool) -> None:
@@ -213,7 +217,7 @@ class Leases:
         return len(self._live) + len(self._timed_out) + len(self._orphans)
 
     def _limit(self) -> int:
-        return 0 if self._draining else max(0, self._concurrency - len(self._orphans))
+        return 0 if self._draining else max(0, self._max_in_flight - len(self._orphans))
 
     def _wake_sender(self) -> None:
         # Only the first outcome of a batch pays for the wake-up. The others gather while the

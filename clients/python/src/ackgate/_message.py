@@ -42,6 +42,17 @@ class Message:
         name = name.lower()
         return next((h.value for h in self._delivery.headers if h.name.lower() == name), None)
 
+    @property
+    def trace_context(self) -> dict[str, str]:
+        """The W3C `traceparent` and `tracestate`, as OpenTelemetry's `extract` takes them.
+
+        Empty if the message has no `traceparent`.
+        """
+        if not (parent := self.header("traceparent")):
+            return {}
+        state = ",".join(h.value for h in self._delivery.headers if h.name.lower() == "tracestate")
+        return {"traceparent": parent, "tracestate": state} if state else {"traceparent": parent}
+
     def progress(self) -> None:
         """Restarts this delivery's timeout. Never blocks."""
         self._holder.progress(self)

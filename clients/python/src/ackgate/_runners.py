@@ -3,30 +3,31 @@
 import asyncio
 import contextlib
 import contextvars
-import inspect
-import logging
 import queue
 import threading
-import traceback
 from collections import deque
 from collections.abc import Callable
 from typing import Any, Protocol
 
+from ackgate._handlers import Handler
 from ackgate._leases import Leases
 from ackgate._message import Message
-from ackgate._verdicts import ACK, HAND_BACK, Defer, Nak, Terminate, Verdict, verdict_of
+from ackgate._verdicts import HAND_BACK, Verdicts
 
-log = logging.getLogger("ackgate")
+# The messages of one call of the handler.
+Job = list[Message]
+Finish = Callable[[Job, Verdicts], None]
 
-Handler = Callable[[Message], Any]
+NOT_RUN = Verdicts(HAND_BACK)
 
 
 class Runner(Protocol):
-    """Calls `Leases.finish` once for each message submitted. No method waits for a handler."""
+    """Calls its `Finish` once for each job submitted. No method waits for a handler."""
 
-    def submit(self, messages: list[Message]) -> None: ...
+    def submit(self, jobs: list[Job]) -> None: ...
 
-    def cancel(self, messages: list[Message]) -> None: ...
+    def cancel(self) -> None:
+        """Stops, where it can, each job whose messages have all been cancelled."""
 
     def close(self) -> None: ...
 
@@ -34,23 +35,24 @@ class Runner(Protocol):
 class ThreadRunner:
     """Has its own daemon threads, since those of `concurrent.futures` are joined at exit."""
 
-    def __init__(self, handler: Handler, concurrency: int, leases: Leases) -> None:
+    def __init__(self, handler: Handler, concurrency: int, leases: Leases, finish: Finish) -> None:
         self._handler = handler
         self._concurrency = concurrency
         self._leases = leases
-        self._queue: queue.SimpleQueue[Message | None] = queue.SimpleQueue()
+        self._finish = finish
+        self._queue: queue.SimpleQueue[Job | None] = queue.SimpleQueue()
         self._threads = 0
 
-    def submit(self, messages: list[Message]) -> None:
+    def submit(self, jobs: list[Job]) -> None:
         wanted = min(self._concurrency, self._leases.unfinished)
-        for message in messages:
-            self._queue.put(message)
+        for job in jobs:
+            self._queue.put(job)
         while self._threads < wanted:
             name = f"ackgate-{self._leases.subscription}-handler-{self._threads}"
             threading.Thread(target=self._work, name=name, daemon=True).start()
             self._threads += 1
 
-    def cancel(self, messages: list[Message]) -> None:
+    def cancel(self) -> None:
         """A thread cannot be interrupted: its handler looks at `Message.cancelled`."""
 
     def close(self) -> None:
@@ -58,95 +60,67 @@ class ThreadRunner:
             self._queue.put(None)
 
     def _work(self) -> None:
-        while message := self._queue.get():
-            self._leases.finish(message, HAND_BACK if message._cancelled else self._call(message))
-            del message  # An idle thread must not keep a frame of payloads alive.
-
-    def _call(self, message: Message) -> Verdict:
-        try:
-            result = self._handler(message)
-            if result is not None and inspect.isawaitable(result):
-                # An ack would claim work that never ran.
-                if inspect.iscoroutine(result):
-                    result.close()
-                raise TypeError("a plain handler returned an awaitable: declare it `async def`")
-        except BaseException as error:
-            return _failed(message, error)
-        return ACK
+        while job := self._queue.get():
+            self._finish(job, NOT_RUN if _is_cancelled(job) else self._handler.call(job))
+            del job  # An idle thread must not keep a frame of payloads alive.
 
 
 class TaskRunner:
-    """Gives each message a task, so that a cancellation or a context reaches no other."""
+    """Gives each job a task, so that a cancellation or a context reaches no other."""
 
     def __init__(
-        self, handler: Handler, concurrency: int, leases: Leases, loop: asyncio.AbstractEventLoop
+        self, handler: Handler, concurrency: int, loop: asyncio.AbstractEventLoop, finish: Finish
     ) -> None:
         self._handler = handler
         self._concurrency = concurrency
-        self._leases = leases
         self._loop = loop
+        self._finish = finish
         # Every task starts from a copy of this, never from the context of the one before it.
         self._context = contextvars.copy_context()
-        # These are used on the loop only.
-        self._waiting: deque[Message] = deque()
+        # These are used on the loop only. A job is known by its first message.
+        self._waiting: deque[Job] = deque()
         self._tasks: dict[Message, asyncio.Task[None]] = {}
-        self._started: set[Message] = set()
+        self._cancellable: dict[Message, Job] = {}
 
-    def submit(self, messages: list[Message]) -> None:
-        self._on_loop(self._submit, messages)
+    def submit(self, jobs: list[Job]) -> None:
+        self._on_loop(self._submit, jobs)
 
-    def cancel(self, messages: list[Message]) -> None:
-        self._on_loop(self._cancel, messages)
+    def cancel(self) -> None:
+        self._on_loop(self._cancel)
 
     def close(self) -> None:
         """The loop belongs to the caller."""
 
-    def _on_loop(self, call: Callable[[list[Message]], None], messages: list[Message]) -> None:
+    def _on_loop(self, call: Callable[..., None], *arguments: Any) -> None:
         with contextlib.suppress(RuntimeError):  # The loop is closed, and its tasks are gone.
-            self._loop.call_soon_threadsafe(call, messages, context=self._context)
+            self._loop.call_soon_threadsafe(call, *arguments, context=self._context)
 
-    def _submit(self, messages: list[Message]) -> None:
-        self._waiting.extend(messages)
-        self._fill()
-
-    def _fill(self) -> None:
+    def _submit(self, jobs: list[Job]) -> None:
+        self._waiting.extend(jobs)
         while self._waiting and len(self._tasks) < self._concurrency:
-            message = self._waiting.popleft()
-            self._tasks[message] = self._loop.create_task(self._run(message))
+            job = self._waiting.popleft()
+            self._tasks[job[0]] = self._loop.create_task(self._run(job))
 
-    def _cancel(self, messages: list[Message]) -> None:
+    def _cancel(self) -> None:
         # A task that is cancelled before its first step never runs its `finally`. Such a task
-        # is left to find the message's flag.
-        for message in self._started.intersection(messages):
-            self._tasks[message].cancel()
+        # is left to find the messages' flags.
+        for first in [first for first, job in self._cancellable.items() if _is_cancelled(job)]:
+            del self._cancellable[first]
+            self._tasks[first].cancel()
 
-    async def _run(self, message: Message) -> None:
-        verdict = HAND_BACK
+    async def _run(self, job: Job) -> None:
+        verdicts = NOT_RUN
         try:
-            if not message._cancelled:
-                self._started.add(message)
-                await self._handler(message)
-                verdict = ACK
-        except (KeyboardInterrupt, GeneratorExit):
-            raise
-        except BaseException as error:
-            verdict = _failed(message, error)
+            if not _is_cancelled(job):
+                self._cancellable[job[0]] = job
+                verdicts = await self._handler.call_async(job)
         finally:
-            self._started.discard(message)
-            del self._tasks[message]
-            self._leases.finish(message, verdict)
+            self._cancellable.pop(job[0], None)
+            del self._tasks[job[0]]
+            self._finish(job, verdicts)
             if self._waiting:
                 self._on_loop(self._submit, [])
 
 
-def _failed(message: Message, error: BaseException) -> Verdict:
-    if not (message._cancelled or isinstance(error, Terminate | Nak | Defer)):
-        # Not `exc_info`: an error's text often quotes the payload, so only the gateway gets it.
-        log.error(
-            "%s: the handler raised %s on %r\n%s",
-            message.subscription,
-            type(error).__name__,
-            message,
-            "".join(traceback.format_tb(error.__traceback__)[1:]).rstrip(),
-        )
-    return verdict_of(error)
+def _is_cancelled(job: Job) -> bool:
+    return job[0]._cancelled and all(message._cancelled for message in job)

@@ -14,8 +14,8 @@ import grpc
 
 from ackgate import _durations
 from ackgate._endpoint import Endpoint
+from ackgate._feeders import Feeder
 from ackgate._leases import Leases
-from ackgate._runners import Runner
 from ackgate._watchdog import Watchdog
 from ackgate.v1 import worker_pb2 as pb
 from ackgate.v1.worker_pb2_grpc import WorkerServiceStub
@@ -39,13 +39,13 @@ class Stream:
         endpoint: Endpoint,
         opening: pb.Open,
         leases: Leases,
-        runner: Runner,
+        feeder: Feeder,
         on_ready: Callable[[pb.Ready], None],
     ) -> None:
         self._endpoint = endpoint
         self._opening = opening
         self._leases = leases
-        self._runner = runner
+        self._feeder = feeder
         self._on_ready = on_ready
         self._interval = _durations.from_proto(opening.heartbeat_interval)
         self._watchdog = Watchdog(max(_SILENT_INTERVALS * self._interval, _SHORTEST_READY_TIMEOUT))
@@ -116,11 +116,11 @@ class Stream:
                 timed_out = reasons[message._lease] == pb.REVOCATION_REASON_TIMED_OUT
                 why = "it timed out" if timed_out else "this worker no longer holds it"
                 log.warning("%s: cancelling %r: %s", message.subscription, message, why)
-            self._runner.cancel(cancelled)
+            self._feeder.cancel(cancelled)
         if frame.HasField("ready"):
             self._ready(frame.ready)
         if messages:
-            self._runner.submit(messages)
+            self._feeder.submit(messages)
 
     def _ready(self, ready: pb.Ready) -> None:
         interval = _durations.from_proto(ready.heartbeat_interval)

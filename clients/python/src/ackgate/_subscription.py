@@ -12,8 +12,8 @@ from ackgate import _durations
 from ackgate._backoff import Backoff
 from ackgate._endpoint import Endpoint
 from ackgate._errors import WorkerError
+from ackgate._feeders import Feeder
 from ackgate._leases import Leases
-from ackgate._runners import Runner
 from ackgate._stream import Ending, Stream
 from ackgate.v1 import worker_pb2 as pb
 
@@ -30,13 +30,13 @@ _REPEAT_WARNING_AFTER = 30.0
 
 
 class Subscription:
-    def __init__(self, endpoint: Endpoint, opening: pb.Open, leases: Leases, runner: Runner):
+    def __init__(self, endpoint: Endpoint, opening: pb.Open, leases: Leases, feeder: Feeder):
         self.name = opening.subscription
         self.leases = leases
         self.error: BaseException | None = None
         self._endpoint = endpoint
         self._opening = opening
-        self._runner = runner
+        self._feeder = feeder
         # Guards the flags and `_stream`, and interrupts the wait between streams.
         self._changed = threading.Condition()
         self._stream: Stream | None = None
@@ -63,6 +63,7 @@ class Subscription:
     def drain(self) -> None:
         """Takes no more deliveries, and stops once all that is held has been answered."""
         self.leases.drain()
+        self._feeder.drain()
         with self._changed:
             self._draining = True
             if self._stream and not self.leases.held:
@@ -72,7 +73,7 @@ class Subscription:
     def hand_back(self) -> None:
         if cancelled := self.leases.hand_back():
             log.warning("%s: handing back %d unfinished messages", self.name, len(cancelled))
-            self._runner.cancel(cancelled)
+            self._feeder.cancel(cancelled)
 
     def abort(self) -> None:
         with self._changed:
@@ -90,8 +91,8 @@ class Subscription:
         finally:
             if held := self.leases.held:
                 log.warning("%s: leaving with %d messages that may run again", self.name, held)
-            self._runner.cancel(self.leases.forget())
-            self._runner.close()
+            self._feeder.cancel(self.leases.forget())
+            self._feeder.close()
             self._running = False
             log.info("%s: stopped", self.name)
             on_stopped()
@@ -106,7 +107,7 @@ class Subscription:
             # With a grace, handlers run on however long the outage is: a takeover starts the
             # grace again, so only the gateway can say that a lease is gone.
             if not self._can_reattach:
-                self._runner.cancel(self.leases.forget())
+                self._feeder.cancel(self.leases.forget())
             if self._done():
                 return
             self._report(ending)
@@ -119,7 +120,7 @@ class Subscription:
         with self._changed:
             if not self._done():
                 self._stream = Stream(
-                    self._endpoint, self._opening, self.leases, self._runner, self._on_ready
+                    self._endpoint, self._opening, self.leases, self._feeder, self._on_ready
                 )
             return self._stream
 

@@ -1,8 +1,11 @@
 """What a handler raises to choose its verdict, and the outcome that each exception becomes."""
 
+from collections.abc import Mapping
 from datetime import timedelta
+from typing import NamedTuple
 
 from ackgate import _durations
+from ackgate._message import Message
 from ackgate.v1 import worker_pb2 as pb
 
 _MAX_REASON_BYTES = 1024
@@ -12,6 +15,16 @@ Verdict = pb.Outcome
 
 ACK = Verdict(ack=pb.Ack())
 HAND_BACK = Verdict(defer=pb.Defer(delay=_durations.to_proto(0)))
+
+
+class Verdicts(NamedTuple):
+    """Those of one call of a handler."""
+
+    usual: Verdict
+    exceptions: Mapping[Message, Verdict] | None = None
+
+    def of(self, message: Message) -> Verdict:
+        return self.exceptions.get(message, self.usual) if self.exceptions else self.usual
 
 
 class Terminate(Exception):

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import inspect
 import os
 import socket
 import threading
@@ -10,17 +9,21 @@ import uuid
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from ackgate import _durations, _hosting
 from ackgate._endpoint import Endpoint, File
+from ackgate._feeders import BatchFeeder, Feeder
+from ackgate._handlers import Handler
 from ackgate._leases import Leases
-from ackgate._runners import Handler, Runner, TaskRunner, ThreadRunner
+from ackgate._message import Message
+from ackgate._runners import Finish, Runner, TaskRunner, ThreadRunner
 from ackgate._subscription import State, Subscription
 from ackgate._supervisor import Supervisor
 from ackgate.v1 import worker_pb2 as pb
 
-H = TypeVar("H", bound=Handler)
+H = TypeVar("H", bound=Callable[[Message], Any])
+B = TypeVar("B", bound=Callable[[list[Message]], Any])
 
 _LARGEST_INT32 = 2**31 - 1
 
@@ -28,8 +31,20 @@ _LARGEST_INT32 = 2**31 - 1
 @dataclass(frozen=True)
 class _Registration:
     handler: Handler
-    is_async: bool
     opening: pb.Open
+    concurrency: int
+    # The size and the longest wait.
+    batching: tuple[int, float] | None
+
+    def feeder(self, leases: Leases, loop: asyncio.AbstractEventLoop | None) -> Feeder:
+        def make_runner(finish: Finish) -> Runner:
+            if self.handler.is_async and loop:
+                return TaskRunner(self.handler, self.concurrency, loop, finish)
+            return ThreadRunner(self.handler, self.concurrency, leases, finish)
+
+        if self.batching:
+            return BatchFeeder(make_runner, leases, self.concurrency, *self.batching)
+        return Feeder(make_runner, leases.finish)
 
 
 class Worker:
@@ -110,26 +125,33 @@ class Worker:
             version: Stored with failures, so that those of one release can be found.
             max_in_flight_bytes: Payload bytes held at once. One message is always allowed.
         """
-        if not isinstance(subscription, str) or not subscription:
-            raise ValueError('name the subscription, as in @worker.handler("billing")')
-        _check_range("concurrency", concurrency, _LARGEST_INT32)
-        _check_range("max_in_flight_bytes", max_in_flight_bytes, 2**64 - 1)
-        opening = pb.Open(
-            subscription=subscription,
-            max_in_flight=concurrency,
-            handler_version=version,
-            max_in_flight_bytes=max_in_flight_bytes,
-        )
+        return self._register(subscription, concurrency, version, max_in_flight_bytes, None)
 
-        def register(handler: H) -> H:
-            if self._used.locked():
-                raise RuntimeError("handlers must be added before the worker runs")
-            if subscription in self._registrations:
-                raise ValueError(f"{subscription} already has a handler")
-            self._registrations[subscription] = _Registration(handler, _is_async(handler), opening)
-            return handler
+    def batch_handler(
+        self,
+        subscription: str,
+        *,
+        size: int = 100,
+        max_wait: float | timedelta = 0.1,
+        concurrency: int = 1,
+        version: str = "",
+        max_in_flight_bytes: int = 64 << 20,
+    ) -> Callable[[B], B]:
+        """Like `handler`, for a function that takes a list of messages.
 
-        return register
+        Returning `None` acks them all, and raising gives them all that verdict. Returning a dict
+        of messages to exceptions gives each of those its own, and acks the rest.
+
+        Args:
+            size: The most messages in a batch.
+            max_wait: How long a batch that could start waits to fill.
+            concurrency: How many batches run at once.
+        """
+        _check_range("size", size, _LARGEST_INT32)
+        if _durations.seconds(max_wait) > 86_400:
+            raise ValueError("max_wait must be at most a day")
+        batching = (size, _durations.seconds(max_wait))
+        return self._register(subscription, concurrency, version, max_in_flight_bytes, batching)
 
     def run(self) -> None:
         """Works until stopped, then drains. Raises `WorkerError` if the gateway refuses it.
@@ -139,7 +161,7 @@ class Worker:
         """
         with contextlib.ExitStack() as stack:
             stack.enter_context(_hosting.on_signals(self.stop, self._supervisor.hurry))
-            needs_loop = any(each.is_async for each in self._registrations.values())
+            needs_loop = any(each.handler.is_async for each in self._registrations.values())
             loop = stack.enter_context(_hosting.background_loop()) if needs_loop else None
             self._supervisor.run(self._prepare(loop))
 
@@ -165,6 +187,38 @@ class Worker:
         """Starts the drain and returns at once. Safe in any thread, handler or signal handler."""
         self._supervisor.stop()
 
+    def _register(
+        self,
+        subscription: str,
+        concurrency: int,
+        version: str,
+        max_in_flight_bytes: int,
+        batching: tuple[int, float] | None,
+    ) -> Callable[[Any], Any]:
+        if not isinstance(subscription, str) or not subscription:
+            raise ValueError('name the subscription, as in @worker.handler("billing")')
+        _check_range("concurrency", concurrency, _LARGEST_INT32)
+        _check_range("max_in_flight_bytes", max_in_flight_bytes, 2**64 - 1)
+        opening = pb.Open(
+            subscription=subscription,
+            max_in_flight=min(concurrency * (batching[0] if batching else 1), _LARGEST_INT32),
+            handler_version=version,
+            max_in_flight_bytes=max_in_flight_bytes,
+        )
+
+        def register(function: Any) -> Any:
+            if self._used.locked():
+                raise RuntimeError("handlers must be added before the worker runs")
+            if subscription in self._registrations:
+                raise ValueError(f"{subscription} already has a handler")
+            handler = Handler(function, batched=batching is not None)
+            self._registrations[subscription] = _Registration(
+                handler, opening, concurrency, batching
+            )
+            return function
+
+        return register
+
     def _prepare(self, loop: asyncio.AbstractEventLoop | None) -> list[Subscription]:
         if not self._registrations:
             raise RuntimeError("the worker has no handler: add one with @worker.handler")
@@ -180,12 +234,8 @@ class Worker:
             opening = registration.opening
             opening.MergeFrom(self._opening)
             leases = Leases(name, opening.max_in_flight)
-            runner: Runner
-            if registration.is_async and loop:
-                runner = TaskRunner(registration.handler, opening.max_in_flight, leases, loop)
-            else:
-                runner = ThreadRunner(registration.handler, opening.max_in_flight, leases)
-            subscriptions.append(Subscription(self._endpoint, opening, leases, runner))
+            feeder = registration.feeder(leases, loop)
+            subscriptions.append(Subscription(self._endpoint, opening, leases, feeder))
         self._subscriptions = subscriptions
         return subscriptions
 
@@ -193,12 +243,3 @@ class Worker:
 def _check_range(name: str, value: int, largest: int) -> None:
     if not isinstance(value, int) or not 1 <= value <= largest:
         raise ValueError(f"{name} must be a whole number from 1 to {largest}, not {value!r}")
-
-
-def _is_async(handler: Handler) -> bool:
-    if not callable(handler):
-        raise TypeError("a handler must be callable")
-    calls = (handler, type(handler).__call__)
-    if any(inspect.isgeneratorfunction(call) or inspect.isasyncgenfunction(call) for call in calls):
-        raise TypeError("a handler cannot be a generator: its body would never run")
-    return any(inspect.iscoroutinefunction(call) for call in calls)

@@ -1,0 +1,162 @@
+"""The Python SDK's conformance worker. Its contract is tests/conformance/README.md."""
+
+import base64
+import hashlib
+import json
+import logging
+import os
+import sys
+import threading
+import time
+from pathlib import Path
+from typing import Any
+
+import ackgate
+from ackgate import Defer, Message, Nak, Publication, PublishError, Terminate
+
+LOOK = 0.02
+printing = threading.Lock()
+
+
+def say(event: str, **fields: object) -> None:
+    with printing:
+        print(json.dumps({"event": event, **fields}), flush=True)
+
+
+def setting(name: str) -> str:
+    return os.environ[f"CONFORMANCE_{name}"]
+
+
+def given(**names: str) -> dict[str, Any]:
+    """The arguments whose variable is set, with milliseconds as seconds."""
+    return {
+        argument: int(setting(name)) / 1000 if name.endswith("_MS") else int(setting(name))
+        for argument, name in names.items()
+        if f"CONFORMANCE_{name}" in os.environ
+    }
+
+
+def say_start(message: Message) -> None:
+    same = ("id", "subscription", "subject", "headers", "key", "attempt", "max_attempts", "defers")
+    same_too = ("last_error", "in_doubt", "repair_id", "forced")
+    say(
+        "start",
+        **{name: getattr(message, name) for name in same + same_too},
+        **message.trace_context,
+        size=len(message.payload),
+        sha256=hashlib.sha256(message.payload).hexdigest(),
+        sequence=str(message.sequence),
+        version=None if message.version is None else str(message.version),
+        published_ms=int(message.published_at.timestamp() * 1000),
+        timeout_ms=round(message.timeout * 1000),
+    )
+
+
+def work_on(messages: list[Message]) -> None:
+    for message in messages:
+        say_start(message)
+    until, manner = messages[0].header("Until"), messages[0].header("Wait")
+    cancelled = False
+    while until and not os.path.exists(until) and not cancelled:
+        if manner == "progress":
+            for message in messages:
+                message.progress()
+        time.sleep(LOOK)
+        cancelled = manner != "block" and all(message.cancelled for message in messages)
+    for message in messages:
+        say("end", id=message.id, cancelled=cancelled)
+
+
+def error_for(message: Message) -> BaseException | None:
+    steps = (message.header("Do") or "ack").split(",")
+    step = steps[min(message.attempt - 1 + message.defers, len(steps) - 1)]
+    if step == "ack":
+        return None
+    reason = message.payload.decode(errors="surrogateescape")
+    if step in ("nak", "defer"):
+        delay = message.header("Delay-Ms")
+        return (Nak if step == "nak" else Defer)(reason, delay=int(delay) / 1000 if delay else None)
+    return {"terminate": Terminate, "throw": ValueError, "panic": SystemExit}[step](reason)
+
+
+def handle(message: Message) -> None:
+    work_on([message])
+    if error := error_for(message):
+        raise error
+
+
+def handle_batch(messages: list[Message]) -> dict[Message, BaseException | None] | None:
+    say("batch", ids=[message.id for message in messages])
+    work_on(messages)
+    if messages[0].header("Scope") != "batch":
+        return {message: error_for(message) for message in messages}
+    if error := error_for(messages[0]):
+        raise error
+    return None
+
+
+def watch(worker: ackgate.Worker) -> None:
+    last = "stopped"
+    while True:
+        if (state := worker.state[setting("SUBSCRIPTION")]) != last:
+            say("state", state=(last := state))
+        time.sleep(LOOK)
+
+
+def work(*, batches: bool) -> int:
+    times = given(
+        heartbeat_interval="HEARTBEAT_MS", reattach_grace="REATTACH_MS", drain_timeout="DRAIN_MS"
+    )
+    worker = ackgate.Worker(name=setting("NAME"), **times)
+    options = given(concurrency="CONCURRENCY", max_in_flight_bytes="MAX_BYTES")
+    options["version"] = setting("VERSION")
+    if batches:
+        options |= given(size="BATCH_SIZE", max_wait="BATCH_WAIT_MS")
+        worker.batch_handler(setting("SUBSCRIPTION"), **options)(handle_batch)
+    else:
+        worker.handler(setting("SUBSCRIPTION"), **options)(handle)
+    threading.Thread(target=watch, args=(worker,), daemon=True).start()
+    try:
+        worker.run()
+    except ackgate.WorkerError as error:
+        say("refused", code=error.code)
+        return 1
+    finally:
+        printing.acquire()  # A daemon thread that prints while Python exits would abort it.
+    return 0
+
+
+def publish(*, many: bool) -> int:
+    publications = [
+        Publication(
+            entry["subject"],
+            base64.b64decode(entry["payload"]),
+            id=entry.get("id"),
+            headers=entry["headers"],
+            delay=entry["delay_ms"] / 1000 if "delay_ms" in entry else None,
+        )
+        for entry in json.loads(Path(setting("MESSAGES")).read_bytes())
+    ]
+    results: list[ackgate.Published | PublishError] = []
+    with ackgate.Publisher() as publisher:
+        for call in [publications] if many else [[each] for each in publications]:
+            try:
+                results += (
+                    publisher.publish_many(call) if many else [publisher.publish(**vars(call[0]))]
+                )
+            except PublishError as error:
+                results += error.results
+    for result in results:
+        if isinstance(result, PublishError):
+            say("unpublished", kind=result.kind)
+        else:
+            say("published", **vars(result) | {"sequence": str(result.sequence)})
+    return 0
+
+
+if __name__ == "__main__":
+    logging.basicConfig(level=logging.DEBUG)
+    mode = setting("MODE")
+    if mode in ("work", "batch"):
+        sys.exit(work(batches=mode == "batch"))
+    sys.exit(publish(many=mode == "publish-many"))
