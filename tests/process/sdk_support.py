@@ -5,6 +5,7 @@ import contextlib
 import itertools
 import socket
 import threading
+import time
 from collections.abc import Callable
 
 from harness import PATIENCE, SUBSCRIPTION, Gateway, eventually
@@ -98,6 +99,7 @@ class Network:
     def __init__(self, *gateways: Gateway) -> None:
         self.connections = 0
         self.refusing = False
+        self.refused_at: list[float] = []
         self._targets = [(HOST, int(each.address.rpartition(":")[2])) for each in gateways]
         self._turns = itertools.cycle(self._targets)
         self._listener = socket.create_server((HOST, 0))
@@ -131,6 +133,7 @@ class Network:
         while not self._closed:
             client, _ = self._listener.accept()
             if self.refusing or self._closed or not (server := self._dial()):
+                self.refused_at.append(time.monotonic())
                 client.close()
                 continue
             self.connections += 1
