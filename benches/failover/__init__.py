@@ -1,0 +1,1 @@
+"""How long work pauses when replicas come and go, and what a subscription costs."""
