@@ -1,0 +1,14 @@
+export type { BatchContext, BatchHandler, Failures, Handler } from "./calls.js";
+export type { ConnectionOptions } from "./endpoint.js";
+export { PublishError, WorkerError } from "./errors.js";
+export type { Published, PublishErrorKind } from "./errors.js";
+export type { Logger } from "./logger.js";
+export type { Message, TraceContext } from "./message.js";
+export type { BatchOptions, HandlerOptions, RunOptions, WorkerOptions } from "./options.js";
+export type { Publication } from "./publication.js";
+export { Publisher } from "./publisher.js";
+export type { PublisherOptions, PublishOptions } from "./publisher.js";
+export type { State } from "./streams/port.js";
+export { Defer, Nak, Terminate } from "./verdicts.js";
+export type { RetryOptions } from "./verdicts.js";
+export { Worker } from "./worker.js";
