@@ -2,7 +2,7 @@
 # Makes each named tool available, installing into .tools/ what the machine lacks.
 # Callers put .tools/bin and .tools/venv/bin first on the PATH, as the Makefile does.
 #
-#   scripts/tools.sh nats-server|buf|grpcurl|rust-linters|python-sdk|python-dev ...
+#   scripts/tools.sh nats-server|buf|grpcurl|redis-server|rust-linters|python-sdk|python-dev ...
 set -euo pipefail
 
 NATS_VERSION=2.15.3
@@ -49,6 +49,11 @@ nats_server() {
     say "passing over $(command -v nats-server) ($version): Ackgate needs 2.10 or later"
   fi
   from_go nats-server "github.com/nats-io/nats-server/v2@v$NATS_VERSION"
+}
+
+redis_server() {
+  have redis-server || from_conda redis-server redis-server redis-cli ||
+    die "redis-server is needed. Install it with your package manager: apt install redis-server."
 }
 
 have_rust_linters() { cargo clippy --version &>/dev/null && cargo fmt --version &>/dev/null; }
@@ -117,6 +122,7 @@ for tool; do
       have grpcurl || from_conda "grpcurl=$GRPCURL_VERSION" grpcurl ||
         from_go grpcurl "github.com/fullstorydev/grpcurl/cmd/grpcurl@v$GRPCURL_VERSION"
       ;;
+    redis-server) redis_server ;;
     rust-linters) rust_linters ;;
     python-sdk) python_sdk ;;
     python-dev) python_dev ;;
