@@ -7,12 +7,12 @@ STRICT = {"max_attempts": 1, "max_losses": 1}
 def test_running_handlers_finish_and_nothing_new_starts(orders, serve, launch, gate):
     gateway = serve(**STRICT)
     orders.publish(id="running", headers=gate.headers())
-    worker = launch(gateway, concurrency=2, drain_ms=600_000)
+    orders.publish(id="later")
+    worker = launch(gateway, drain_ms=600_000)
     worker.wait("start")
+    gateway.wait_status(received=2)
     worker.terminate()
     worker.wait_state("draining")
-    orders.publish(id="later")
-    gateway.wait_status(received=2)
     gate.open()
     worker.wait_drained()
 

@@ -31,9 +31,6 @@ class Job:
     def wait_started(self) -> Message:
         return eventually(lambda: self.started)[0]
 
-    def handler(self, kind: str) -> Callable:
-        return self.plain if kind == "plain" else self.asynchronous
-
     def plain(self, message: Message) -> None:
         self.started.append(message)
         while self._goes_on(message):
@@ -56,13 +53,13 @@ class Job:
         return not self._finished.is_set()
 
 
-def as_kind(kind: str, handler: Callable[[Message], None]) -> Callable:
-    """As an async handler, one that blocks does so on the event loop."""
+def as_async(handler: Callable[[Message], None]) -> Callable:
+    """One that blocks does so on the event loop."""
 
     async def asynchronous(message: Message) -> None:
         handler(message)
 
-    return handler if kind == "plain" else asynchronous
+    return asynchronous
 
 
 @contextlib.contextmanager
