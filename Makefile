@@ -5,36 +5,70 @@ export PATH := $(CURDIR)/.tools/bin:$(CURDIR)/.tools/venv/bin:$(PATH)
 
 TARGET_DIR := $(or $(CARGO_TARGET_DIR),target)
 export ACKGATE_BIN := $(if $(filter /%,$(TARGET_DIR)),,$(CURDIR)/)$(TARGET_DIR)/debug/ackgate
+RELEASE_BIN := $(patsubst %/debug/ackgate,%/release/ackgate,$(ACKGATE_BIN))
 
 # How many processes pytest uses.
 JOBS ?= 4
 # How many seeds `make simulate` tries, and the first of them.
 SEEDS ?= 100000
 FROM ?=
+# `make chaos` picks a seed unless it is given one.
+SEED ?=
+MESSAGES ?= 1000000
+FAULTS ?= 200
 
-.PHONY: build test test-rust test-sdk test-process lint lint-rust lint-proto lint-python \
-	generate bench simulate demo
+# The folders of clients/ that are built, linted and tested. Each has a Makefile of its own.
+SDKS ?= python typescript go java
+# Runs a target of each.
+each_sdk = set -e; $(foreach sdk,$(SDKS),$(MAKE) -C clients/$(sdk) $(1);)
+
+.PHONY: build build-sdks generate demo bench bench-failover simulate chaos \
+	lint lint-rust lint-proto lint-python lint-sdks \
+	test test-rust test-sdks test-process test-conformance test-examples test-chaos test-install
 # Targets share .tools/ and the build directory.
 .NOTPARALLEL:
 
 build:
 	cargo build --locked
 
-test: lint test-rust test-sdk test-process
+build-sdks:
+	@scripts/tools.sh buf
+	$(call each_sdk,build)
+
+test: lint test-rust test-sdks test-process test-conformance test-examples test-chaos
 
 test-rust:
 	@scripts/tools.sh nats-server
 	cargo test --locked
 
-test-sdk:
-	@scripts/tools.sh python-dev
-	pytest -q -n $(JOBS) clients/python/tests
+test-sdks:
+	@scripts/tools.sh buf
+	$(call each_sdk,test)
 
 test-process: build
 	@scripts/tools.sh nats-server grpcurl python-dev
 	pytest -q -n $(JOBS) --timeout 300 tests/process
 
-lint: lint-rust lint-proto lint-python
+# WORKER is the command of a conformance worker of your own, to run instead of the SDKs'.
+test-conformance: build $(if $(WORKER),,build-sdks)
+	@scripts/tools.sh nats-server python-dev
+	pytest -q -n $(JOBS) --timeout 300 tests/conformance \
+		$(if $(WORKER),--worker="$$WORKER",$(SDKS:%=--sdk=%))
+
+test-examples: build build-sdks
+	@scripts/tools.sh nats-server redis-server python-dev
+	pytest -q -n $(JOBS) --timeout 300 $(SDKS:%=tests/examples/test_%.py)
+
+test-chaos: build
+	@scripts/tools.sh nats-server python-dev
+	pytest -q --timeout 600 tests/chaos
+
+# Not part of `test`: it downloads every package's dependencies, and builds the gateway for release.
+test-install: build build-sdks
+	@scripts/tools.sh nats-server python-dev
+	pytest -q --timeout 1200 $(SDKS:%=tests/install/test_%.py) tests/install/test_gateway.py
+
+lint: lint-rust lint-proto lint-python lint-sdks
 
 lint-rust:
 	@scripts/tools.sh rust-linters
@@ -50,16 +84,33 @@ lint-python:
 	@scripts/tools.sh python-dev
 	ruff check
 	ruff format --check
-	mypy --config-file clients/python/pyproject.toml clients/python/src examples/demo
-	scripts/generate.sh --check
+	mypy --config-file clients/python/pyproject.toml examples/demo
+	MYPYPATH=tests/process mypy --config-file clients/python/pyproject.toml \
+		--follow-imports=silent benches/failover
+
+# Each also fails if its generated code is out of date.
+lint-sdks:
+	@scripts/tools.sh buf
+	$(call each_sdk,lint)
 
 generate:
-	@scripts/tools.sh python-dev
-	scripts/generate.sh
+	@scripts/tools.sh buf
+	$(call each_sdk,generate)
 
 bench:
 	@scripts/tools.sh nats-server
 	cargo bench --locked --bench throughput
+
+bench-failover:
+	@scripts/tools.sh nats-server python-dev
+	cargo build --locked --release
+	ACKGATE_BIN=$(RELEASE_BIN) PYTHONPATH=benches:tests/process python -m failover $(ARGS)
+
+chaos:
+	@scripts/tools.sh nats-server python-dev
+	cargo build --locked --release
+	ACKGATE_BIN=$(RELEASE_BIN) PYTHONPATH=tests python -m chaos \
+		$(if $(SEED),--seed $(SEED)) --messages $(MESSAGES) --faults $(FAULTS)
 
 simulate:
 	ACKGATE_SIM_SEEDS=$(SEEDS) $(if $(FROM),ACKGATE_SIM_FROM=$(FROM)) \
