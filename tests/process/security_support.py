@@ -7,6 +7,7 @@ import http.client
 import re
 import ssl
 import tempfile
+import uuid
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -141,7 +142,9 @@ def apply(gateway: Gateway, subscriptions: dict, *flags: str, code: int = 0):
 def assert_flows(gateway: Gateway) -> None:
     """Publishes a message through the gateway, and sees it through a worker."""
     done = gateway.wait_status(state="running")
-    gateway.cli("publish", "orders.new", "hello")
+    # After an outage, the connection for publishing comes back in its own time.
+    id = uuid.uuid4().hex
+    eventually(lambda: gateway.cli("publish", "orders.new", "hello", "--id", id))
     worker = gateway.worker(lambda _: ack())
     gateway.wait_status(succeeded=done["succeeded"] + 1)
     assert [delivery.payload for delivery in worker.deliveries] == [b"hello"]
