@@ -27,7 +27,7 @@ def main() -> int:
     # As Ctrl-C does, these unwind the run, which ends its processes.
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda number, _: sys.exit(128 + number))
-    folder = Path(tempfile.mkdtemp(prefix=f"ackgate-chaos-{args.seed}-"))
+    folder = Path(tempfile.mkdtemp(prefix=f"ackgate-chaos-{args.seed}-")).resolve()
     print(f"seed {args.seed}, {args.messages} messages, logs in {folder}", flush=True)
     started = time.monotonic()
     run(folder, args.seed, args.messages, args.faults)

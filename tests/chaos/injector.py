@@ -2,7 +2,7 @@
 
 import signal
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from .records import Log
 from .schedule import PROCESSES, Fault
@@ -10,6 +10,10 @@ from .system import System
 
 # Seconds from SIGTERM until a process must be gone.
 EXIT_PATIENCE = 30.0
+# The schedule slows down while it is this many seconds ahead of the traffic. Otherwise, on a slow
+# machine, most messages would come after the last fault.
+LEAD = 15.0
+SLOW_PACE = 0.2
 
 
 class Injector:
@@ -20,11 +24,15 @@ class Injector:
         # By target. Each is advanced until it ends.
         self._active: dict[str, Iterator[None]] = {}
 
-    def run(self, faults: list[Fault]) -> None:
-        """Returns when all is healed. A fault waits for a target that is slow to come back."""
-        started, waiting = time.monotonic(), list(faults)
+    def run(self, faults: list[Fault], traffic: Callable[[], float]) -> None:
+        """Returns when all is healed. A fault waits for a target that is slow to come back.
+
+        `traffic` gives the second of the schedule up to which the messages have been admitted.
+        """
+        now, looked, waiting = 0.0, time.monotonic(), list(faults)
         while waiting or self._active:
-            now = time.monotonic() - started
+            before, looked = looked, time.monotonic()
+            now += (looked - before) * (1 if now < traffic() + LEAD else SLOW_PACE)
             while waiting and waiting[0].at <= now and waiting[0].target not in self._active:
                 self.revive()
                 fault = waiting.pop(0)

@@ -13,6 +13,7 @@ from harness.ports import HOST
 
 from ackgate.v1 import admin_pb2 as pb
 from ackgate.v1.admin_pb2_grpc import AdminServiceStub
+from ackgate.v1.dead_letters_pb2 import ListDeadLettersRequest
 
 from .connection import Connection
 from .history import COUNTS
@@ -41,6 +42,8 @@ class Observer:
         self._folder = system.folder
         self._nats = itertools.cycle(system.nats_ports.values())
         self._gateways = itertools.cycle(system.gateway_ports.values())
+        # By subscription: the most that any sample has shown.
+        self.received = dict.fromkeys(SUBSCRIPTIONS, 0)
 
     def api(self, path: str, **body: object) -> dict:
         def ask() -> dict:
@@ -78,6 +81,7 @@ class Observer:
                     s = self.status(name, timeout=1)
                     state = (s.state, s.blocked_by, s.detail, s.owner)
                     log.write(time.monotonic(), name, *state, _counts(s))
+                    self.received[name] = max(self.received[name], s.counts.received)
 
         thread = threading.Thread(target=sample, daemon=True)
         thread.start()
@@ -107,7 +111,7 @@ class Observer:
             yield AdminServiceStub(channel)
 
     def _dead_letters(self, name: str) -> list[tuple]:
-        letters, request = [], pb.ListDeadLettersRequest(subscription=name, page_size=1000)
+        letters, request = [], ListDeadLettersRequest(subscription=name, page_size=1000)
         with self._admin() as admin:
             while True:
                 page = admin.ListDeadLetters(request, timeout=30)

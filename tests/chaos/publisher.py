@@ -16,8 +16,8 @@ from .connection import Connection
 from .records import Log
 from .workload import Event, events
 
-BATCH = 500
-TICK = 0.05
+BATCH = 1000
+TICK = 0.1
 PATIENCE = 1.5
 
 
@@ -41,7 +41,7 @@ class Publisher:
             if self._connection:
                 self._connection.close()
             self._connection = None
-            time.sleep(4 * TICK)
+            time.sleep(2 * TICK)
 
     def _exchange(self, confirmed: list[tuple]) -> None:
         self._connection = self._connection or Connection(next(self._ports), PATIENCE)

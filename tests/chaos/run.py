@@ -4,7 +4,7 @@ import contextlib
 import time
 from pathlib import Path
 
-from .injector import Injector
+from .injector import SLOW_PACE, Injector
 from .observer import Observer, persist
 from .records import Log
 from .schedule import PROCESSES, plan
@@ -19,10 +19,12 @@ END_PATIENCE = 600.0
 def run(folder: Path, seed: int, messages: int, fault_count: int) -> None:
     faults = plan(seed, fault_count)
     seconds = max((fault.until for fault in faults), default=5.0)
+    lifetime = seconds / SLOW_PACE + 2 * END_PATIENCE
     with (
-        contextlib.closing(System(folder, messages, 2 * seconds + 2 * END_PATIENCE)) as system,
+        contextlib.closing(System(folder, messages, lifetime)) as system,
         contextlib.closing(Log(folder / "faults.jsonl")) as log,
     ):
+        print(system.versions(), flush=True)
         observer, injector = Observer(system), Injector(system, log)
         system.start("nats")
         observer.create_streams()
@@ -40,7 +42,7 @@ def run(folder: Path, seed: int, messages: int, fault_count: int) -> None:
         for publisher in publishers:
             publisher.start()
         with observer.sampling():
-            injector.run(faults)
+            injector.run(faults, lambda: seconds * sum(observer.received.values()) / messages)
             if trouble := _wait_for_the_end(observer, injector, publishers):
                 log.write("trouble", trouble)
         for name in SUBSCRIPTIONS:

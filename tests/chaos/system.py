@@ -1,6 +1,8 @@
 """The processes of a run, with a link of the network for every connection between them."""
 
 import contextlib
+import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -34,6 +36,8 @@ class System:
     def __init__(self, folder: Path, messages: int, lifetime: float) -> None:
         self.folder = folder
         self._lifetime = lifetime
+        # A copy, so that a build during the run does not reach the replicas that restart.
+        self._binary = shutil.copy(binary(), folder / "ackgate")
         self._cleanup = contextlib.ExitStack()
         self._ports = self._cleanup.enter_context(contextlib.closing(Ports()))
         self.network = self._cleanup.enter_context(contextlib.closing(Network(self._ports)))
@@ -55,6 +59,10 @@ class System:
     def add_python(self, name: str, module: str, *words: object) -> Member:
         python = (sys.executable, "-u", "-m", f"{__package__}.{module}")
         return self._add(name, *python, *words, "--lifetime", self._lifetime)
+
+    def versions(self) -> str:
+        commands = ([program, "--version"] for program in (self._binary, "nats-server"))
+        return ", ".join(subprocess.check_output(each, text=True).strip() for each in commands)
 
     def start(self, role: str) -> None:
         for name in PROCESSES[role]:
@@ -97,5 +105,5 @@ class System:
             "advertise": self.network.link("gateways", name, port),
             "nats": {"url": [f"nats://{link}" for link in self._links(name, self.nats_ports)]},
         }
-        member = self._add(name, binary(), "serve", "--config", "ackgate.toml")
+        member = self._add(name, self._binary, "serve", "--config", "ackgate.toml")
         (member.folder / "ackgate.toml").write_text(to_toml(config) + "\n")

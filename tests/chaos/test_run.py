@@ -10,7 +10,7 @@ import pytest
 from .schedule import ACTIONS, PROCESSES, QUORUM_LOSS, plan
 
 # Seconds. It takes about one minute.
-PATIENCE = 280
+PATIENCE = 540
 
 
 def test_a_seed_always_gives_the_same_faults():
@@ -29,17 +29,7 @@ def test_a_long_schedule_has_every_fault_and_never_loses_the_quorum_for_long(see
 
 
 def test_the_guarantees_hold_through_a_dozen_faults():
-    command = [
-        sys.executable,
-        "-m",
-        "chaos",
-        "--seed",
-        "1",
-        "--messages",
-        "15000",
-        "--faults",
-        "12",
-    ]
+    command = [sys.executable, "-m", "chaos", "--seed=1", "--messages=15000", "--faults=12"]
     environment = os.environ | {"PYTHONPATH": str(Path(__file__).resolve().parents[1])}
     with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as run:
         try:

@@ -34,7 +34,7 @@ from .settings import BACKOFF, SUBSCRIPTIONS
 
 SLOTS = 200
 # Seconds.
-TICK = 0.02
+TICK = 0.05
 HEARTBEAT = 1.0
 DRAIN = 3.0
 # The reason of an outcome under a lease that is known to be over. It must never count.
