@@ -1,0 +1,183 @@
+package io.ackgate;
+
+import ackgate.v1.Worker.Delivery;
+import com.google.protobuf.Timestamp;
+import java.math.BigInteger;
+import java.nio.ByteBuffer;
+import java.time.Duration;
+import java.time.Instant;
+import java.util.List;
+import java.util.Map;
+import java.util.Optional;
+import java.util.OptionalInt;
+import java.util.concurrent.CompletionStage;
+
+/** One delivery of a message. Any thread may use it. Tests make one with {@link TestKit}. */
+public final class Message {
+  final Lease lease;
+  private final String subscription;
+  private final Delivery delivery;
+
+  Message(String subscription, Delivery delivery, Lease lease) {
+    this.subscription = subscription;
+    this.delivery = delivery;
+    this.lease = lease;
+  }
+
+  /** The same on every retry, redrive and replay: use it as the idempotency key. */
+  public String id() {
+    return delivery.getId();
+  }
+
+  /** The subscription that delivered it. */
+  public String subscription() {
+    return subscription;
+  }
+
+  /** The subject that it was published to. */
+  public String subject() {
+    return delivery.getSubject();
+  }
+
+  /** A copy of the payload. */
+  public byte[] payload() {
+    return delivery.getPayload().toByteArray();
+  }
+
+  /** A read-only view of the payload, which copies nothing. */
+  public ByteBuffer payloadBuffer() {
+    return delivery.getPayload().asReadOnlyByteBuffer();
+  }
+
+  /** The payload as UTF-8, with U+FFFD for what is malformed. */
+  public String text() {
+    return delivery.getPayload().toStringUtf8();
+  }
+
+  /** Sorted by name. A name may repeat, and its values keep their order. */
+  public List<Header> headers() {
+    return delivery.getHeadersList().stream()
+        .map(header -> new Header(header.getName(), header.getValue()))
+        .toList();
+  }
+
+  /** The first header of this name, in any letter case. */
+  public Optional<String> header(String name) {
+    for (var header : delivery.getHeadersList()) {
+      if (name.equalsIgnoreCase(header.getName())) {
+        return Optional.of(header.getValue());
+      }
+    }
+    return Optional.empty();
+  }
+
+  /**
+   * The W3C trace context, as a carrier for a propagator: {@code traceparent} and, if there is one,
+   * {@code tracestate}. Empty if the message has no {@code traceparent}.
+   */
+  public Map<String, String> traceContext() {
+    Optional<String> parent = header("traceparent");
+    if (parent.isEmpty()) {
+      return Map.of();
+    }
+    return header("tracestate")
+        .map(state -> Map.of("traceparent", parent.get(), "tracestate", state))
+        .orElseGet(() -> Map.of("traceparent", parent.get()));
+  }
+
+  /** From 1. Naks and timeouts raise it; defers, restarts and lost workers do not. */
+  public int attempt() {
+    return saturate(delivery.getAttempt());
+  }
+
+  /** Empty if there is no limit. */
+  public OptionalInt maxAttempts() {
+    int limit = delivery.getMaxAttempts();
+    return limit == 0 ? OptionalInt.empty() : OptionalInt.of(saturate(limit));
+  }
+
+  /** How often it has been deferred. */
+  public int defers() {
+    return saturate(delivery.getDefers());
+  }
+
+  /** The reason given by the last nak, defer or timeout. */
+  public Optional<String> lastError() {
+    return unlessEmpty(delivery.getLastError());
+  }
+
+  /** Its place in the source stream. */
+  public long sequence() {
+    return delivery.getSequence();
+  }
+
+  /** When the source stream stored it. */
+  public Instant publishedAt() {
+    Timestamp time = delivery.getPublishedAt();
+    return Instant.ofEpochSecond(time.getSeconds(), time.getNanos());
+  }
+
+  /** Empty unless the subscription selects a key. */
+  public Optional<String> key() {
+    return unlessEmpty(delivery.getKey());
+  }
+
+  /** Empty unless the subscription selects a version. It has 64 unsigned bits, unlike a long. */
+  public Optional<BigInteger> version() {
+    if (!delivery.hasVersion()) {
+      return Optional.empty();
+    }
+    long bits = delivery.getVersion();
+    BigInteger low = BigInteger.valueOf(bits & Long.MAX_VALUE);
+    return Optional.of(bits < 0 ? low.setBit(Long.SIZE - 1) : low);
+  }
+
+  /** Whether an earlier lease on this message ended with no outcome, so its effect may exist. */
+  public boolean isInDoubt() {
+    return delivery.getInDoubt();
+  }
+
+  /** The replay or redrive that caused this delivery. Empty for live traffic. */
+  public Optional<String> repairId() {
+    return unlessEmpty(delivery.getRepairId());
+  }
+
+  /** Whether a repair asks for the work again although it may have been done. */
+  public boolean isForced() {
+    return delivery.getForced();
+  }
+
+  /** The time allowed until the handler ends or calls {@link #progress}. */
+  public Duration timeout() {
+    return Durations.fromProto(delivery.getTimeout());
+  }
+
+  /** Restarts this delivery's timeout. Never blocks. */
+  public void progress() {
+    lease.onProgress.accept(lease);
+  }
+
+  /** Whether the lease was revoked or handed back, so that the verdict no longer counts. */
+  public boolean isCancelled() {
+    return lease.isCancelled();
+  }
+
+  /** Completes when the message is cancelled, and otherwise never. */
+  public CompletionStage<Void> cancellation() {
+    return lease.cancellation().minimalCompletionStage();
+  }
+
+  /** Leaves out the payload and the headers, so it is fit for a log. */
+  @Override
+  public String toString() {
+    return "Message[id=" + id() + ", subject=" + subject() + ", attempt=" + attempt() + "]";
+  }
+
+  private static Optional<String> unlessEmpty(String text) {
+    return text.isEmpty() ? Optional.empty() : Optional.of(text);
+  }
+
+  private static int saturate(int unsigned) {
+    return unsigned < 0 ? Integer.MAX_VALUE : unsigned;
+  }
+}

@@ -1,0 +1,134 @@
+package io.ackgate;
+
+import ackgate.v1.Publisher.PublishRequest;
+import ackgate.v1.Publisher.PublishResponse;
+import ackgate.v1.PublisherServiceGrpc;
+import io.grpc.ConnectivityState;
+import io.grpc.ManagedChannel;
+import io.grpc.stub.MetadataUtils;
+import io.grpc.stub.StreamObserver;
+import java.time.Duration;
+import java.util.List;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.CompletionStage;
+import java.util.concurrent.ExecutionException;
+import java.util.concurrent.TimeUnit;
+
+/**
+ * Stores messages in JetStream by way of the gateway. Nothing is retried. Threads may share one.
+ */
+public final class Publisher implements AutoCloseable {
+  private final Endpoint endpoint;
+  private final long timeoutNanos;
+  private final ManagedChannel channel;
+  private final PublisherServiceGrpc.PublisherServiceStub stub;
+
+  private Publisher(Endpoint endpoint, Duration timeout) {
+    this.endpoint = endpoint;
+    this.timeoutNanos = timeout.toNanos();
+    this.channel = endpoint.channel().build();
+    this.stub =
+        PublisherServiceGrpc.newStub(channel)
+            .withWaitForReady()
+            .withInterceptors(MetadataUtils.newAttachHeadersInterceptor(endpoint.metadata()));
+  }
+
+  /** A builder with the defaults. */
+  public static Builder builder() {
+    return new Builder();
+  }
+
+  /**
+   * Returns once the stream has confirmed the message.
+   *
+   * @throws PublishException if it did not
+   * @throws InterruptedException after which the message may have been stored
+   */
+  public Published publish(Publication publication) throws InterruptedException {
+    return publishAll(List.of(publication)).get(0);
+  }
+
+  /**
+   * Stores any number of messages in order. It is not a transaction.
+   *
+   * @throws PublishException if any fails, with what became of each
+   * @throws InterruptedException after which any of them may have been stored
+   */
+  public List<Published> publishAll(Iterable<Publication> publications)
+      throws InterruptedException {
+    CompletableFuture<List<Published>> future = start(publications);
+    try {
+      return future.get();
+    } catch (ExecutionException error) {
+      // Its stack so far is that of a thread of gRPC's.
+      throw (PublishException) error.getCause().fillInStackTrace();
+    } finally {
+      future.cancel(false);
+    }
+  }
+
+  /** As {@link #publish}, without blocking. The caller bounds how many it has under way. */
+  public CompletionStage<Published> publishAsync(Publication publication) {
+    return start(List.of(publication)).thenApply(all -> all.get(0));
+  }
+
+  /** As {@link #publishAll}, without blocking. */
+  public CompletionStage<List<Published>> publishAllAsync(Iterable<Publication> publications) {
+    return start(publications);
+  }
+
+  /** Waits for the calls under way, which their timeout bounds, and makes no more. */
+  @Override
+  public void close() {
+    try {
+      channel.shutdown().awaitTermination(timeoutNanos, TimeUnit.NANOSECONDS);
+    } catch (InterruptedException interrupt) {
+      Thread.currentThread().interrupt();
+    } finally {
+      channel.shutdownNow();
+    }
+  }
+
+  @Override
+  public String toString() {
+    return "Publisher[" + endpoint + "]";
+  }
+
+  private CompletableFuture<List<Published>> start(Iterable<Publication> publications) {
+    if (channel.isShutdown()) {
+      throw new IllegalStateException("the publisher is closed");
+    }
+    return new Publishing(publications, endpoint, this::send).start();
+  }
+
+  private void send(PublishRequest request, StreamObserver<PublishResponse> observer) {
+    // gRPC's own backoff grows to two minutes, which would outlast the gateway's absence.
+    if (channel.getState(false) == ConnectivityState.TRANSIENT_FAILURE) {
+      channel.resetConnectBackoff();
+    }
+    stub.withDeadlineAfter(timeoutNanos, TimeUnit.NANOSECONDS).publish(request, observer);
+  }
+
+  /** A publisher's settings. A mistake throws {@link IllegalArgumentException}. */
+  public static final class Builder extends ClientBuilder<Builder> {
+    private Duration timeout = Duration.ofSeconds(10);
+
+    private Builder() {}
+
+    /** Bounds each call, with its wait for a connection. By default 10 s. */
+    public Builder timeout(Duration timeout) {
+      this.timeout = Durations.positive("timeout", timeout, Duration.ofDays(1));
+      return this;
+    }
+
+    /** Checks the settings and reads the TLS files. The first publish connects. */
+    public Publisher build() {
+      return new Publisher(endpoint(), timeout);
+    }
+
+    @Override
+    Builder self() {
+      return this;
+    }
+  }
+}
