@@ -38,7 +38,7 @@ dist/index.js: $(INSTALLED) $(SOURCES)
 	rm -rf dist
 	npm run --silent build
 
-build/conformance/worker.js: dist/index.js conformance/worker.ts $(shell find test)
+build/conformance/worker.js: dist/index.js conformance/worker.ts test/. $(wildcard test/*)
 	rm -rf build
 	npx tsc
 

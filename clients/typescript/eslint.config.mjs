@@ -1,4 +1,6 @@
 // Also used for examples/webhook.
+import process from "node:process";
+
 import js from "@eslint/js";
 import { defineConfig } from "eslint/config";
 import tseslint from "typescript-eslint";

@@ -27,12 +27,16 @@ export abstract class Runner {
   }
 
   /** Some messages were cancelled. Those that have yet to start never will. */
-  cancelled(_why: string): void {
+  cancelled(why: string): void {
     for (const message of this.waiting) {
       if (message.cancelled) this.holdings.finish(message, HAND_BACK);
     }
     this.waiting = this.waiting.filter((message) => !message.cancelled);
+    this.cancelCalls?.(why);
   }
+
+  /** For calls that have a signal of their own. */
+  protected cancelCalls?(why: string): void;
 
   /** The gateway sends at most this many messages at once. */
   limit?(limit: number): void;
@@ -142,8 +146,7 @@ export class BatchRunner extends Runner {
     super.submit(messages);
   }
 
-  override cancelled(why: string): void {
-    super.cancelled(why);
+  protected override cancelCalls(why: string): void {
     if (this.waiting.length === 0) clearTimeout(this.#timer);
     for (const [batch, messages] of this.#batches) {
       if (!batch.cancelled && messages.every((message) => message.cancelled)) batch.cancel(why);

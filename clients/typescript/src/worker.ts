@@ -121,5 +121,5 @@ function split<Options, H>(rest: Arguments<Options, H>): [Partial<Options>, H] {
   const [options, handler] = rest.length === 1 ? [{}, rest[0]] : rest;
   if (typeof options === "function") throw new TypeError("the options go before the handler");
   checkHandler(handler);
-  return [options as Partial<Options>, handler];
+  return [options, handler];
 }
