@@ -1,0 +1,48 @@
+import { h } from "../lib/dom.js";
+import { local } from "../lib/format.js";
+
+/** The browser never submits it. `submit` gets the fields that are filled. */
+export function form(attributes, submit, ...content) {
+  const onsubmit = (event) => {
+    event.preventDefault();
+    submit(valuesOf(event.target));
+  };
+  return h("form", { ...attributes, onsubmit }, content);
+}
+
+/** A ticked box is `true`, and a time is in RFC 3339. */
+export function valuesOf(form) {
+  const values = {};
+  for (const { name, type, value, checked } of form.elements) {
+    if (!name || !value || (type === "checkbox" && !checked)) continue;
+    if (type === "checkbox") values[name] = true;
+    else values[name] = type === "datetime-local" ? new Date(value).toISOString() : value;
+  }
+  return values;
+}
+
+export function input(attributes) {
+  return h("input", { autocomplete: "off", spellcheck: "false", ...attributes });
+}
+
+export function timeInput(name, time) {
+  const value = time && local(time).replace(" ", "T");
+  return input({ name, type: "datetime-local", step: 1, max: "9999-12-31T23:59:59", value });
+}
+
+/** `options` are pairs of a value and its label. */
+export function select(attributes, options, chosen) {
+  const option = ([value, label]) => h("option", { value, selected: value === chosen }, label);
+  return h("select", attributes, options.map(option));
+}
+
+export const field = (label, control) => h("label.field", null, h("span", null, label), control);
+
+export function checkbox(name, label, hint) {
+  const text = h("span", null, label, h("span.note", null, hint));
+  return h("label.check", null, h("input", { type: "checkbox", name }), text);
+}
+
+export function button(label, onclick, attributes) {
+  return h("button", { type: "button", onclick, ...attributes }, label);
+}

@@ -1,0 +1,95 @@
+// The dialog that plans a redrive or a replay, and starts it.
+
+import { call, pages } from "../lib/api.js";
+import { h } from "../lib/dom.js";
+import { count, number } from "../lib/format.js";
+import { go, repairHref } from "../lib/routes.js";
+import { status } from "../lib/status.js";
+import { bar } from "./charts.js";
+import { confirmChange } from "./dialogs.js";
+import { checkbox, field, input, select } from "./forms.js";
+import { notice } from "./layout.js";
+
+const SHARES = [
+  { name: "would_run", label: "Would run", tone: "good" },
+  { name: "duplicate", label: "Done already", tone: "plain" },
+  { name: "stale", label: "Stale", tone: "plain" },
+  { name: "passed_over", label: "Passed over", tone: "info" },
+  { name: "invalid", label: "Invalid", tone: "bad" },
+];
+
+function planView(method, plan) {
+  const shares = SHARES.map((share) => ({ ...share, value: Number(plan[share.name]) }));
+  const removed =
+    method === "Replay"
+      ? "Sequences of this range that the stream no longer has"
+      : "Dead letters whose payload is gone";
+  const warnings = [
+    [plan.beyond_dedupe_window, "Older than the dedupe window, so perhaps done before"],
+    [plan.removed, removed],
+    [plan.ids_not_found, "Listed ids that match nothing"],
+  ];
+  return h(
+    "div.tally",
+    { role: "group", "aria-label": "Dry run" },
+    h("strong", null, `Dry run: ${count(plan.matched, "message")} matched`),
+    bar(shares, Number(plan.matched)),
+    h(
+      "dl.legend",
+      null,
+      shares.map(({ label, tone, value }) =>
+        h("div", { class: tone }, h("dt", null, label), h("dd", null, number(value))),
+      ),
+    ),
+    warnings.map(([n, text]) => Number(n) > 0 && notice("warn", `${text}: ${number(n)}`)),
+  );
+}
+
+function optionFields(subscription) {
+  const others = (status.subscriptions ?? []).filter(({ name }) => name !== subscription);
+  const targets = [["", subscription], ...others.map(({ name }) => [name, name])];
+  const rate = input({ name: "rate", type: "number", min: 0, step: "any", placeholder: "No limit" });
+  return [
+    h(
+      "div.fields",
+      null,
+      field("To the workers of", select({ name: "to" }, targets)),
+      field("Messages a second", rate),
+    ),
+    checkbox("force", "Run messages that are done", "Of each key, no version older than the recorded one."),
+    checkbox("include_stale", "Run stale versions too", "This can bring an old value back."),
+  ];
+}
+
+/** `method` is `Redrive` or `Replay`, and `what` says what the filter chooses. */
+export function startRepair(method, subscription, filter, what) {
+  // Confirming again, after an answer was lost, must not start a second repair.
+  const request_id = crypto.getRandomValues(new Uint32Array(4)).join("-");
+  const request = ({ rate = 0, ...options }) => ({
+    subscription,
+    filter,
+    options: { ...options, rate: Number(rate) },
+  });
+
+  confirmChange({
+    title: method === "Replay" ? "Replay messages" : "Redrive dead letters",
+    lead: what,
+    options: optionFields(subscription),
+    verb: method,
+    async dryRun({ to, force, include_stale }, signal) {
+      const page = (page_token) => request({ to, force, include_stale, dry_run: true, page_token });
+      let plan;
+      for await (const answer of pages(method, page, signal)) plan = answer.plan;
+      return {
+        view: planView(method, plan),
+        verb: `${method} ${count(plan.matched, "message")}`,
+        possible: Number(plan.matched) > 0,
+      };
+    },
+    async run(values) {
+      const { repair } = await call(method, request({ ...values, request_id }));
+      go(repairHref(repair.id));
+      return `Started the ${repair.kind}`;
+    },
+  });
+}

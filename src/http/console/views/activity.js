@@ -1,0 +1,123 @@
+// What a subscription is doing now: its numbers, its workers and its open messages.
+
+import { h } from "../lib/dom.js";
+import { capital, number, span } from "../lib/format.js";
+import { repairHref, subscriptionHref } from "../lib/routes.js";
+import { isMeasured, onStatus, samplesOf, statusOf } from "../lib/status.js";
+import { messageButtons, retry, skip } from "../parts/changes.js";
+import { bar } from "../parts/charts.js";
+import { button } from "../parts/forms.js";
+import { measured, oldestAge } from "../parts/health.js";
+import { card, empty, table, unseen } from "../parts/layout.js";
+import { fromStatus, paged } from "../parts/live.js";
+import { ago, amount, badge, clipped, figure, link, moment, note, rowLink } from "../parts/text.js";
+import { trafficCharts } from "../parts/traffic.js";
+
+const ENDINGS = ["received", "succeeded", "duplicate", "stale", "dead", "expired", "open"];
+const PAGE = { page_size: 50 };
+
+function figures(s) {
+  const total = (name) => h("span", null, `${capital(name)} `, h("b", null, number(s.counts[name])));
+  return [
+    h(
+      "dl.figures",
+      null,
+      figure("Backlog", measured(s, "backlog")),
+      figure("Oldest", oldestAge(s)),
+      figure("In flight", measured(s, "in_flight")),
+      figure("Waiting", measured(s, "waiting")),
+      figure("Workers", measured(s, "workers")),
+      figure("Dead letters", measured(s, "dead_letters")),
+    ),
+    isMeasured(s) && h("p.footnote.totals", null, ENDINGS.map(total)),
+  ];
+}
+
+const WORKER_COLUMNS = [
+  { title: "Worker", kind: "name", cell: (w) => clipped(w.worker_name) },
+  { title: "Handler version", kind: "name", cell: (w) => clipped(w.handler_version) },
+  { title: "State", cell: (w) => badge(w.state) },
+  {
+    title: "In flight",
+    cell: (w) => {
+      const parts = [
+        { value: w.in_flight, tone: "info" },
+        { value: w.hung, tone: "bad" },
+      ];
+      const text = `${number(w.in_flight)} of ${number(w.max_in_flight)}`;
+      return h("div.meter", null, bar(parts, w.max_in_flight), text);
+    },
+  },
+  { title: "Hung", kind: "number", cell: (w) => amount(w.hung) },
+  { title: "Connected", kind: "number", cell: (w) => ago(w.connected_at) },
+];
+
+function workers(signal, subscription) {
+  const advice = "Messages stay in the stream until one connects.";
+  const list = paged(signal, {
+    method: "ListWorkers",
+    request: { subscription, ...PAGE },
+    field: "workers",
+    draw: (rows) =>
+      rows.length ? table(WORKER_COLUMNS, rows) : empty("No worker is connected", advice),
+  });
+  return card("Workers", list.node);
+}
+
+function messages(signal, subscription, states, columns, nothing) {
+  const identity = (m) => [
+    rowLink(subscriptionHref(subscription, ["explain"], { id: m.id }), m.id),
+    note(clipped(m.subject)),
+    m.repair_id && note(link(repairHref(m.repair_id), "In a repair")),
+  ];
+  const all = [{ title: "Message", kind: "name", cell: identity }, ...columns];
+  return paged(signal, {
+    method: "ListMessages",
+    request: { subscription, states, ...PAGE },
+    field: "messages",
+    draw: (rows) =>
+      rows.length ? table(all, rows, (m) => `${m.repair_id} ${m.sequence}`) : empty(nothing, "", "check"),
+  }).node;
+}
+
+function running(signal, subscription) {
+  const elapsed = (m) => span((Date.now() - new Date(m.running_since)) / 1000);
+  const columns = [
+    { title: "Worker", kind: "name", cell: (m) => clipped(m.worker_name) },
+    { title: "Last error", kind: "prose", cell: (m) => clipped(m.last_error) },
+    { title: "Attempt", kind: "number", cell: (m) => m.attempts + 1 },
+    { title: "Running for", kind: "number", cell: (m) => m.running_since && elapsed(m) },
+  ];
+  return card("Running", messages(signal, subscription, ["running"], columns, "Nothing is running"));
+}
+
+function waiting(signal, subscription) {
+  const until = (m) => (m.due_at ? [ago(m.due_at), note(moment(m.due_at))] : clipped(m.detail));
+  const columns = [
+    { title: "State", cell: (m) => badge(m.state) },
+    { title: "Until", kind: "name", cell: until },
+    { title: "Last error", kind: "prose", cell: (m) => clipped(m.last_error) },
+    { title: "Failed attempts", kind: "number", cell: (m) => amount(m.attempts) },
+    { title: unseen("Actions"), kind: "actions", cell: (m) => messageButtons(subscription, m) },
+  ];
+  const buttons = [
+    button("Retry all now", () => retry(subscription, { all: true }), { class: "small" }),
+    button("Skip all", () => skip(subscription, { all: true }), { class: "small" }),
+  ];
+  onStatus(signal, () => {
+    for (const each of buttons) each.hidden = !Number(statusOf(subscription)?.waiting);
+  });
+  const list = messages(signal, subscription, ["waiting", "queued"], columns, "Nothing is waiting");
+  return card("Waiting", list, buttons);
+}
+
+export function activityTab({ signal }, name) {
+  const numbers = fromStatus(signal, () => statusOf(name) && figures(statusOf(name)));
+  return [
+    h("section.card", { "aria-label": "Numbers" }, numbers.node),
+    trafficCharts(signal, () => samplesOf(name)),
+    workers(signal, name),
+    waiting(signal, name),
+    running(signal, name),
+  ];
+}

@@ -1,0 +1,123 @@
+// Every subscription, with trouble first.
+
+import { h, patch } from "../lib/dom.js";
+import { capital, count, number } from "../lib/format.js";
+import { subscriptionHref } from "../lib/routes.js";
+import { onStatus, samplesOf, status } from "../lib/status.js";
+import { sparkline } from "../parts/charts.js";
+import { input } from "../parts/forms.js";
+import { byUrgency, inTrouble, measured, oldestAge } from "../parts/health.js";
+import { card, empty, heading, notice, table } from "../parts/layout.js";
+import { fromStatus } from "../parts/live.js";
+import { badge, link, note, rowLink, sentence, toneOf } from "../parts/text.js";
+import { FAILED, SUCCEEDED, trafficCharts } from "../parts/traffic.js";
+
+const MOST_TROUBLES = 5;
+const MOST_ROWS = 200;
+
+const gauge = (title, name) => ({ title, kind: "number", cell: (s) => measured(s, name) });
+const trend = (title, series) => ({ title, cell: (s) => sparkline(samplesOf(s.name), series) });
+
+function deadLetters(s) {
+  if (!Number(s.dead_letters)) return measured(s, "dead_letters");
+  return h("a.alarm", { href: subscriptionHref(s.name, ["dead-letters"]) }, number(s.dead_letters));
+}
+
+const COLUMNS = [
+  {
+    title: "Subscription",
+    kind: "name",
+    cell: (s) => [rowLink(subscriptionHref(s.name), s.name), note(s.stream)],
+  },
+  { title: "State", cell: (s) => [badge(s.state), s.state !== s.blocked_by && note(s.blocked_by)] },
+  gauge("Backlog", "backlog"),
+  { title: "Oldest", kind: "number", cell: oldestAge },
+  gauge("In flight", "in_flight"),
+  gauge("Waiting", "waiting"),
+  gauge("Workers", "workers"),
+  { title: "Dead letters", kind: "number", cell: deadLetters },
+  trend("Succeeded /s", SUCCEEDED),
+  trend("Failed /s", FAILED),
+];
+
+function troubles(subscriptions) {
+  const troubled = byUrgency(subscriptions).filter(inTrouble);
+  const rest = troubled.length - MOST_TROUBLES;
+  const tell = (s) =>
+    notice(
+      toneOf(s.state),
+      h("strong", null, link(subscriptionHref(s.name), s.name), ` is ${s.state}. `),
+      sentence(capital(s.detail)),
+    );
+  return (
+    troubled.length > 0 &&
+    h(
+      "section.troubles",
+      { "aria-label": "Needs attention" },
+      troubled.slice(0, MOST_TROUBLES).map(tell),
+      rest > 0 && note(`And ${number(rest)} more, at the top of the table.`),
+    )
+  );
+}
+
+function summary(subscriptions) {
+  if (!subscriptions.length) return "No subscriptions";
+  const troubled = subscriptions.filter(inTrouble).length;
+  const verdict = `${number(troubled)} ${troubled === 1 ? "needs" : "need"} attention`;
+  return `${count(subscriptions.length, "subscription")} · ${troubled ? verdict : "nothing is held up"}`;
+}
+
+/** The sum over all subscriptions, whose samples are taken at the same moments. */
+function totals() {
+  const sums = new Map();
+  for (const { name } of status.subscriptions ?? []) {
+    for (const { at, ...values } of samplesOf(name)) {
+      const sum = sums.get(at) ?? sums.set(at, { at }).get(at);
+      for (const [field, value] of Object.entries(values)) {
+        if (value !== undefined) sum[field] = (sum[field] ?? 0) + value;
+      }
+    }
+  }
+  return [...sums.values()].sort((a, b) => a.at - b.at);
+}
+
+function list(subscriptions, search) {
+  if (!subscriptions.length) {
+    const advice =
+      "Add one to the gateway's configuration, or with `ackgate apply`. A token sees only its own.";
+    return empty("There are no subscriptions", sentence(advice));
+  }
+  const matches = (s) => `${s.name} ${s.stream}`.toLowerCase().includes(search.toLowerCase());
+  const found = byUrgency(subscriptions).filter(matches);
+  if (!found.length) return empty("No subscription or stream has that name", "", "search");
+  const rest = `The first ${MOST_ROWS} of ${number(found.length)}. Filter to find the others.`;
+  return [
+    table(COLUMNS, found.slice(0, MOST_ROWS), (s) => s.name),
+    found.length > MOST_ROWS && h("p.footnote", null, rest),
+  ];
+}
+
+export function overviewView({ signal }) {
+  const search = input({
+    type: "search",
+    placeholder: "Filter by name",
+    "aria-label": "Filter by name",
+    oninput: () => subscriptions.redraw(),
+  });
+  const subscriptions = fromStatus(signal, (all) => list(all, search.value.trim()));
+  const lead = h("span");
+  const attention = h("div");
+  const charts = trafficCharts(signal, totals);
+  onStatus(signal, () => {
+    const all = status.subscriptions;
+    patch(lead, all ? summary(all) : "\u00a0");
+    patch(attention, all && troubles(all));
+    charts.hidden = !all?.length;
+  });
+  return [
+    heading("Overview", lead),
+    attention,
+    charts,
+    card("Subscriptions", subscriptions.node, search),
+  ];
+}

@@ -1,0 +1,111 @@
+// The frame of a subscription's pages: its state, pause and resume, the search box, and tabs.
+
+import { h, patch } from "../lib/dom.js";
+import { capital, compact } from "../lib/format.js";
+import { go, subscriptionHref } from "../lib/routes.js";
+import { onStatus, status, statusOf } from "../lib/status.js";
+import { pause, resume } from "../parts/changes.js";
+import { button, form, input, select } from "../parts/forms.js";
+import { inTrouble } from "../parts/health.js";
+import { icon } from "../parts/icons.js";
+import { empty, notice } from "../parts/layout.js";
+import { badge, link, mono, sentence, toneOf } from "../parts/text.js";
+import { activityTab } from "./activity.js";
+import { auditCard } from "./audit.js";
+import { deadLetterTab } from "./dead-letter.js";
+import { deadLettersTab } from "./dead-letters.js";
+import { EXPLAIN_BY, explainTab } from "./explain.js";
+import { nothingHere } from "./not-found.js";
+import { repairsCard } from "./repairs.js";
+import { replayTab } from "./replay.js";
+import { settingsTab } from "./settings.js";
+
+const TABS = [
+  { title: "Activity", draw: activityTab },
+  { title: "Dead letters", path: "dead-letters", draw: deadLettersTab, count: (s) => s.dead_letters },
+  { title: "Replay", path: "replay", draw: replayTab },
+  { title: "Repairs", path: "repairs", draw: repairsCard, count: (s) => s.repairs.length },
+  { title: "Audit log", path: "audit", draw: auditCard },
+  { title: "Settings", path: "settings", draw: settingsTab },
+];
+
+function content(context, name, [tab, item, ...rest]) {
+  if (tab === "dead-letters" && item && !rest.length) return deadLetterTab(context, name, item);
+  if (item) return nothingHere();
+  if (tab === "explain") return explainTab(context, name);
+  return TABS.find(({ path }) => path === tab)?.draw(context, name) ?? nothingHere();
+}
+
+function searchBox(name, query) {
+  const by = EXPLAIN_BY.find((by) => query.has(by));
+  const kinds = EXPLAIN_BY.map((by) => [by, capital(by)]);
+  return form(
+    { class: "joined", role: "search" },
+    ({ by, text }) => go(subscriptionHref(name, ["explain"], { [by]: text })),
+    select({ name: "by", "aria-label": "Explain by" }, kinds, by),
+    input({
+      id: "explain",
+      name: "text",
+      type: "search",
+      required: true,
+      value: query.get(by) ?? "",
+      placeholder: "Where is my message?",
+      "aria-label": "Message to explain",
+    }),
+    h("button", { id: "explain-button" }, "Explain"),
+  );
+}
+
+function pauseButton({ name, state }) {
+  return state === "paused"
+    ? button([icon("play"), "Resume"], () => resume(name), { class: "primary" })
+    : button([icon("pause"), "Pause"], () => pause(name));
+}
+
+function tabLinks(name, current, subscription) {
+  return TABS.map(({ title, path, count }) => {
+    const number = subscription && Number(count?.(subscription));
+    const attributes = {
+      id: `tab-${path ?? "activity"}`,
+      href: subscriptionHref(name, path ? [path] : []),
+      "aria-current": path === current && "page",
+    };
+    return h("a", attributes, title, number > 0 && h("span.count", null, compact(number)));
+  });
+}
+
+function origin({ stream, owner }) {
+  return [stream && ["Reads ", mono(stream)], stream && owner && " · ", owner && ["Owned by ", mono(owner)]];
+}
+
+function trouble({ state, detail }) {
+  const headline = h("strong", null, `${capital(state)}. `);
+  return notice(toneOf(state), headline, sentence(capital(detail)));
+}
+
+export function subscriptionView(context, name, path) {
+  const [state, lead, controls, banner] = ["span", "p.note", "div", "div"].map((tag) => h(tag));
+  const tabs = h("nav.tabs", { "aria-label": "Subscription" });
+  const query = path[0] === "explain" ? context.query : new URLSearchParams();
+  const tools = h("div.tools", null, searchBox(name, query), controls);
+  const body = h("div.sections", null, content(context, name, path));
+
+  onStatus(context.signal, () => {
+    const found = statusOf(name);
+    const missing = Boolean(status.subscriptions) && !found;
+    const advice = ["It does not exist, or this token may not see it. ", link("#/", "See all")];
+    patch(state, found && badge(found.state));
+    patch(lead, found ? origin(found) : "\u00a0");
+    patch(controls, found && pauseButton(found));
+    patch(tabs, tabLinks(name, path[0], found));
+    patch(
+      banner,
+      found && inTrouble(found) && trouble(found),
+      missing && h("div.card", null, empty("No such subscription", advice, "search")),
+    );
+    tools.hidden = tabs.hidden = body.hidden = missing;
+  });
+
+  const title = h("div", null, h("div.title", null, h("h1", null, name), state), lead);
+  return [h("header.heading", null, title, tools), banner, tabs, body];
+}
