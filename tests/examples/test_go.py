@@ -1,0 +1,108 @@
+"""examples/payments and the code of docs/go.md. They need `make -C clients/go build`."""
+
+import contextlib
+import json
+import re
+import sqlite3
+import subprocess
+
+import pytest
+from commands import REPOSITORY
+from harness import PATIENCE, eventually
+from sdk_support import Network
+
+SDK = REPOSITORY / "clients/go"
+ORDER = {"account": "a-1", "cents": 500}
+
+
+@pytest.fixture
+def gateway(rig, nats):
+    return rig.gateway(nats, (REPOSITORY / "examples/payments/ackgate.toml").read_text()).start()
+
+
+@pytest.fixture
+def start(rig, tmp_path):
+    def start(address):
+        worker = rig.process("payments")
+        worker.env["ACKGATE_SERVER"] = address
+        worker.spawn(SDK / "build/payments", "-db", tmp_path / "payments.db")
+        eventually(worker.output, lambda output: "INFO ready" in output)
+        return worker
+
+    return start
+
+
+@pytest.fixture
+def db(tmp_path):
+    connection = sqlite3.connect(tmp_path / "payments.db", PATIENCE, isolation_level=None)
+    with contextlib.closing(connection):
+        yield connection
+
+
+def rows(db, table):
+    return db.execute(f"SELECT * FROM {table}").fetchall()
+
+
+def test_a_worker_killed_between_commit_and_ack_has_one_effect(js, gateway, start, db):
+    with contextlib.closing(Network(gateway)) as network:
+        first = start(network.address)
+        # The write lock holds the handler up until its ack has no way to the gateway.
+        db.execute("BEGIN IMMEDIATE")
+        js.stream("ORDERS").publish(ORDER, id="order-1")
+        eventually(first.output, lambda output: "paying id=order-1 in_doubt=false" in output)
+        network.refusing = True
+        network.cut()
+        db.execute("ROLLBACK")
+        eventually(lambda: rows(db, "payments"))
+        first.kill()
+    gateway.wait_books(open=1)
+    assert len(rows(db, "outbox")) == 1
+
+    second = start(gateway.address)
+    # The gateway first waits out the dead worker's reattach grace.
+    gateway.wait_books(succeeded=1, timeout=10 + PATIENCE)
+    eventually(lambda: not rows(db, "outbox"))
+    assert second.terminate() == 0
+
+    assert "paying id=order-1 in_doubt=true" in second.output()
+    assert "already paid id=order-1" in second.output()
+    assert rows(db, "payments") == [("order-1", "a-1", 500)]
+    assert rows(db, "accounts") == [("a-1", 500)]
+    announcements = js.stream("PAYMENTS")
+    assert announcements.state()["messages"] == 1
+    assert json.loads(announcements.get(1).payload) == {"id": "order-1", **ORDER}
+
+
+def test_charges_add_up_and_an_announcement_sent_twice_is_stored_once(js, gateway, start, db):
+    worker = start(gateway.address)
+    for number, order in enumerate([ORDER, "not JSON", ORDER | {"cents": -1}, ORDER]):
+        js.stream("ORDERS").publish(order, id=f"order-{number}")
+    gateway.wait_books(succeeded=2, dead=2)
+    eventually(lambda: not rows(db, "outbox"))
+    assert rows(db, "accounts") == [("a-1", 1000)]
+
+    # As a crash between the publish and the delete leaves it.
+    db.execute("INSERT INTO outbox VALUES ('payment-order-0', 'payments.taken', '{}')")
+    eventually(lambda: not rows(db, "outbox"))
+    assert js.stream("PAYMENTS").state()["messages"] == 2
+    assert worker.terminate() == 0
+
+
+def test_the_manuals_worker_and_its_unit_test(rig, orders, serve, tmp_path):
+    gateway = serve()
+    page = (REPOSITORY / "docs/go.md").read_text().replace("localhost:7420", gateway.address)
+    blocks = re.findall(r"^```go\n(package main\n.*?)^```$", page, re.MULTILINE | re.DOTALL)
+    files = [tmp_path / "main.go", tmp_path / "main_test.go"]
+    for file, code in zip(files, blocks, strict=True):
+        file.write_text(code)
+    subprocess.run(["go", "test", "-vet=off", *files], cwd=SDK, check=True)
+    subprocess.run(["go", "build", "-o", tmp_path / "billing", files[0]], cwd=SDK, check=True)
+
+    worker = rig.process("worker")
+    worker.spawn(tmp_path / "billing")
+    orders.publish({"amount": 5}, id="order-1")
+    orders.publish({}, id="order-2")
+    gateway.wait_books(succeeded=1, dead=1)
+    assert worker.terminate() == 0
+    assert "charging order-1 5\n" in worker.output()
+    assert [letter["reason"] for letter in gateway.dead_letters()] == ["order has no amount"]
