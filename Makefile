@@ -22,8 +22,11 @@ SDKS ?= python typescript go java
 # Runs a target of each.
 each_sdk = set -e; $(foreach sdk,$(SDKS),$(MAKE) -C clients/$(sdk) $(1);)
 
+# The console's linters, and the accessibility checker of its tests.
+CONSOLE_TOOLS := tests/console/node_modules/.package-lock.json
+
 .PHONY: build build-sdks generate demo bench bench-failover simulate chaos \
-	lint lint-rust lint-proto lint-python lint-sdks \
+	lint lint-rust lint-proto lint-python lint-sdks lint-console test-console \
 	test test-rust test-sdks test-process test-conformance test-examples test-chaos test-install
 # Targets share .tools/ and the build directory.
 .NOTPARALLEL:
@@ -35,7 +38,7 @@ build-sdks:
 	@scripts/tools.sh buf
 	$(call each_sdk,build)
 
-test: lint test-rust test-sdks test-process test-conformance test-examples test-chaos
+test: lint test-rust test-sdks test-process test-conformance test-examples test-console test-chaos
 
 test-rust:
 	@scripts/tools.sh nats-server
@@ -59,6 +62,14 @@ test-examples: build build-sdks
 	@scripts/tools.sh nats-server redis-server python-dev
 	pytest -q -n $(JOBS) --timeout 300 $(SDKS:%=tests/examples/test_%.py)
 
+test-console: build $(CONSOLE_TOOLS)
+	@scripts/tools.sh nats-server browser
+	pytest -q -n 2 --timeout 300 tests/console
+
+$(CONSOLE_TOOLS): tests/console/package.json tests/console/package-lock.json
+	cd tests/console && npm ci --no-audit --no-fund --ignore-scripts --include=dev
+	@touch $@
+
 test-chaos: build
 	@scripts/tools.sh nats-server python-dev
 	pytest -q --timeout 600 tests/chaos
@@ -68,7 +79,7 @@ test-install: build build-sdks
 	@scripts/tools.sh nats-server python-dev
 	pytest -q --timeout 1200 $(SDKS:%=tests/install/test_%.py) tests/install/test_gateway.py
 
-lint: lint-rust lint-proto lint-python lint-sdks
+lint: lint-rust lint-proto lint-python lint-sdks lint-console
 
 lint-rust:
 	@scripts/tools.sh rust-linters
@@ -93,6 +104,12 @@ lint-sdks:
 	@scripts/tools.sh buf
 	$(call each_sdk,lint)
 
+lint-console: $(CONSOLE_TOOLS)
+	tests/console/node_modules/.bin/prettier --print-width 100 --check \
+		src/http/console tests/console/*.mjs
+	tests/console/node_modules/.bin/eslint --config tests/console/eslint.config.mjs \
+		--max-warnings 0 src/http/console
+
 generate:
 	@scripts/tools.sh buf
 	$(call each_sdk,generate)
@@ -116,6 +133,7 @@ simulate:
 	ACKGATE_SIM_SEEDS=$(SEEDS) $(if $(FROM),ACKGATE_SIM_FROM=$(FROM)) \
 		cargo test --locked --release --test simulator -- --nocapture
 
+# With STAY=1 it stays up, with a trickle of orders, until Ctrl-C.
 demo: build
 	@scripts/tools.sh nats-server python-sdk
-	python examples/demo/demo.py
+	python examples/demo/demo.py $(if $(filter-out 0,$(STAY)),--stay)

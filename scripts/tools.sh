@@ -2,7 +2,7 @@
 # Makes each named tool available, installing into .tools/ what the machine lacks.
 # Callers put .tools/bin and .tools/venv/bin first on the PATH, as the Makefile does.
 #
-#   scripts/tools.sh nats-server|buf|grpcurl|redis-server|rust-linters|python-sdk|python-dev ...
+#   scripts/tools.sh nats-server|buf|grpcurl|redis-server|rust-linters|python-sdk|python-dev|browser ...
 set -euo pipefail
 
 NATS_VERSION=2.15.3
@@ -111,6 +111,22 @@ python_dev() {
   pip_install scripts/requirements-dev.txt --requirement scripts/requirements-dev.txt
 }
 
+# Chromium, and Playwright to drive it. Only the system's package manager has Chromium.
+browser() {
+  python_dev
+  pip_install scripts/requirements-browser.txt --requirement scripts/requirements-browser.txt
+  if [[ -n ${CHROMIUM:-} ]] || have chromium || have chromium-browser || have google-chrome; then
+    return
+  fi
+  if ((EUID == 0)) && have apt-get; then
+    say "installing chromium with apt-get"
+    apt-get update -qq >&2 &&
+      DEBIAN_FRONTEND=noninteractive apt-get install -qq --yes --no-install-recommends \
+        chromium fonts-dejavu-core >&2 && return
+  fi
+  die "Chromium or Chrome is needed. Install it (apt install chromium), or name it in CHROMIUM."
+}
+
 for tool; do
   case $tool in
     nats-server) nats_server ;;
@@ -126,6 +142,7 @@ for tool; do
     rust-linters) rust_linters ;;
     python-sdk) python_sdk ;;
     python-dev) python_dev ;;
+    browser) browser ;;
     *) die "unknown tool: $tool" ;;
   esac
 done

@@ -6,6 +6,7 @@ const TIMEOUT_MS = 60_000;
 /** Fires `unauthenticated` when the gateway wants another token, and `changed` after a change. */
 export const events = new EventTarget();
 
+/** `code` is gRPC's in lower case, or `unreachable` if the gateway did not answer. */
 export class ApiError extends Error {
   constructor(code, message) {
     super(message);
@@ -44,7 +45,7 @@ export async function call(method, request, signal) {
   }
   const body = parse(text);
   if (response.ok && body) return body;
-  if (body?.code) throw new ApiError(body.code, body.message);
+  if (typeof body?.code === "string") throw new ApiError(body.code.toLowerCase(), body.message);
   // Not the gateway's own words, but those of a proxy in front of it.
   throw new ApiError("unreachable", `The answer was HTTP ${response.status}, not the gateway's.`);
 }

@@ -44,7 +44,9 @@ export function relative(time) {
 export function local(time) {
   const date = new Date(time);
   const shifted = new Date(date - date.getTimezoneOffset() * 60_000);
-  return Number.isNaN(shifted.getTime()) ? time : shifted.toISOString().slice(0, 19).replace("T", " ");
+  return Number.isNaN(shifted.getTime())
+    ? time
+    : shifted.toISOString().slice(0, 19).replace("T", " ");
 }
 
 export const clock = (time) => local(time).slice(11);

@@ -52,7 +52,8 @@ export function retry(subscription, selection) {
     async dryRun(_, signal) {
       const request = { subscription, selection, dry_run: true };
       const { retried, embargoed } = await call("Retry", request, signal);
-      const left = Number(embargoed) > 0 && `Under an embargo, and left alone: ${number(embargoed)}`;
+      const left =
+        Number(embargoed) > 0 && `Under an embargo, and left alone: ${number(embargoed)}`;
       return tally("Retry", retried, "message", "be due now", left);
     },
     async run({ note }) {

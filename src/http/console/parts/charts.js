@@ -58,7 +58,12 @@ export function sparkline(samples, series) {
   return h(
     "div.sparkline",
     null,
-    plot(samples, [line], { "aria-hidden": "true" }, svg("path", { class: "grid", d: "M0 100H100" })),
+    plot(
+      samples,
+      [line],
+      { "aria-hidden": "true" },
+      svg("path", { class: "grid", d: "M0 100H100" }),
+    ),
     h("span", { class: !latest && "faint" }, compact(latest)),
   );
 }

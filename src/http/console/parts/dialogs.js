@@ -83,7 +83,8 @@ export function confirmChange({ title, lead, options, verb, danger, dryRun, run,
     submit,
     lead && h("p.lead", null, lead),
     dryRun && preview,
-    options && h("div.stack", { onchange: ({ target }) => target.type !== "number" && replan() }, options),
+    options &&
+      h("div.stack", { onchange: ({ target }) => target.type !== "number" && replan() }, options),
     field(
       noteLabel ?? "Note for the audit log",
       input({ name: "note", maxlength: 1024, placeholder: "Optional", autofocus: true }),

@@ -88,7 +88,11 @@ export function payloadCard(base64, fileName) {
     );
     patch(
       body,
-      h("pre", { "data-key": chosen, class: chosen === "Hex" && "unwrapped", tabindex: 0 }, content),
+      h(
+        "pre",
+        { "data-key": chosen, class: chosen === "Hex" && "unwrapped", tabindex: 0 },
+        content,
+      ),
       bytes.length > limit && h("p.footnote", null, rest),
     );
   }

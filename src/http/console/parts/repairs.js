@@ -19,7 +19,10 @@ export const countOf = (repair, name) => Number(repair.counts?.[name] ?? 0);
 export const repairBadge = ({ state }) => badge(state, state === "running" ? "info" : undefined);
 
 export function progressBar(repair) {
-  const parts = Object.entries(RESULTS).map(([name, tone]) => ({ value: countOf(repair, name), tone }));
+  const parts = Object.entries(RESULTS).map(([name, tone]) => ({
+    value: countOf(repair, name),
+    tone,
+  }));
   return bar(parts, countOf(repair, "matched") + Number(repair.left));
 }
 

@@ -48,7 +48,13 @@ function planView(method, plan) {
 function optionFields(subscription) {
   const others = (status.subscriptions ?? []).filter(({ name }) => name !== subscription);
   const targets = [["", subscription], ...others.map(({ name }) => [name, name])];
-  const rate = input({ name: "rate", type: "number", min: 0, step: "any", placeholder: "No limit" });
+  const rate = input({
+    name: "rate",
+    type: "number",
+    min: 0,
+    step: "any",
+    placeholder: "No limit",
+  });
   return [
     h(
       "div.fields",
@@ -56,7 +62,11 @@ function optionFields(subscription) {
       field("To the workers of", select({ name: "to" }, targets)),
       field("Messages a second", rate),
     ),
-    checkbox("force", "Run messages that are done", "Of each key, no version older than the recorded one."),
+    checkbox(
+      "force",
+      "Run messages that are done",
+      "Of each key, no version older than the recorded one.",
+    ),
     checkbox("include_stale", "Run stale versions too", "This can bring an old value back."),
   ];
 }

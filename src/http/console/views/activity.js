@@ -17,7 +17,8 @@ const ENDINGS = ["received", "succeeded", "duplicate", "stale", "dead", "expired
 const PAGE = { page_size: 50 };
 
 function figures(s) {
-  const total = (name) => h("span", null, `${capital(name)} `, h("b", null, number(s.counts[name])));
+  const total = (name) =>
+    h("span", null, `${capital(name)} `, h("b", null, number(s.counts[name])));
   return [
     h(
       "dl.figures",
@@ -76,7 +77,9 @@ function messages(signal, subscription, states, columns, nothing) {
     request: { subscription, states, ...PAGE },
     field: "messages",
     draw: (rows) =>
-      rows.length ? table(all, rows, (m) => `${m.repair_id} ${m.sequence}`) : empty(nothing, "", "check"),
+      rows.length
+        ? table(all, rows, (m) => `${m.repair_id} ${m.sequence}`)
+        : empty(nothing, "", "check"),
   }).node;
 }
 
@@ -88,7 +91,10 @@ function running(signal, subscription) {
     { title: "Attempt", kind: "number", cell: (m) => m.attempts + 1 },
     { title: "Running for", kind: "number", cell: (m) => m.running_since && elapsed(m) },
   ];
-  return card("Running", messages(signal, subscription, ["running"], columns, "Nothing is running"));
+  return card(
+    "Running",
+    messages(signal, subscription, ["running"], columns, "Nothing is running"),
+  );
 }
 
 function waiting(signal, subscription) {

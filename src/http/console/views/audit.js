@@ -7,7 +7,8 @@ import { author } from "../parts/repairs.js";
 import { ago, clipped, link, moment, note, rowLink, tag } from "../parts/text.js";
 
 function columns(subscription) {
-  const result = (e) => (e.repair_id ? rowLink(repairHref(e.repair_id), e.result) : clipped(e.result));
+  const result = (e) =>
+    e.repair_id ? rowLink(repairHref(e.repair_id), e.result) : clipped(e.result);
   return [
     { title: "When", cell: (e) => [moment(e.at), note(ago(e.at))] },
     { title: "Who", cell: (e) => clipped(author(e)) },
@@ -29,7 +30,8 @@ export function auditCard({ signal }, subscription = "") {
     request: { subscription, page_size: 50 },
     field: "entries",
     interval: 5000,
-    draw: (rows) => (rows.length ? table(columns(subscription), rows) : empty("No changes yet", advice)),
+    draw: (rows) =>
+      rows.length ? table(columns(subscription), rows) : empty("No changes yet", advice),
   });
   return card("Latest changes", list.node);
 }

@@ -24,7 +24,9 @@ function list(subscriptions) {
   ];
   const advice = "A message that cannot be handled is kept here, with the reason.";
   return [
-    holding.length ? table(columns, holding, (s) => s.name) : empty("No dead letters", advice, "check"),
+    holding.length
+      ? table(columns, holding, (s) => s.name)
+      : empty("No dead letters", advice, "check"),
     silent.length > 0 &&
       h("p.footnote", null, `Not known now for: ${silent.map((s) => s.name).join(", ")}`),
   ];

@@ -45,7 +45,13 @@ function history(failures) {
     h(
       "li",
       null,
-      h("div.title", null, h("strong", null, `Attempt ${f.attempt}`), tag(f.kind), note(moment(f.failed_at))),
+      h(
+        "div.title",
+        null,
+        h("strong", null, `Attempt ${f.attempt}`),
+        tag(f.kind),
+        note(moment(f.failed_at)),
+      ),
       f.reason && h("p", null, f.reason),
       note([f.worker_name, f.handler_version].filter(Boolean).join(" · ")),
     );
@@ -86,7 +92,9 @@ export function deadLetterTab({ signal }, subscription, sequence) {
       );
     } catch (error) {
       const gone = empty("No such dead letter", ["It may have been redriven or discarded. ", all]);
-      node.replaceChildren(h("div.card", null, error.code === "not_found" ? gone : failure(error, load)));
+      node.replaceChildren(
+        h("div.card", null, error.code === "not_found" ? gone : failure(error, load)),
+      );
     }
   }
 

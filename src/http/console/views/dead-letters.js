@@ -12,7 +12,14 @@ import { card, empty, table, unseen } from "../parts/layout.js";
 import { live, paged } from "../parts/live.js";
 import { startRepair } from "../parts/start-repair.js";
 import { ago, amount, clipped, link, note, rowLink, tag } from "../parts/text.js";
-import { describe, filterForm, isFiltered, termsHref, termsOf, toFilter } from "./dead-letter-filter.js";
+import {
+  describe,
+  filterForm,
+  isFiltered,
+  termsHref,
+  termsOf,
+  toFilter,
+} from "./dead-letter-filter.js";
 
 const INTERVAL_MS = 4000;
 const FIRST_GROUPS = 6;
@@ -41,7 +48,9 @@ function repairButtons(subscription, filter, what, { suffix = "", primary, done 
   const redrive = () => startRepair("Redrive", subscription, filter, what());
   return [
     button(`Redrive${suffix}`, redrive, { class: primary ? "small primary" : "small" }),
-    button(`Discard${suffix}`, () => discard(subscription, filter, what(), done), { class: "small" }),
+    button(`Discard${suffix}`, () => discard(subscription, filter, what(), done), {
+      class: "small",
+    }),
   ];
 }
 
@@ -83,7 +92,8 @@ function groupsCard(signal, subscription, terms) {
     const label = expanded ? "Show fewer" : `Show all ${number(groups.length)} reasons`;
     return [
       groupTable(subscription, terms, expanded ? groups : groups.slice(0, FIRST_GROUPS), total),
-      groups.length > FIRST_GROUPS && h("div.pager", null, button(label, toggle, { class: "small" })),
+      groups.length > FIRST_GROUPS &&
+        h("div.pager", null, button(label, toggle, { class: "small" })),
     ];
   }
 
@@ -100,7 +110,8 @@ function letterColumns(subscription) {
   ];
   const reason = (d) => [
     clipped(d.reason),
-    d.repair_id && note(link(repairHref(d.repair_id), "Last repair"), `: ${words(d.repair_result)}`),
+    d.repair_id &&
+      note(link(repairHref(d.repair_id), "Last repair"), `: ${words(d.repair_result)}`),
   ];
   return [
     { title: "Message", kind: "name", cell: identity },
@@ -160,7 +171,11 @@ function lettersCard(signal, subscription, terms) {
     if (!letters.length) {
       const advice = "A message that cannot be handled is kept here, with the reason.";
       return isFiltered(terms)
-        ? empty("No dead letter matches", link(termsHref(subscription), "Clear the filter"), "search")
+        ? empty(
+            "No dead letter matches",
+            link(termsHref(subscription), "Clear the filter"),
+            "search",
+          )
         : empty("No dead letters", advice, "check");
     }
     const tick = {

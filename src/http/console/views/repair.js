@@ -58,13 +58,20 @@ function progress(r, chosen) {
 
 function reportTable(target, rows) {
   const identity = (row) => [
-    rowLink(subscriptionHref(target, ["explain"], { sequence: row.sequence }), row.id || `#${row.sequence}`),
+    rowLink(
+      subscriptionHref(target, ["explain"], { sequence: row.sequence }),
+      row.id || `#${row.sequence}`,
+    ),
     note(clipped(row.subject)),
   ];
   const columns = [
     { title: "Message", kind: "name", cell: identity },
     { title: "Result", cell: (row) => badge(row.result) },
-    { title: "Reason", kind: "prose", cell: (row) => [clipped(row.reason), row.cause && tag(row.cause)] },
+    {
+      title: "Reason",
+      kind: "prose",
+      cell: (row) => [clipped(row.reason), row.cause && tag(row.cause)],
+    },
     { title: "Failed attempts", kind: "number", cell: (row) => amount(row.attempts) },
     { title: "Handler version", kind: "name", cell: (row) => clipped(row.handler_version) },
     { title: "Sequence", kind: "number", cell: (row) => row.sequence },
@@ -79,7 +86,9 @@ function notFound(ids) {
 }
 
 function report(signal, id, chosen) {
-  const nothing = chosen ? `No message has the result “${words(chosen)}”` : "No message has matched";
+  const nothing = chosen
+    ? `No message has the result “${words(chosen)}”`
+    : "No message has matched";
   return paged(signal, {
     method: "GetRepairReport",
     request: { id },

@@ -22,7 +22,11 @@ const COLUMNS = [
   { title: "Repair", kind: "name", cell: identity },
   { title: "State", cell: repairBadge },
   { title: "Succeeded", cell: progress },
-  { title: "Filter", kind: "prose", cell: (r) => [clipped(r.filter), r.note && note(clipped(r.note))] },
+  {
+    title: "Filter",
+    kind: "prose",
+    cell: (r) => [clipped(r.filter), r.note && note(clipped(r.note))],
+  },
   { title: "By", cell: (r) => clipped(author(r)) },
   { title: "Started", kind: "number", cell: (r) => ago(r.started_at) },
 ];
@@ -34,7 +38,8 @@ export function repairsCard({ signal }, subscription = "") {
     request: { subscription, page_size: 50 },
     field: "repairs",
     interval: 3000,
-    draw: (rows) => (rows.length ? table(COLUMNS, rows, (r) => r.id) : empty("No repairs yet", advice)),
+    draw: (rows) =>
+      rows.length ? table(COLUMNS, rows, (r) => r.id) : empty("No repairs yet", advice),
   });
   return card("Latest repairs", list.node);
 }

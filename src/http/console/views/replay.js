@@ -26,14 +26,20 @@ function plan(subscription, { ids: list = "", ...filter }) {
     h("span.chip", null, `${LABELS[name]}: `, h("b", null, shown[name]?.(value) ?? value)),
   );
   if (chips.length) startRepair("Replay", subscription, filter, h("span.chips", null, chips));
-  else startRepair("Replay", subscription, { all: true }, "All that the stream has on its subjects.");
+  else
+    startRepair("Replay", subscription, { all: true }, "All that the stream has on its subjects.");
 }
 
 export function replayTab(_, subscription) {
   const sequence = { inputmode: "numeric", pattern: "\\d+", title: "A whole number" };
   const text = (name, more) => field(LABELS[name], input({ name, ...more }));
   const time = (name) => field(LABELS[name], timeInput(name));
-  const ids = h("textarea", { name: "ids", rows: 4, spellcheck: "false", placeholder: "One to a line" });
+  const ids = h("textarea", {
+    name: "ids",
+    rows: 4,
+    spellcheck: "false",
+    placeholder: "One to a line",
+  });
   const lead =
     "Runs messages of the stream again, for this subscription alone. A message must fit all that " +
     "you fill in, and bounds are inclusive. You see a dry run before anything starts.";

@@ -22,7 +22,12 @@ import { settingsTab } from "./settings.js";
 
 const TABS = [
   { title: "Activity", draw: activityTab },
-  { title: "Dead letters", path: "dead-letters", draw: deadLettersTab, count: (s) => s.dead_letters },
+  {
+    title: "Dead letters",
+    path: "dead-letters",
+    draw: deadLettersTab,
+    count: (s) => s.dead_letters,
+  },
   { title: "Replay", path: "replay", draw: replayTab },
   { title: "Repairs", path: "repairs", draw: repairsCard, count: (s) => s.repairs.length },
   { title: "Audit log", path: "audit", draw: auditCard },
@@ -75,7 +80,11 @@ function tabLinks(name, current, subscription) {
 }
 
 function origin({ stream, owner }) {
-  return [stream && ["Reads ", mono(stream)], stream && owner && " · ", owner && ["Owned by ", mono(owner)]];
+  return [
+    stream && ["Reads ", mono(stream)],
+    stream && owner && " · ",
+    owner && ["Owned by ", mono(owner)],
+  ];
 }
 
 function trouble({ state, detail }) {
