@@ -59,6 +59,21 @@ def test_a_result_that_may_have_meant_failure_acks_nothing(handler):
     assert "a dict of its messages to errors" in outcomes[0].reason
 
 
+def test_a_missing_raise_or_await_acks_nothing():
+    async def forgets_to_await(_):
+        return asyncio.sleep(0)
+
+    mistakes = {
+        "Terminate: raise it": lambda _: Terminate("never"),
+        "an awaitable: declare it `async def`": lambda _: asyncio.sleep(0),
+        "an awaitable: await it": forgets_to_await,
+    }
+    for advice, handler in mistakes.items():
+        outcome = Outcome("nak", f"TypeError: the handler returned {advice}")
+        assert testing.run(handler, testing.message()) == outcome
+        assert testing.run_batch(handler, [testing.message()]) == [outcome]
+
+
 def test_a_message_has_what_it_is_given():
     fields = {
         "id": "a",

@@ -33,11 +33,6 @@ class Handler:
             result = self._function(messages[:] if self._batched else messages[0])
             if result is None:
                 return _ALL_ACKED
-            if inspect.isawaitable(result):
-                # An ack would claim work that never ran.
-                if inspect.iscoroutine(result):
-                    result.close()
-                raise TypeError("a plain handler returned an awaitable: declare it `async def`")
             return self._returned(messages, result)
         except BaseException as error:
             return Verdicts(_failed(messages, error))
@@ -52,7 +47,17 @@ class Handler:
             return Verdicts(_failed(messages, error))
 
     def _returned(self, messages: list[Message], result: object) -> Verdicts:
-        if result is None or not self._batched:
+        if result is None:
+            return _ALL_ACKED
+        if inspect.isawaitable(result):
+            # An ack would claim work that never ran.
+            if inspect.iscoroutine(result):
+                result.close()
+            fix = "await it" if self.is_async else "declare it `async def`"
+            raise TypeError(f"the handler returned an awaitable: {fix}")
+        if isinstance(result, BaseException):
+            raise TypeError(f"the handler returned {type(result).__name__}: raise it")
+        if not self._batched:
             return _ALL_ACKED
         # Anything else may have been meant as a failure, so it must not ack.
         if not (
