@@ -26,7 +26,7 @@ each_sdk = set -e; $(foreach sdk,$(SDKS),$(MAKE) -C clients/$(sdk) $(1);)
 CONSOLE_TOOLS := tests/console/node_modules/.package-lock.json
 
 .PHONY: build build-sdks generate demo bench bench-failover simulate chaos \
-	lint lint-rust lint-proto lint-python lint-sdks lint-console test-console \
+	lint lint-rust lint-proto lint-python lint-sdks lint-console lint-deploy test-console \
 	test test-rust test-sdks test-process test-conformance test-examples test-chaos test-install
 # Targets share .tools/ and the build directory.
 .NOTPARALLEL:
@@ -109,6 +109,16 @@ lint-console: $(CONSOLE_TOOLS)
 		src/http/console tests/console/*.mjs
 	tests/console/node_modules/.bin/eslint --config tests/console/eslint.config.mjs \
 		--max-warnings 0 src/http/console
+
+# Not part of `lint`: its tools need micromamba and apt-get, unless they are on the PATH.
+lint-deploy:
+	@scripts/tools.sh deploy-linters
+	hadolint deploy/Dockerfile
+	ACKGATE_TOKEN=unused docker-compose --file deploy/compose/compose.yaml config --quiet
+	kustomize build deploy/kubernetes --output .tools/kubernetes.yaml
+	kubernetes-validate --strict .tools/kubernetes.yaml
+	promtool check rules deploy/prometheus/alerts.yaml
+	promtool test rules deploy/prometheus/alerts_test.yaml
 
 generate:
 	@scripts/tools.sh buf

@@ -2,7 +2,7 @@
 # Makes each named tool available, installing into .tools/ what the machine lacks.
 # Callers put .tools/bin and .tools/venv/bin first on the PATH, as the Makefile does.
 #
-#   scripts/tools.sh nats-server|buf|grpcurl|redis-server|rust-linters|python-sdk|python-dev|browser ...
+#   scripts/tools.sh nats-server|buf|grpcurl|redis-server|rust-linters|python-sdk|python-dev|browser|deploy-linters ...
 set -euo pipefail
 
 NATS_VERSION=2.15.3
@@ -127,6 +127,25 @@ browser() {
   die "Chromium or Chrome is needed. Install it (apt install chromium), or name it in CHROMIUM."
 }
 
+# Debian's package, unpacked and not installed, so that no Prometheus is started.
+promtool_from_debian() (
+  have apt-get || exit 1
+  say "unpacking promtool from Debian's prometheus"
+  rm -rf "$tools/prometheus" && mkdir "$tools/prometheus" && cd "$tools/prometheus" &&
+    { apt-get download -qq prometheus || { apt-get update -qq && apt-get download -qq prometheus; }; } &&
+    dpkg --extract prometheus_*.deb . && ln -sf "$PWD/usr/bin/promtool" "$tools/bin/"
+)
+
+deploy_linters() {
+  local program
+  python_sdk
+  pip_install scripts/requirements-deploy.txt --requirement scripts/requirements-deploy.txt
+  have promtool || promtool_from_debian || die "promtool is needed. It comes with Prometheus."
+  for program in kustomize docker-compose; do
+    have $program || from_conda $program $program || die "$program is needed. Put it on the PATH."
+  done
+}
+
 for tool; do
   case $tool in
     nats-server) nats_server ;;
@@ -143,6 +162,7 @@ for tool; do
     python-sdk) python_sdk ;;
     python-dev) python_dev ;;
     browser) browser ;;
+    deploy-linters) deploy_linters ;;
     *) die "unknown tool: $tool" ;;
   esac
 done

@@ -1,0 +1,107 @@
+# Each rule sums over the replicas of a `job`, so a change of owner neither fires nor resets it.
+groups:
+  - name: ackgate
+    rules:
+      - alert: AckgateAbsent
+        expr: absent(ackgate_ready)
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: No replica of Ackgate is being scraped.
+
+      - alert: AckgateNotReady
+        expr: max by (job) (ackgate_ready) == 0
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: No replica is ready, so nothing is leased. /readyz gives the reason.
+
+      - alert: AckgateReplicaNotReady
+        expr: ackgate_ready == 0 and on (job) max by (job) (ackgate_ready) == 1
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} is not ready. Its /readyz gives the reason."
+
+      - alert: AckgateUnowned
+        expr: sum by (job, subscription) (ackgate_owned) == 0
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: "No replica that is scraped owns {{ $labels.subscription }}."
+
+      - alert: AckgateHalted
+        expr: >
+          max by (job, subscription, blocked_by)
+          (ackgate_blocked{blocked_by=~"ledger_lost|settings"}) == 1
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: >-
+            {{ $labels.subscription }} is halted by {{ $labels.blocked_by }}.
+            `ackgate status {{ $labels.subscription }}` gives the fix.
+
+      # Busy workers and a pause are no fault. AckgateBehind covers the former.
+      - alert: AckgateBlocked
+        expr: >
+          max by (job, subscription)
+          (ackgate_blocked{blocked_by!~"ledger_lost|settings|paused|workers_busy|max_in_flight"})
+          == 1
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: >-
+            {{ $labels.subscription }} is blocked.
+            `ackgate status {{ $labels.subscription }}` says why.
+
+      - alert: AckgateBehind
+        expr: >
+          max by (job, subscription) (ackgate_backlog_age_seconds) > 10 * 60
+          unless on (job, subscription) ackgate_blocked{blocked_by="paused"} == 1
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.subscription }} is {{ $value | humanizeDuration }} behind."
+
+      # Longer than the default attempts last, so it is deferred, hung or queued behind its key.
+      - alert: AckgateOldMessage
+        expr: >
+          max by (job, subscription) (ackgate_oldest_open_age_seconds) > 3 * 60 * 60
+          unless on (job, subscription) ackgate_blocked{blocked_by="paused"} == 1
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            The oldest open message of {{ $labels.subscription }} is
+            {{ $value | humanizeDuration }} old.
+
+      - alert: AckgateFailing
+        expr: >
+          sum by (job, subscription)
+          (rate(ackgate_attempts_total{outcome=~"nak|terminate|timeout|loss"}[5m]))
+          / sum by (job, subscription) (rate(ackgate_attempts_total[5m])) > 0.25
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            {{ $value | humanizePercentage }} of the attempts of {{ $labels.subscription }} fail.
+
+      - alert: AckgateDeadLetters
+        expr: >
+          sum by (job, subscription)
+          (increase(ackgate_endings_total{ending=~"dead|expired"}[15m])) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            {{ $labels.subscription }} has new dead letters.
+            `ackgate dead list {{ $labels.subscription }}` shows them.
