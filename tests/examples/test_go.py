@@ -5,6 +5,7 @@ import json
 import re
 import sqlite3
 import subprocess
+from typing import NamedTuple
 
 import pytest
 from commands import REPOSITORY
@@ -88,21 +89,103 @@ def test_charges_add_up_and_an_announcement_sent_twice_is_stored_once(js, gatewa
     assert worker.terminate() == 0
 
 
-def test_the_manuals_worker_and_its_unit_test(rig, orders, serve, tmp_path):
-    gateway = serve()
-    page = (REPOSITORY / "docs/go.md").read_text().replace("localhost:7420", gateway.address)
-    blocks = re.findall(r"^```go\n(package main\n.*?)^```$", page, re.MULTILINE | re.DOTALL)
-    files = [tmp_path / "main.go", tmp_path / "main_test.go"]
-    for file, code in zip(files, blocks, strict=True):
-        file.write_text(code)
-    subprocess.run(["go", "test", "-vet=off", *files], cwd=SDK, check=True)
-    subprocess.run(["go", "build", "-o", tmp_path / "billing", files[0]], cwd=SDK, check=True)
+# A program around the page's two fragments, with the sink that they leave to their reader.
+FRAGMENTS = """
+package main
 
-    worker = rig.process("worker")
-    worker.spawn(tmp_path / "billing")
+import ("context"; "errors"; "fmt"; "log"; "os"; "os/signal"; "syscall"; "time")
+import "github.com/ackgate/ackgate/clients/go/ackgate"
+
+type printer struct{ rows []byte }
+
+func (p *printer) Add(row []byte) error {
+    if len(row) == 0 { return errors.New("the row is empty") }
+    p.rows = fmt.Appendf(p.rows, "inserted %s\\n", row)
+    return nil
+}
+
+func (p *printer) Flush(context.Context) error {
+    _, err := os.Stdout.Write(p.rows)
+    p.rows = nil
+    return err
+}
+
+func run(ctx context.Context) error {
+    PUBLISHING
+    if err != nil { return err }
+    fmt.Println("stored", stored.Stream, stored.Sequence, stored.Duplicate)
+
+    sink := &printer{}
+    worker, err := ackgate.NewWorker()
+    if err != nil { return err }
+    BATCHES
+    return worker.Run(ctx)
+}
+
+func main() {
+    ctx, _ := signal.NotifyContext(context.Background(), syscall.SIGTERM)
+    if err := run(ctx); err != nil { log.Fatal(err) }
+}
+"""
+
+
+class Page(NamedTuple):
+    """The code blocks of docs/go.md. One more would need a test."""
+
+    worker: str
+    batches: str
+    publishing: str
+    unit_test: str
+
+
+@pytest.fixture
+def page() -> Page:
+    text = (REPOSITORY / "docs/go.md").read_text()
+    return Page(*re.findall(r"^```go\n(.*?)^```$", text, re.MULTILINE | re.DOTALL))
+
+
+@pytest.fixture
+def go_run(rig, tmp_path):
+    def go_run(code, **env):
+        (tmp_path / "main.go").write_text(code)
+        build = ["go", "build", "-o", tmp_path / "program", tmp_path / "main.go"]
+        subprocess.run(build, cwd=SDK, check=True)
+        program = rig.process("worker")
+        program.env |= env
+        program.spawn(tmp_path / "program")
+        return program
+
+    return go_run
+
+
+def test_the_pages_worker(orders, serve, page, go_run):
+    gateway = serve()
+    worker = go_run(page.worker.replace("localhost:7420", gateway.address))
     orders.publish({"amount": 5}, id="order-1")
     orders.publish({}, id="order-2")
     gateway.wait_books(succeeded=1, dead=1)
     assert worker.terminate() == 0
     assert "charging order-1 5\n" in worker.output()
     assert [letter["reason"] for letter in gateway.dead_letters()] == ["order has no amount"]
+
+
+def test_the_pages_batches_and_publishing(orders, serve, page, go_run):
+    gateway = serve()
+    orders.publish_all(orders.message(text) for text in ("x", "", "y"))
+    code = FRAGMENTS.replace("BATCHES", page.batches).replace("PUBLISHING", page.publishing)
+    worker = go_run(code, ACKGATE_SERVER=gateway.address)
+    gateway.wait_books(succeeded=2, dead=1, open=1)
+    assert worker.terminate() == 0
+
+    assert re.findall(r"(?m)^inserted (.*)", worker.output()) == ["x", "y"]
+    assert [letter["reason"] for letter in gateway.dead_letters()] == ["the row is empty"]
+    assert "stored ORDERS 4 false\n" in worker.output()
+    assert b"Ackgate-Not-Before" in orders.get(4).headers
+
+
+def test_the_pages_unit_test(page, tmp_path):
+    files = {tmp_path / "main.go": page.worker, tmp_path / "main_test.go": page.unit_test}
+    for file, code in files.items():
+        file.write_text(code)
+    output = subprocess.check_output(["go", "test", "-v", "-vet=off", *files], cwd=SDK, text=True)
+    assert "--- PASS: TestAnOrderNeedsAnAmount" in output

@@ -65,11 +65,12 @@ func (l *leases) due() bool {
 	if len(l.queue) == 0 {
 		return false
 	}
-	if len(l.queue) >= l.handler.batchSize || l.draining {
+	if len(l.queue) >= l.enough || l.draining {
 		return true
 	}
-	left := l.handler.batchWait - time.Since(l.queue[0].arrived)
-	// A timer that is set already was for an older message, and so fires soon enough.
+	// The gateway could not fill this batch while the last one held its slots.
+	left := l.handler.batchWait - min(time.Since(l.queue[0].arrived), time.Since(l.freeSince))
+	// A timer that is set already was for an earlier time, and so fires soon enough.
 	if left > 0 && l.batchTime == nil {
 		l.batchTime = time.AfterFunc(left, func() {
 			l.mu.Lock()
@@ -158,6 +159,9 @@ func (l *leases) logFault(c *call, about *Message, fault error) {
 // end takes a call's verdicts. It needs the lock.
 func (l *leases) end(c *call, verdicts handling.Verdicts) {
 	c.cancel(nil)
+	if l.handler.batch != nil && l.running == l.handler.concurrency {
+		l.freeSince = time.Now()
+	}
 	for i, lease := range c.leases {
 		l.finish(lease, encodeVerdict(verdicts.For(i)))
 	}

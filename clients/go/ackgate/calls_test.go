@@ -140,6 +140,16 @@ func TestEachPartialBatchStartsAfterItsWait(t *testing.T) {
 	}
 }
 
+func TestABatchDoesNotWaitForMoreThanTheGatewayWillSend(t *testing.T) {
+	g := newScripted(t)
+	js := g.handleBatch(10, time.Hour)
+	g.run(t.Context())
+	s := g.next()
+	s.send(&pb.WorkResponse{Ready: &pb.Ready{MaxInFlight: 2}})
+	s.deliver("a")
+	equal(t, s.begin(js, "b").ids, []string{"a", "b"})
+}
+
 func TestALeaseRevokedWhileItsBatchFillsLeavesIt(t *testing.T) {
 	g := newScripted(t)
 	js := g.handleBatch(2, time.Hour)

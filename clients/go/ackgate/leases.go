@@ -65,6 +65,10 @@ type leases struct {
 	running   int
 	starting  bool
 	batchTime *time.Timer
+	// How many messages a batch waits for: its size, unless the gateway sends fewer at once.
+	enough int
+	// When a batch last ended while no other could start.
+	freeSince time.Time
 }
 
 // attachment is what one stream has been told, and has answered. The lock of leases guards it.
@@ -85,6 +89,7 @@ func newLeases(base context.Context, name string, handler handlerConfig, log *sl
 		sendable:     make(chan struct{}, 1),
 		held:         map[string]*lease{},
 		timedOut:     map[string]*lease{},
+		enough:       handler.batchSize,
 	}
 }
 
@@ -116,6 +121,8 @@ func (l *leases) clamp(a *attachment, limit int) {
 	if 0 < limit && limit < a.limit {
 		a.limit, a.ceiling = limit, limit
 	}
+	l.enough = min(l.handler.batchSize, a.ceiling)
+	l.dispatch()
 }
 
 // detach ends a stream. ok says that its status was OK.

@@ -102,9 +102,9 @@ func (w *Worker) Handle(subscription string, handler Handler, options ...Handler
 	w.register(subscription, handlerConfig{single: handler, batchSize: 1}, options)
 }
 
-// HandleBatch is [Worker.Handle] for batches. A batch starts when it has size messages, or when
-// its first has waited for maxWait, which counts toward that message's timeout. The concurrency
-// counts batches.
+// HandleBatch is [Worker.Handle] for batches. A batch starts when it has size messages, or maxWait
+// after it has both a message and a free call. The wait counts toward the messages' timeout. The
+// concurrency counts batches.
 func (w *Worker) HandleBatch(
 	subscription string, size int, maxWait time.Duration, handler BatchHandler, options ...HandlerOption,
 ) {
