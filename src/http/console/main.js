@@ -110,8 +110,9 @@ function signOut() {
 }
 
 function sectionLink({ title, address, count }) {
-  const [section = ""] = currentRoute().path;
-  const current = address === `#/${section === "subscriptions" ? "" : section}`;
+  const [section = "", , tab] = currentRoute().path;
+  const ofTab = SECTIONS.find(({ address }) => address === `#/${tab}`)?.address ?? "#/";
+  const current = address === (section === "subscriptions" ? ofTab : `#/${section}`);
   const number = count?.() > 0 && h("span.count", null, compact(count()));
   return h("a", { href: address, "aria-current": current && "page" }, title, number);
 }

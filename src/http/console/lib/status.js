@@ -80,6 +80,7 @@ function measure(before, now, elapsed) {
   };
   return {
     ...gauges,
+    seconds: elapsed / 1000,
     succeeded: rate((s) => s.counts.succeeded),
     skipped: rate((s) => Number(s.counts.duplicate) + Number(s.counts.stale)),
     dead: rate((s) => s.counts.dead),

@@ -1,17 +1,40 @@
 // How a subscription is doing.
 
-import { span } from "../lib/format.js";
-import { isMeasured } from "../lib/status.js";
+import { count, number, span } from "../lib/format.js";
+import { isMeasured, samplesOf, status } from "../lib/status.js";
 import { amount, none } from "./text.js";
 
-const URGENCY = ["halted", "blocked", "paused"];
+const URGENCY = ["halted", "blocked", "failing", "paused"];
+const LATELY_MS = 60_000;
+// Fewer are too few to judge by.
+const FEWEST_FAILURES = 5;
 
-export const inTrouble = ({ state }) => URGENCY.includes(state);
+/** To the gateway, a subscription whose every attempt fails is running. */
+function failing(name) {
+  const recent = samplesOf(name).filter(({ at }) => at > status.readAt - LATELY_MS);
+  const sum = (rate) => Math.round(recent.reduce((n, s) => n + (rate(s) * s.seconds || 0), 0));
+  // An invalid message is dead without an attempt.
+  const failed = sum((s) => Math.max(s.failed ?? 0, s.dead));
+  const succeeded = sum((s) => s.succeeded);
+  if (failed < FEWEST_FAILURES || failed <= succeeded) return undefined;
+  const failures = `${count(failed, "failure")} in the last ${span(sum(() => 1))}`;
+  return { state: "failing", detail: `${failures}, while ${number(succeeded)} succeeded` };
+}
 
-/** Trouble first, the worst of it at the top. Otherwise the order is kept. */
+/** `{ state, detail }`, or undefined if all is well. */
+export function troubleOf(subscription) {
+  return URGENCY.includes(subscription.state) ? subscription : failing(subscription.name);
+}
+
+/** Trouble first, the worst of it at the top, and then those that hold dead letters. */
 export function byUrgency(subscriptions) {
-  const rank = (s) => (inTrouble(s) ? URGENCY.indexOf(s.state) : URGENCY.length);
-  return subscriptions.toSorted((a, b) => rank(a) - rank(b));
+  function rank(s) {
+    const trouble = troubleOf(s);
+    if (trouble) return URGENCY.indexOf(trouble.state);
+    return URGENCY.length + (Number(s.dead_letters) ? 0 : 1);
+  }
+  const ranks = new Map(subscriptions.map((s) => [s, rank(s)]));
+  return subscriptions.toSorted((a, b) => ranks.get(a) - ranks.get(b));
 }
 
 /** Of the oldest message that is open or in the backlog. */

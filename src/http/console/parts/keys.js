@@ -20,6 +20,7 @@ const ACTIONS = {
   j: () => moveFocus(1),
   k: () => moveFocus(-1),
   x: () => document.activeElement.closest("tbody tr")?.querySelector("[type=checkbox]")?.click(),
+  r: () => document.querySelector("main [aria-keyshortcuts=r]")?.click(),
 };
 
 /** Each of `sections` has a `key` to press after `g`, a `title` and an `address`. */
@@ -31,6 +32,7 @@ export function showKeys(sections) {
     [["k"], "Previous row"],
     [["Enter"], "Open the row"],
     [["x"], "Select the dead letter"],
+    [["r"], "Plan a redrive of those selected, or of the one shown"],
     [["Esc"], "Close a dialog, or leave a field"],
     [["?"], "This list"],
   ];

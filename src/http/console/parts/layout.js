@@ -1,9 +1,8 @@
 // Headings, cards and tables, and what stands in for data that is not there.
 
 import { h } from "../lib/dom.js";
-import { capital } from "../lib/format.js";
 import { icon } from "./icons.js";
-import { sentence } from "./text.js";
+import { told } from "./text.js";
 
 export function heading(title, lead) {
   return h("header.heading", null, h("div", null, h("h1", null, title), h("p.note", null, lead)));
@@ -48,7 +47,7 @@ export function loading() {
 }
 
 export function notice(tone, ...content) {
-  const symbol = { good: "check", info: "help", plain: "lock" }[tone] ?? "alert";
+  const symbol = tone === "info" ? "pause" : "alert";
   return h("div.notice", { class: tone }, icon(symbol), h("div", null, content));
 }
 
@@ -63,7 +62,7 @@ const HEADLINES = {
 export function failure(error, retry) {
   const again = retry && h("button.small", { type: "button", onclick: retry }, "Try again");
   const headline = h("strong", null, HEADLINES[error.code] ?? "That failed");
-  const text = h("p", null, sentence(capital(error.message)));
+  const text = h("p", null, told(error.message));
   const attributes = { "data-key": "failure", role: "alert" };
   return h("div.failure", attributes, notice("bad", headline, text, again));
 }

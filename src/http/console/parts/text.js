@@ -1,13 +1,13 @@
 // Small pieces that say one thing.
 
 import { h } from "../lib/dom.js";
-import { NONE, local, number, relative, words } from "../lib/format.js";
+import { NONE, capital, local, number, relative, words } from "../lib/format.js";
 
 const TONES = {
   good: ["running", "connected", "done", "finished", "succeeded"],
   info: ["starting", "ready", "ending", "open", "paused"],
   warn: ["blocked", "waiting", "queued", "away", "draining", "failed_as_before"],
-  bad: ["halted", "dead", "lost", "failed_differently"],
+  bad: ["halted", "failing", "dead", "lost", "failed_differently"],
 };
 
 /** The gateway may learn new words. They are shown in grey. */
@@ -51,6 +51,9 @@ export function sentence(text) {
   const parts = text.split(/`([^`]+)`/);
   return parts.map((part, n) => (n % 2 ? h("code", null, part) : part));
 }
+
+/** A detail or an error of the gateway's, which comes with no capital and no full stop. */
+export const told = (text) => sentence(capital(text).replace(/[^.?!]$/u, "$&."));
 
 /** Names and values. Those without a value are left out. */
 export function facts(entries) {

@@ -9,7 +9,7 @@ import { button } from "../parts/forms.js";
 import { card, empty, failure, loading, padded, table } from "../parts/layout.js";
 import { payloadCard } from "../parts/payload.js";
 import { startRepair } from "../parts/start-repair.js";
-import { ago, facts, link, moment, mono, note, sentence, tag } from "../parts/text.js";
+import { facts, link, moment, mono, note, sentence, tag } from "../parts/text.js";
 
 function summary(subscription, d) {
   const filter = { sequences: [d.sequence] };
@@ -27,13 +27,14 @@ function summary(subscription, d) {
       Version: d.version,
       Attempts: d.attempts,
       Published: moment(d.published_at),
-      Dead: [moment(d.dead_at), " (", ago(d.dead_at), ")"],
+      Dead: moment(d.dead_at),
       "Last repair": d.repair_id && link(repairHref(d.repair_id), words(d.repair_result)),
     }),
   );
   return card("Dead letter", body, [
     button("Redrive", () => startRepair("Redrive", subscription, filter, what()), {
       class: "small primary",
+      "aria-keyshortcuts": "r",
     }),
     button("Discard", () => discard(subscription, filter, what(), back), { class: "small" }),
   ]);
@@ -66,7 +67,7 @@ function contents(subscription, { dead_letter, payload, headers, withheld }) {
   const why = "Storing payloads is switched off, or the stream no longer had the message.";
   const columns = [
     { title: "Name", kind: "name", cell: (header) => mono(header.name) },
-    { title: "Value", kind: "prose", cell: (header) => mono(header.value) },
+    { title: "Value", kind: "value", cell: (header) => mono(header.value) },
   ];
   return [
     payload === undefined

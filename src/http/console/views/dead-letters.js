@@ -44,10 +44,13 @@ async function countGroups(subscription, filter, signal) {
   return [...groups.values()].sort((a, b) => b.count - a.count);
 }
 
-function repairButtons(subscription, filter, what, { suffix = "", primary, done } = {}) {
+function repairButtons(subscription, filter, what, { suffix = "", primary, key, done } = {}) {
   const redrive = () => startRepair("Redrive", subscription, filter, what());
   return [
-    button(`Redrive${suffix}`, redrive, { class: primary ? "small primary" : "small" }),
+    button(`Redrive${suffix}`, redrive, {
+      class: primary ? "small primary" : "small",
+      "aria-keyshortcuts": key,
+    }),
     button(`Discard${suffix}`, () => discard(subscription, filter, what(), done), {
       class: "small",
     }),
@@ -158,7 +161,7 @@ function lettersCard(signal, subscription, terms) {
       return repairButtons(subscription, toFilter(terms), what, { suffix, primary: true });
     }
     const what = () => `The ${count(selected.size, "dead letter")} that you selected.`;
-    const options = { suffix: " selected", primary: true, done: clear };
+    const options = { suffix: " selected", primary: true, key: "r", done: clear };
     return [
       h("span.note", null, `${number(selected.size)} selected`),
       button("Select none", clear, { class: "small quiet" }),

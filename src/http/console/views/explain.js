@@ -2,12 +2,11 @@
 
 import { call } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { capital } from "../lib/format.js";
 import { repairHref, subscriptionHref } from "../lib/routes.js";
 import { messageButtons } from "../parts/changes.js";
 import { card, empty } from "../parts/layout.js";
 import { live } from "../parts/live.js";
-import { ago, badge, facts, link, moment, mono, sentence } from "../parts/text.js";
+import { ago, badge, facts, link, moment, mono, told } from "../parts/text.js";
 
 export const EXPLAIN_BY = ["id", "key", "sequence"];
 
@@ -23,7 +22,7 @@ function answer(subscription, m) {
       "div.verdict",
       null,
       badge(m.state),
-      h("p", null, sentence(capital(m.detail))),
+      h("p", null, told(m.detail)),
       h(
         "div.tools",
         null,

@@ -1,22 +1,26 @@
 // Every subscription, with trouble first.
 
 import { h, patch } from "../lib/dom.js";
-import { capital, count, number } from "../lib/format.js";
+import { count, number, words } from "../lib/format.js";
 import { subscriptionHref } from "../lib/routes.js";
 import { onStatus, samplesOf, status } from "../lib/status.js";
 import { sparkline } from "../parts/charts.js";
 import { input } from "../parts/forms.js";
-import { byUrgency, inTrouble, measured, oldestAge } from "../parts/health.js";
+import { byUrgency, measured, oldestAge, troubleOf } from "../parts/health.js";
 import { card, empty, heading, notice, table } from "../parts/layout.js";
 import { fromStatus } from "../parts/live.js";
-import { badge, link, note, rowLink, sentence, toneOf } from "../parts/text.js";
+import { badge, link, note, rowLink, sentence, told, toneOf } from "../parts/text.js";
 import { FAILED, SUCCEEDED, trafficCharts } from "../parts/traffic.js";
 
 const MOST_TROUBLES = 5;
 const MOST_ROWS = 200;
 
 const gauge = (title, name) => ({ title, kind: "number", cell: (s) => measured(s, name) });
-const trend = (title, series) => ({ title, cell: (s) => sparkline(samplesOf(s.name), series) });
+const trend = (title, series) => ({
+  title,
+  kind: "trend",
+  cell: (s) => sparkline(samplesOf(s.name), series),
+});
 
 function deadLetters(s) {
   if (!Number(s.dead_letters)) return measured(s, "dead_letters");
@@ -29,7 +33,10 @@ const COLUMNS = [
     kind: "name",
     cell: (s) => [rowLink(subscriptionHref(s.name), s.name), note(s.stream)],
   },
-  { title: "State", cell: (s) => [badge(s.state), s.state !== s.blocked_by && note(s.blocked_by)] },
+  {
+    title: "State",
+    cell: (s) => [badge(s.state), s.state !== s.blocked_by && note(words(s.blocked_by))],
+  },
   gauge("Backlog", "backlog"),
   { title: "Oldest", kind: "number", cell: oldestAge },
   gauge("In flight", "in_flight"),
@@ -41,14 +48,13 @@ const COLUMNS = [
 ];
 
 function troubles(subscriptions) {
-  const troubled = byUrgency(subscriptions).filter(inTrouble);
+  const troubled = byUrgency(subscriptions).filter(troubleOf);
   const rest = troubled.length - MOST_TROUBLES;
-  const tell = (s) =>
-    notice(
-      toneOf(s.state),
-      h("strong", null, link(subscriptionHref(s.name), s.name), ` is ${s.state}. `),
-      sentence(capital(s.detail)),
-    );
+  function tell(s) {
+    const { state, detail } = troubleOf(s);
+    const headline = h("strong", null, link(subscriptionHref(s.name), s.name), ` is ${state}. `);
+    return notice(toneOf(state), headline, told(detail));
+  }
   return (
     troubled.length > 0 &&
     h(
@@ -62,7 +68,7 @@ function troubles(subscriptions) {
 
 function summary(subscriptions) {
   if (!subscriptions.length) return "No subscriptions";
-  const troubled = subscriptions.filter(inTrouble).length;
+  const troubled = subscriptions.filter(troubleOf).length;
   const verdict = `${number(troubled)} ${troubled === 1 ? "needs" : "need"} attention`;
   return `${count(subscriptions.length, "subscription")} · ${troubled ? verdict : "nothing is held up"}`;
 }

@@ -10,7 +10,7 @@ import { card, empty, notice, padded, table } from "../parts/layout.js";
 import { live, paged } from "../parts/live.js";
 import { RESULTS, author, countOf, progressBar, repairBadge } from "../parts/repairs.js";
 import { amount, badge, clipped, facts, link, moment, mono } from "../parts/text.js";
-import { note, rowLink, sentence, tag } from "../parts/text.js";
+import { note, rowLink, tag, told } from "../parts/text.js";
 
 const MOST_IDS_SHOWN = 1000;
 
@@ -38,7 +38,7 @@ function progress(r, chosen) {
     r.counts && tallies(r, chosen),
     padded(
       progressBar(r),
-      r.detail && notice("warn", sentence(capital(r.detail))),
+      r.detail && notice("warn", told(r.detail)),
       facts({
         Subscription: named(r.subscription),
         "To the workers of": r.target !== r.subscription && named(r.target),

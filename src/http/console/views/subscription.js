@@ -6,10 +6,10 @@ import { go, subscriptionHref } from "../lib/routes.js";
 import { onStatus, status, statusOf } from "../lib/status.js";
 import { pause, resume } from "../parts/changes.js";
 import { button, form, input, select } from "../parts/forms.js";
-import { inTrouble } from "../parts/health.js";
+import { troubleOf } from "../parts/health.js";
 import { icon } from "../parts/icons.js";
 import { empty, notice } from "../parts/layout.js";
-import { badge, link, mono, sentence, toneOf } from "../parts/text.js";
+import { badge, link, mono, told, toneOf } from "../parts/text.js";
 import { activityTab } from "./activity.js";
 import { auditCard } from "./audit.js";
 import { deadLetterTab } from "./dead-letter.js";
@@ -87,9 +87,9 @@ function origin({ stream, owner }) {
   ];
 }
 
-function trouble({ state, detail }) {
+function warning({ state, detail }) {
   const headline = h("strong", null, `${capital(state)}. `);
-  return notice(toneOf(state), headline, sentence(capital(detail)));
+  return notice(toneOf(state), headline, told(detail));
 }
 
 export function subscriptionView(context, name, path) {
@@ -101,6 +101,7 @@ export function subscriptionView(context, name, path) {
 
   onStatus(context.signal, () => {
     const found = statusOf(name);
+    const trouble = found && troubleOf(found);
     const missing = Boolean(status.subscriptions) && !found;
     const advice = ["It does not exist, or this token may not see it. ", link("#/", "See all")];
     patch(state, found && badge(found.state));
@@ -109,7 +110,7 @@ export function subscriptionView(context, name, path) {
     patch(tabs, tabLinks(name, path[0], found));
     patch(
       banner,
-      found && inTrouble(found) && trouble(found),
+      trouble && warning(trouble),
       missing && h("div.card", null, empty("No such subscription", advice, "search")),
     );
     tools.hidden = tabs.hidden = body.hidden = missing;
