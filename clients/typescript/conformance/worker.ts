@@ -144,7 +144,7 @@ async function work(batches: boolean): Promise<number> {
   });
   const options = {
     concurrency: number(setting("CONCURRENCY")),
-    version: setting("VERSION"),
+    handlerVersion: setting("VERSION"),
     maxInFlightBytes: number(setting("MAX_BYTES")),
     size: number(setting("BATCH_SIZE")),
     maxWaitMs: number(setting("BATCH_WAIT_MS")),

@@ -34,7 +34,7 @@ export interface HandlerOptions {
   /** How many calls run at once, counting cancelled ones that have yet to end. By default 1. */
   concurrency?: number | undefined;
   /** Stored with failures, so that those of one release can be found. */
-  version?: string | undefined;
+  handlerVersion?: string | undefined;
   /** Payload bytes held at once. One message is always allowed. By default 64 MiB. */
   maxInFlightBytes?: number | undefined;
 }
@@ -42,7 +42,7 @@ export interface HandlerOptions {
 export interface BatchOptions extends HandlerOptions {
   /** The most messages in a batch. By default 100. */
   size?: number | undefined;
-  /** How long a batch's first message waits for the batch to fill. By default 100 ms. */
+  /** How long a batch that could start waits to fill. By default 100 ms. */
   maxWaitMs?: number | undefined;
 }
 
@@ -72,13 +72,13 @@ export function handlerOpening(subscription: string, options: HandlerOptions, si
   if (typeof subscription !== "string" || !subscription) {
     throw new TypeError('name the subscription, as in worker.handle("billing", charge)');
   }
-  const { concurrency = 1, version = "", maxInFlightBytes = 64 << 20 } = options;
+  const { concurrency = 1, handlerVersion = "", maxInFlightBytes = 64 << 20 } = options;
   wholeNumber("concurrency", concurrency, 1, Math.floor(LARGEST_INT32 / size));
   wholeNumber("maxInFlightBytes", maxInFlightBytes, 1, Number.MAX_SAFE_INTEGER);
   return {
     subscription,
     maxInFlight: concurrency * size,
-    handlerVersion: version,
+    handlerVersion,
     maxInFlightBytes: BigInt(maxInFlightBytes),
   } satisfies Partial<Opening>;
 }

@@ -57,6 +57,10 @@ export abstract class Runner {
     });
   }
 
+  protected get full(): boolean {
+    return this.#running >= this.#concurrency;
+  }
+
   protected began(): void {
     this.#running++;
   }
@@ -70,7 +74,7 @@ export abstract class Runner {
     const until = performance.now() + SLICE_MS;
     let index = 0;
     let late = false;
-    while (!late && index < this.waiting.length && this.#running < this.#concurrency) {
+    while (!late && index < this.waiting.length && !this.full) {
       const taken = this.start(index);
       if (taken === 0) break;
       index += taken;
@@ -130,6 +134,8 @@ export class BatchRunner extends Runner {
   readonly #arrivals = new WeakMap<Delivered, number>();
   /** How many messages are worth waiting for. */
   #enough: number;
+  /** When a batch last ended while no other could start. */
+  #freeSince = 0;
   #draining = false;
   #timer: NodeJS.Timeout | undefined;
 
@@ -154,7 +160,7 @@ export class BatchRunner extends Runner {
   }
 
   override limit(limit: number): void {
-    this.#enough = Math.min(this.#batching.size, limit || Infinity);
+    this.#enough = Math.min(this.#batching.size, limit);
   }
 
   override drain(): void {
@@ -166,7 +172,9 @@ export class BatchRunner extends Runner {
     clearTimeout(this.#timer);
     const first = this.waiting[index];
     if (!first) return 0;
-    const leftMs = (this.#arrivals.get(first) ?? 0) + this.#batching.maxWaitMs - performance.now();
+    // The gateway could not fill this batch while the last one held its slots.
+    const since = Math.max(this.#arrivals.get(first) ?? 0, this.#freeSince);
+    const leftMs = since + this.#batching.maxWaitMs - performance.now();
     if (this.waiting.length - index < this.#enough && leftMs > 0 && !this.#draining) {
       this.#timer = setTimeout(this.schedule.bind(this), leftMs);
       return 0;
@@ -201,6 +209,7 @@ export class BatchRunner extends Runner {
       holdings.fail(messages, thrown);
     } finally {
       this.#batches.delete(batch);
+      if (this.full) this.#freeSince = performance.now();
       this.ended();
     }
   }

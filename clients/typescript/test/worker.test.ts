@@ -1,6 +1,7 @@
 import assert from "node:assert/strict";
 import { once } from "node:events";
 import { test } from "node:test";
+import { setTimeout as sleep } from "node:timers/promises";
 
 import { status } from "@grpc/grpc-js";
 
@@ -162,6 +163,32 @@ test("a batch does not wait for more than the gateway will send", async (t) => {
   call.deliver("a");
   call.deliver("b");
   assert.deepEqual(await call.verdicts(2), ["a ack", "b terminate"]);
+});
+
+test("batches fill again after a stream that opened with a lowered limit", async (t) => {
+  const { worker, start, call } = await rig(t);
+  const { opened, open } = gate();
+  const batches: string[][] = [];
+  worker.handleBatch("s", { size: 2, maxWaitMs: 3_600_000 }, (messages) => {
+    batches.push(messages.map(({ id }) => id));
+    return opened;
+  });
+  const first = await start();
+  first.deliver("a", "b");
+  await eventually(() => batches.length);
+  first.revoke("a");
+  await eventually(() => first.limits.length);
+  first.fail(status.UNAVAILABLE);
+  const second = await call(1);
+  assert.equal(second.open?.maxInFlight, 1);
+  open();
+  await eventually(() => second.limits.includes(2));
+
+  second.deliver("c");
+  await sleep(50); // Time for a batch of one to start, which must not happen.
+  second.deliver("d");
+  await second.verdicts(3);
+  assert.deepEqual(batches.slice(1), [["c", "d"]]);
 });
 
 test("a batch's signal aborts with its last lease, and not before", async (t) => {

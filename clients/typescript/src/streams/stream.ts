@@ -30,7 +30,8 @@ const PROBE_TIMEOUT_MS = 1000;
 const HEARTBEAT: WorkRequest = { open: undefined, progress: [], outcomes: [] };
 
 export interface StreamEvents {
-  ready(ready: Ready): void;
+  /** `ceiling` is the highest limit that this stream can have. It may have opened with less. */
+  ready(ready: Ready, ceiling: number): void;
   /** `frame` is an encoded `WorkResponse` whose deliveries are all to be run. */
   deliveries(frame: Uint8Array): void;
   revoked(lease: string, timedOut: boolean): void;
@@ -182,7 +183,7 @@ export class Stream {
     const intervalMs = toMs(ready.heartbeatInterval);
     if (intervalMs > 0) this.#beatEvery(intervalMs);
     this.#allowSilence(SILENT_INTERVALS * intervalMs);
-    this.#events.ready(ready);
+    this.#events.ready(ready, this.#ceiling);
   }
 
   #beatEvery(intervalMs: number): void {

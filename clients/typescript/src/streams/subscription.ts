@@ -51,11 +51,11 @@ export class Subscription implements StreamEvents {
     }
   }
 
-  ready({ gatewayVersion, maxInFlight, reattachGrace }: Ready): void {
+  ready({ gatewayVersion, maxInFlight, reattachGrace }: Ready, ceiling: number): void {
     this.#canReattach = toMs(reattachGrace) > 0;
     this.#warned = undefined;
     this.#log("info", `ready, with gateway ${gatewayVersion} and up to ${maxInFlight} in flight`);
-    this.#report({ kind: "ready", limit: maxInFlight });
+    this.#report({ kind: "ready", limit: ceiling });
   }
 
   deliveries(bytes: Uint8Array): void {
