@@ -69,7 +69,7 @@ final class ConformanceWorker {
     Subscription subscription =
         plain
             .withConcurrency(Integer.parseInt(setting("CONCURRENCY").orElseThrow()))
-            .withVersion(setting("VERSION").orElseThrow());
+            .withHandlerVersion(setting("VERSION").orElseThrow());
     Worker.Builder builder = Worker.builder().name(setting("NAME").orElseThrow());
     builder.subscribe(
         setting("MAX_BYTES")
@@ -198,7 +198,7 @@ final class ConformanceWorker {
     try (Publisher publisher = Publisher.builder().build()) {
       for (List<Publication> call : calls) {
         try {
-          publisher.publishAll(call).forEach(ConformanceWorker::printResult);
+          publisher.publishMany(call).forEach(ConformanceWorker::printResult);
         } catch (PublishException failure) {
           failure.results().forEach(ConformanceWorker::printResult);
         }

@@ -45,7 +45,7 @@ public final class Publisher implements AutoCloseable {
    * @throws InterruptedException after which the message may have been stored
    */
   public Published publish(Publication publication) throws InterruptedException {
-    return publishAll(List.of(publication)).get(0);
+    return publishMany(List.of(publication)).get(0);
   }
 
   /**
@@ -54,7 +54,7 @@ public final class Publisher implements AutoCloseable {
    * @throws PublishException if any fails, with what became of each
    * @throws InterruptedException after which any of them may have been stored
    */
-  public List<Published> publishAll(Iterable<Publication> publications)
+  public List<Published> publishMany(Iterable<Publication> publications)
       throws InterruptedException {
     CompletableFuture<List<Published>> future = start(publications);
     try {
@@ -72,8 +72,8 @@ public final class Publisher implements AutoCloseable {
     return start(List.of(publication)).thenApply(all -> all.get(0));
   }
 
-  /** As {@link #publishAll}, without blocking. */
-  public CompletionStage<List<Published>> publishAllAsync(Iterable<Publication> publications) {
+  /** As {@link #publishMany}, without blocking. */
+  public CompletionStage<List<Published>> publishManyAsync(Iterable<Publication> publications) {
     return start(publications);
   }
 

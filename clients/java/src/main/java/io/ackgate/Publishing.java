@@ -14,7 +14,7 @@ import java.util.List;
 import java.util.concurrent.CompletableFuture;
 import java.util.function.BiConsumer;
 
-/** The calls of one {@code publishAll}, made one after the other so that order is kept. */
+/** The calls of one {@code publishMany}, made one after the other so that order is kept. */
 final class Publishing implements StreamObserver<PublishResponse> {
   private static final int MAX_CALL_MESSAGES = 1000;
   private static final int MAX_CALL_BYTES = 16 << 20;

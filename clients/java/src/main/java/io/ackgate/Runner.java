@@ -40,6 +40,9 @@ final class Runner {
   /** What each thread of a blocking handler is running, or null. */
   private final Map<Thread, Batch> interruptible = new HashMap<>();
 
+  /** No batch that is not full starts before this. */
+  private long notBefore = System.nanoTime();
+
   private int fullSize;
   private int calls;
   private int threads;
@@ -121,7 +124,7 @@ final class Runner {
         stage.whenComplete(
             (result, error) -> {
               finish(batch, error);
-              change(() -> calls--);
+              change(this::endCall);
             });
         return false;
       }
@@ -153,7 +156,7 @@ final class Runner {
     lock.lock();
     try {
       if (afterCall) {
-        calls--;
+        endCall();
       }
       if (work.blocking() && afterCall) {
         interruptible.put(Thread.currentThread(), null);
@@ -193,12 +196,23 @@ final class Runner {
 
   // The rest needs the lock.
 
+  private void endCall() {
+    // The gateway could not fill the next batch while this one held its slots.
+    if (calls-- == subscription.concurrency && work.batchSize() > 1) {
+      notBefore = System.nanoTime() + work.maxWait().toNanos();
+    }
+  }
+
   /** Nanoseconds until a call may start. */
   private long untilDue() {
     if (queue.isEmpty() || calls >= subscription.concurrency) {
       return NEVER;
     }
-    return flushing || queue.size() >= fullSize ? 0 : queue.element().dueAt() - System.nanoTime();
+    if (flushing || queue.size() >= fullSize) {
+      return 0;
+    }
+    long now = System.nanoTime();
+    return Math.max(queue.element().dueAt() - now, notBefore - now);
   }
 
   /** Null if all that was queued is cancelled. */

@@ -43,7 +43,7 @@ public final class Subscription {
     this.name = name;
     this.work = work;
     this.concurrency = concurrency;
-    this.version = Objects.requireNonNull(version, "version");
+    this.version = Objects.requireNonNull(version, "handlerVersion");
     this.maxInFlightBytes = maxInFlightBytes;
   }
 
@@ -60,8 +60,8 @@ public final class Subscription {
   }
 
   /**
-   * A batch starts when it has {@code size} messages, or its first has waited {@code maxWait}. The
-   * wait counts toward the messages' timeout.
+   * A batch starts when it has {@code size} messages, or {@code maxWait} after it has both a
+   * message and a free call. The wait counts toward the messages' timeout.
    */
   public static Subscription ofBatches(
       String name, int size, Duration maxWait, BatchHandler handler) {
@@ -86,8 +86,8 @@ public final class Subscription {
     return new Subscription(name, work, concurrency, version, maxInFlightBytes);
   }
 
-  /** The handler's version. It is stored with failures, so those of one release can be found. */
-  public Subscription withVersion(String version) {
+  /** Stored with failures, so that those of one release can be found. */
+  public Subscription withHandlerVersion(String version) {
     return new Subscription(name, work, concurrency, version, maxInFlightBytes);
   }
 

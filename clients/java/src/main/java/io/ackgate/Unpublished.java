@@ -14,7 +14,7 @@ public record Unpublished(Kind kind, String reason) implements PublishResult {
     INVALID,
     /** The token is missing, wrong, or may not publish to a subject in the call. */
     DENIED,
-    /** An earlier call of the same {@code publishAll} failed as a whole. */
+    /** An earlier call of the same {@code publishMany} failed as a whole. */
     NOT_SENT
   }
 }

@@ -65,7 +65,7 @@ class PublisherTest {
   void aStageCompletesWithTheResultOrTheFailure() throws Exception {
     assertEquals(
         new Published("S", 1, false), publisher.publishAsync(GOOD).toCompletableFuture().get());
-    var denied = publisher.publishAllAsync(List.of(Publication.of("denied", "")));
+    var denied = publisher.publishManyAsync(List.of(Publication.of("denied", "")));
     Throwable failure = assertThrows(ExecutionException.class, denied.toCompletableFuture()::get);
     assertEquals(Kind.DENIED, assertInstanceOf(PublishException.class, failure.getCause()).kind());
   }
@@ -75,7 +75,7 @@ class PublisherTest {
     List<Publication> all = new ArrayList<>(Collections.nCopies(2001, GOOD));
     all.set(1000, Publication.of("denied", ""));
     List<PublishResult> results =
-        assertThrows(PublishException.class, () -> publisher.publishAll(all)).results();
+        assertThrows(PublishException.class, () -> publisher.publishMany(all)).results();
 
     assertEquals(List.of(1000, 1000), callSizes);
     assertEquals(2001, results.size());
@@ -87,8 +87,8 @@ class PublisherTest {
   @Test
   void aMessageTooLargeForACallSendsNothing() throws InterruptedException {
     List<Publication> all = List.of(GOOD, Publication.of("good", new byte[16 << 20]));
-    assertThrows(IllegalArgumentException.class, () -> publisher.publishAll(all));
-    assertEquals(List.of(), publisher.publishAll(List.of()));
+    assertThrows(IllegalArgumentException.class, () -> publisher.publishMany(all));
+    assertEquals(List.of(), publisher.publishMany(List.of()));
     assertEquals(List.of(), callSizes);
   }
 
