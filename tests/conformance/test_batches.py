@@ -36,6 +36,28 @@ def test_a_batch_that_does_not_fill_starts_after_the_longest_wait(orders, serve,
     gateway.wait_books(succeeded=2)
 
 
+def test_batches_fill_again_after_a_slow_one_that_was_short(orders, serve, launch, gate):
+    gateway = serve()
+    orders.publish(id="slow", headers=gate.headers())
+    worker = launch(gateway, "batch", batch_size=5, batch_wait_ms=1000)
+    worker.wait("batch")
+    orders.fill(10)
+    gateway.wait_status(received=11, in_flight=5)
+    time.sleep(1)  # The job's length: the four behind it are overdue, and the fifth has no slot.
+    gate.open()
+
+    gateway.wait_books(succeeded=11)
+    assert [len(ids) for ids in batches(worker, 3)] == [1, 5, 5]
+
+
+def test_a_batch_does_not_wait_for_more_than_the_subscription_allows(orders, serve, launch):
+    gateway = serve(max_in_flight=3)
+    orders.fill(6)
+    worker = launch(gateway, "batch", batch_size=10, batch_wait_ms=FOR_EVER)
+    assert [len(ids) for ids in batches(worker, 2)] == [3, 3]
+    gateway.wait_books(succeeded=6)
+
+
 def test_a_verdict_for_each_message(orders, serve, launch):
     gateway = serve(backoff=["1h"], max_attempts=1)
     for verdict in ("nak", "ack", "throw", "defer", "terminate"):
