@@ -1,17 +1,41 @@
-"""examples/cache, against a real Redis."""
+"""examples/cache against a real Redis, and the fragments of code in docs/python.md."""
 
 import json
 import random
 import signal
 import sys
+import textwrap
 
 import pytest
 import redis
 from commands import REPOSITORY
 from harness import eventually
 from harness.ports import HOST
+from test_docs import block
 
 EXAMPLE = REPOSITORY / "examples/cache"
+
+# A program around the page's long handler and its `serve`. A job lists its parts' seconds.
+TRANSCODER = """
+import asyncio, signal, time
+from ackgate import Worker
+
+worker = Worker()
+
+def transcode(part):
+    time.sleep(float(part))
+
+@worker.handler("billing", concurrency=2)
+def handle(message):
+    parts = message.json()
+{handler}
+    print("finished", message.id, flush=True)
+
+async def main():
+{serve}
+
+asyncio.run(main())
+"""
 
 
 class Shop:
@@ -104,3 +128,20 @@ def test_a_delete_is_not_undone_even_if_the_gateway_lets_an_old_update_by(shop):
 
     worker.signal(signal.SIGINT)
     assert worker.wait() == 0
+
+
+def test_the_manuals_long_handler_in_an_asyncio_program(rig, orders, serve):
+    gateway = serve(timeout="1500ms", max_attempts=1)
+    fragments = {"handler": "transcode(part)", "serve": "await worker.serve()"}
+    code = {name: textwrap.indent(block("python.md", it), "    ") for name, it in fragments.items()}
+    worker = rig.process("worker")
+    worker.env["ACKGATE_SERVER"] = gateway.address
+    worker.spawn(sys.executable, "-c", TRANSCODER.format(**code))
+    orders.publish([0.1] * 30, id="long")
+    orders.publish([2.5, 0], id="stalled")
+
+    gateway.wait_books(succeeded=1, dead=1)
+    assert worker.terminate() == 0
+    assert [line for line in worker.output().splitlines() if "finished" in line] == [
+        "finished long"
+    ]
