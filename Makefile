@@ -25,7 +25,8 @@ each_sdk = set -e; $(foreach sdk,$(SDKS),$(MAKE) -C clients/$(sdk) $(1);)
 # The console's linters, and the accessibility checker of its tests.
 CONSOLE_TOOLS := tests/console/node_modules/.package-lock.json
 
-.PHONY: build build-sdks generate demo bench bench-failover simulate chaos \
+.PHONY: build build-sdks generate demo simulate chaos \
+	bench bench-growth bench-soak bench-tools bench-docs bench-failover lint-benches \
 	lint lint-rust lint-proto lint-python lint-sdks lint-console lint-deploy test-console \
 	test test-rust test-sdks test-process test-conformance test-examples test-chaos test-install
 # Targets share .tools/ and the build directory.
@@ -79,7 +80,7 @@ test-install: build build-sdks
 	@scripts/tools.sh nats-server python-dev
 	pytest -q --timeout 1200 $(SDKS:%=tests/install/test_%.py) tests/install/test_gateway.py
 
-lint: lint-rust lint-proto lint-python lint-sdks lint-console
+lint: lint-rust lint-proto lint-python lint-sdks lint-console lint-benches
 
 lint-rust:
 	@scripts/tools.sh rust-linters
@@ -104,6 +105,9 @@ lint-sdks:
 	@scripts/tools.sh buf
 	$(call each_sdk,lint)
 
+lint-benches:
+	$(MAKE) -C benches lint
+
 lint-console: $(CONSOLE_TOOLS)
 	tests/console/node_modules/.bin/prettier --print-width 100 --check \
 		src/http/console tests/console/*.mjs
@@ -124,9 +128,26 @@ generate:
 	@scripts/tools.sh buf
 	$(call each_sdk,generate)
 
-bench:
-	@scripts/tools.sh nats-server
-	cargo bench --locked --bench throughput
+# ARGS chooses rows and more: `make bench ARGS=--help`.
+SPEED = ACKGATE_BIN=$(RELEASE_BIN) PYTHONPATH=benches:tests/process python -m speed
+
+bench: bench-tools
+	$(SPEED) pairs $(ARGS)
+
+bench-growth: bench-tools
+	$(SPEED) growth $(ARGS)
+
+bench-soak: bench-tools
+	$(SPEED) soak $(ARGS)
+
+bench-tools:
+	@scripts/tools.sh nats-server python-dev
+	cargo build --locked --release
+
+# The tables and the chart of docs/performance.md, from benches/results.
+bench-docs:
+	@scripts/tools.sh python-dev
+	$(SPEED) docs
 
 bench-failover:
 	@scripts/tools.sh nats-server python-dev

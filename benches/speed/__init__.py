@@ -1,0 +1,1 @@
+"""Throughput, latency, growth and a soak: `make bench`, `bench-growth` and `bench-soak`."""

@@ -1,0 +1,33 @@
+"""Rewrites the chart, and each marked part of the pages, from the recorded results."""
+
+import re
+
+from . import chart, results, tables
+from .programs import ROOT
+
+PAGES = (ROOT / "docs/performance.md", ROOT / "README.md")
+CHART = ROOT / "docs/performance.svg"
+PART = re.compile(r"(<!-- generated: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
+COMMANDS = {"pairs": "make bench", "growth": "make bench-growth", "soak": "make bench-soak"}
+
+
+def refresh() -> None:
+    parts: dict[str, str] = {}
+    machines = []
+    for kind, render in tables.OF_KIND.items():
+        if not (recorded := results.recorded(kind)):
+            continue
+        parts |= render(recorded)
+        scale = f", at {recorded['scale']:g} of the full size" if recorded["scale"] != 1 else ""
+        machines.append(f"- `{COMMANDS[kind]}`, {recorded['date']}: {recorded['machine']}{scale}.")
+        if kind == "pairs":
+            parts["headline"] = tables.headline(recorded)
+            CHART.write_text(chart.draw(recorded))
+    parts["machine"] = "\n".join(machines)
+
+    def fill(part: re.Match[str]) -> str:
+        return f"{part[1]}{parts.get(part[2]) or 'Not measured.'}\n{part[3]}"
+
+    for page in PAGES:
+        if page.exists() and (text := PART.sub(fill, page.read_text())) != page.read_text():
+            page.write_text(text)

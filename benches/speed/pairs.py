@@ -1,0 +1,90 @@
+"""Runs the sides of the rows in turn, round after round, on the same messages."""
+
+import contextlib
+import statistics
+import sys
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any, TypeVar
+
+from harness import Consumer, eventually
+
+from .meter import Meter, Run, check_books
+from .rows import ORDERED, SIDES, Side
+from .stage import Stage, stage
+
+NAME = "bench"
+T = TypeVar("T")
+
+
+def measure(names: Collection[str], rounds: int, scale: float) -> dict[str, list[Run]]:
+    """The runs of each of the named sides."""
+    sides = {name: side for name, side in SIDES.items() if name in names}
+    runs: dict[str, list[Run]] = {name: [] for name in sides}
+    for setup in dict.fromkeys(side.setup for side in sides.values()):
+        counts = {n: max(100, int(s.count * scale)) for n, s in sides.items() if s.setup == setup}
+        with stage(setup) as on:
+            if not setup.pace:
+                on.fill(max(counts.values()))
+            if setup.sync_always:
+                on.sync_always()
+            for name in interleave(list(counts), rounds):
+                runs[name].append(run(on, sides[name], counts[name]))
+                tell(name, runs[name][-1])
+    return runs
+
+
+def interleave(sides: Sequence[T], rounds: int) -> Iterator[T]:
+    """Every other round goes backwards, so that a drift in the machine's speed favours no side."""
+    for number in range(rounds):
+        yield from reversed(sides) if number % 2 else sides
+
+
+def tell(name: str, run: Run) -> None:
+    cpu = "  ".join(f"{part} {micros:.2f}" for part, micros in run["cpu_us"].items())
+    latency = f"  p50 {run['p50_ms']:.2f} ms  p99 {run['p99_ms']:.2f} ms" if "p50_ms" in run else ""
+    print(f"{name:20}{run['per_second']:9,.0f}/s   CPU µs: {cpu}{latency}", file=sys.stderr)
+
+
+def run(on: Stage, side: Side, count: int) -> Run:
+    """On the stream's last `count` messages, or with a pace on its next ones."""
+    start = on.published + 1 - (0 if side.setup.pace else count)
+    with contextlib.ExitStack() as stack:
+        service = bucket = None
+        if side.program.role == "worker":
+            table: dict[str, Any] = {"start": start} | (ORDERED if side.ordered else {})
+            service = stack.enter_context(on.service({NAME: table}, 1 + side.forwarded))
+            consumer, address, name = service.consumers[NAME], service.gateways[-1].address, NAME
+        else:
+            consumer = stack.enter_context(on.durable(start))
+            address, name = on.nats.url, consumer.name
+            if side.program.role == "diy":
+                bucket = stack.enter_context(on.bucket())
+
+        meter = Meter(on, [consumer], on.published + 1 - start, service)
+        more = on.tls | ({"latency": True} if side.setup.pace else {})
+        meter.worker.spawn(*side.program.command(address, [name], count, **more))
+        if side.setup.pace:
+            result = _paced(on, meter, consumer, side, count)
+        else:
+            result = meter.time(count, side.warm_up)
+            meter.finish(count)
+
+        consumer.wait_settled()
+        if service:
+            check_books(service, count)
+        if bucket:
+            bucket.wait_state(messages=count)
+        return result
+
+
+def _paced(on: Stage, meter: Meter, consumer: Consumer, side: Side, count: int) -> Run:
+    """Leaves the server alone meanwhile, since each look would hold up some message."""
+    eventually(lambda: consumer.info()["num_waiting"])
+    first = meter.read(settled=0)
+    on.wait_published(on.publisher(count, pace={"per_second": side.setup.pace, "burst": 1}))
+    consumer.wait_settled()
+    result = meter.between(first, meter.read(settled=count))
+    micros = meter.finish(count)["latencies"][int(count * side.warm_up) :]
+    percentiles = statistics.quantiles(micros, n=100, method="inclusive")
+    result["p50_ms"], result["p99_ms"] = percentiles[49] / 1000, percentiles[98] / 1000
+    return result

@@ -1,0 +1,65 @@
+"""The programs in the folders beside this one: how to build them, start them and hear from them."""
+
+import json
+import subprocess
+import sys
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from harness.process import Process
+
+BENCHES = Path(__file__).resolve().parents[1]
+ROOT = BENCHES.parent
+RUST = ROOT / "target/bench/release/ackgate-bench"
+
+Language = Literal["rust", "python", "typescript", "go", "java"]
+
+
+@dataclass(frozen=True)
+class Program:
+    """A consumer. The role `worker` goes through Ackgate, and the others straight to NATS."""
+
+    language: Language
+    role: Literal["worker", "direct", "pull", "diy"]
+    # How many messages it holds, or asks for, at once.
+    slots: int
+    # Only the Go worker has a handler that takes time.
+    handler_ms: int = 0
+
+    def command(self, address: str, names: list[str], count: int, **more: Any) -> list[str]:
+        """`more`, and more than one name, are for the Rust programs only."""
+        if self.language == "rust":
+            to = {"names": names} if self.role == "worker" else {"name": names[0]}
+            return rust(self.role, url=address, count=count, slots=self.slots, **to, **more)
+        (name,) = names
+        pause = [f"{self.handler_ms}ms"] if self.handler_ms else []
+        return [*self._start(), self.role, address, name, str(count), str(self.slots), *pause]
+
+    def _start(self) -> list[str]:
+        folder = BENCHES / self.language
+        if self.language == "java":
+            return ["java", "-cp", (folder / "target/classpath").read_text().strip(), "Consumer"]
+        return {
+            "python": [sys.executable, str(folder / "consumer.py")],
+            "typescript": ["node", str(folder / "build/consumer.js")],
+            "go": [str(folder / "build/consumer")],
+        }[self.language]
+
+
+def rust(role: str, **fields: Any) -> list[str]:
+    return [str(RUST), json.dumps({"role": role} | fields)]
+
+
+def build(languages: Iterable[Language]) -> None:
+    command = ["make", "--silent", "-C", str(BENCHES), *sorted({"rust", *languages})]
+    subprocess.run(command, check=True, stdout=sys.stderr)
+
+
+def last_report(consumer: Process) -> dict[str, Any]:
+    """A consumer reports at the last message that it expects, and at each one after that."""
+    consumer.check_alive()
+    lines = consumer.output().split("\n")[:-1]
+    reports = [line for line in lines if line.startswith("{")]
+    return dict(json.loads(reports[-1])) if reports else {}

@@ -1,0 +1,185 @@
+"""NATS with a stream of messages, and the gateways and consumers that read it."""
+
+import contextlib
+import itertools
+import sys
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from certificates import Authority
+from harness import Consumer, Gateway, Rig, Stream, eventually
+from harness.cluster import Cluster
+from harness.process import Process
+from security_support import SecureGateway
+
+from . import programs
+
+STREAM = "BENCH"
+BUCKET = "done"
+# What Ackgate gives its own consumer by default.
+MAX_ACK_PENDING = 21_000
+# Seconds.
+PATIENCE = 60.0
+
+
+@dataclass(frozen=True)
+class Setup:
+    replicas: int = 1
+    sync_always: bool = False
+    tls: bool = False
+    payload_bytes: int = 256
+    # Per second. If set, messages are published during each run, and not before the first.
+    pace: int | None = None
+
+
+@dataclass(frozen=True)
+class Service:
+    """Gateways, of which the first owns all subscriptions and the last takes the workers."""
+
+    gateways: list[Gateway]
+    consumers: dict[str, Consumer]
+    prefix: str
+
+
+class Stage:
+    def __init__(self, rig: Rig, setup: Setup, **stream: Any) -> None:
+        self.rig, self.setup = rig, setup
+        self.published = 0
+        self._numbers = itertools.count(1)
+        self._authority = Authority(rig.folder, "bench") if setup.tls else None
+        # The default leaves no room for a header beside 1 MiB.
+        config = "max_payload: 2MB\n" if setup.payload_bytes >= 1 << 20 else ""
+        if self._authority:
+            files = ", ".join(f'{k}: "{v}"' for k, v in self._authority.issue().files.items())
+            # What is measured requires TLS. Publishing and watching go without.
+            config += f"tls {{ {files} }}\nallow_non_tls: true\n"
+        self._cluster = Cluster(rig, config, setup.replicas) if setup.replicas > 1 else None
+        if cluster := self._cluster:
+            cluster.start()
+            self.nodes, self.js = cluster.nodes, cluster.js
+            self.stream: Stream = cluster.stream(STREAM, **stream)
+            self.nats = cluster.leader(self.stream)
+        else:
+            self.nats = rig.nats_server(config).start()
+            self.nodes, self.js = [self.nats], rig.jetstream(self.nats)
+            self.stream = self.js.stream(STREAM).create(**stream)
+
+    @property
+    def tls(self) -> dict[str, str]:
+        """What a client needs."""
+        return {"ca_file": self._authority.ca_file} if self._authority else {}
+
+    def publisher(self, count: int, **more: Any) -> Process:
+        """Starts to publish. `more` are fields of the Rust publisher."""
+        fields = {"bytes": self.setup.payload_bytes, "keys": 10_000, "cycles": []} | more
+        process = self.rig.process("publisher")
+        first, self.published = self.published + 1, self.published + count
+        process.spawn(
+            *programs.rust("publisher", url=self.nats.url, first=first, count=count, **fields)
+        )
+        return process
+
+    def wait_published(self, publisher: Process) -> None:
+        if code := publisher.wait(10 * PATIENCE):
+            raise RuntimeError(f"the publisher exited with {code}")
+        self.stream.wait_state(last_seq=self.published)
+
+    def fill(self, total: int, **more: Any) -> None:
+        """Publishes until the stream has had `total` messages."""
+        if total > self.published:
+            self.wait_published(self.publisher(total - self.published, **more))
+
+    def sync_always(self) -> None:
+        """Called once the stream is full, since filling it would take a sync for each message."""
+        self.nats.terminate()
+        self.nats.config += "jetstream { sync_interval: always }\n"
+        self.nats.start()
+        self.stream.wait_state(last_seq=self.published)
+
+    @contextlib.contextmanager
+    def service(self, tables: dict[str, dict[str, Any]], gateways: int = 1) -> Iterator[Service]:
+        """New gateways with these subscriptions. All that they stored is removed afterwards."""
+        prefix = f"run{next(self._numbers)}"
+        config: dict[str, Any] = {
+            "nats": {"prefix": prefix, "tls": self.tls or None},
+            "subscriptions": {name: {"stream": STREAM} | table for name, table in tables.items()},
+        }
+        if self._authority:
+            config["tls"] = self._authority.issue().files | self.tls
+        consumers = {name: self.stream.consumer(f"{prefix}_{name}") for name in tables}
+        service = Service([], consumers, prefix)
+        for _ in range(gateways):
+            gateway = self.rig.gateway(self.nats, config, SecureGateway)
+            assert isinstance(gateway, SecureGateway)
+            gateway.client = self.tls
+            service.gateways.append(gateway.start())
+            for consumer in consumers.values():
+                self._wait_for(consumer)
+        yield service
+        owner = service.gateways[0]
+        if any(status["owner"] != owner.address for status in owner.statuses()):
+            raise RuntimeError("a subscription has changed its owner")
+        for started in service.gateways:
+            started.check()
+            started.kill()
+        for consumer in consumers.values():
+            consumer.delete()
+        for stream in self.js.streams(f"{prefix}_"):
+            stream.delete()
+
+    @contextlib.contextmanager
+    def durable(self, start: int) -> Iterator[Consumer]:
+        """A consumer for a baseline."""
+        name = f"direct{next(self._numbers)}"
+        config = {
+            "durable_name": name,
+            "ack_policy": "explicit",
+            "max_ack_pending": MAX_ACK_PENDING,
+            "deliver_policy": "by_start_sequence",
+            "opt_start_seq": start,
+        }
+        self.js.api(f"CONSUMER.CREATE.{STREAM}.{name}", stream_name=STREAM, config=config)
+        consumer = self.stream.consumer(name)
+        self._wait_for(consumer)
+        yield consumer
+        consumer.delete()
+
+    @contextlib.contextmanager
+    def bucket(self) -> Iterator[Stream]:
+        """An empty key-value bucket, as the clients would make it."""
+        bucket = self.js.stream(f"KV_{BUCKET}").create(
+            subjects=[f"$KV.{BUCKET}.>"],
+            num_replicas=self.setup.replicas,
+            max_msgs_per_subject=1,
+            discard="new",
+            allow_direct=True,
+            allow_rollup_hdrs=True,
+            deny_delete=True,
+        )
+        yield bucket
+        bucket.delete()
+
+    def _wait_for(self, consumer: Consumer) -> None:
+        if self._cluster:
+            # Until it has a leader, a request for its info may get no answer.
+            self._cluster.leader(consumer)
+        eventually(consumer.info, timeout=PATIENCE)
+
+
+@contextlib.contextmanager
+def stage(setup: Setup, **stream: Any) -> Iterator[Stage]:
+    """Ends all its processes, and shows their output if something fails."""
+    with (
+        tempfile.TemporaryDirectory(prefix="ackgate-bench-") as folder,
+        contextlib.closing(Rig(Path(folder))) as rig,
+    ):
+        try:
+            yield Stage(rig, setup, **stream)
+        except Exception:
+            evidence = rig.evidence()
+            for title, output in evidence[:1] + evidence[1:][-3:]:
+                print(f"--- {title}\n{output[-1500:]}", file=sys.stderr)
+            raise
