@@ -109,7 +109,7 @@ def work(*, batches: bool) -> int:
     )
     worker = ackgate.Worker(name=setting("NAME"), **times)
     options = given(concurrency="CONCURRENCY", max_in_flight_bytes="MAX_BYTES")
-    options["version"] = setting("VERSION")
+    options["handler_version"] = setting("VERSION")
     if batches:
         options |= given(size="BATCH_SIZE", max_wait="BATCH_WAIT_MS")
         worker.batch_handler(setting("SUBSCRIPTION"), **options)(handle_batch)

@@ -112,7 +112,8 @@ class Worker:
         subscription: str,
         *,
         concurrency: int = 1,
-        version: str = "",
+        handler_version: str = "",
+        version: str = "",  # INTERIM
         max_in_flight_bytes: int = 64 << 20,
     ) -> Callable[[H], H]:
         """Makes the decorated function, plain or async, the handler of a subscription.
@@ -122,10 +123,11 @@ class Worker:
 
         Args:
             concurrency: How many calls run at once: threads for a plain handler, else tasks.
-            version: Stored with failures, so that those of one release can be found.
+            handler_version: Stored with failures, so that those of one release can be found.
             max_in_flight_bytes: Payload bytes held at once. One message is always allowed.
         """
-        return self._register(subscription, concurrency, version, max_in_flight_bytes, None)
+        handler_version = handler_version or version  # INTERIM
+        return self._register(subscription, concurrency, handler_version, max_in_flight_bytes, None)
 
     def batch_handler(
         self,
@@ -134,7 +136,7 @@ class Worker:
         size: int = 100,
         max_wait: float | timedelta = 0.1,
         concurrency: int = 1,
-        version: str = "",
+        handler_version: str = "",
         max_in_flight_bytes: int = 64 << 20,
     ) -> Callable[[B], B]:
         """Like `handler`, for a function that takes a list of messages.
@@ -151,7 +153,9 @@ class Worker:
         if _durations.seconds(max_wait) > 86_400:
             raise ValueError("max_wait must be at most a day")
         batching = (size, _durations.seconds(max_wait))
-        return self._register(subscription, concurrency, version, max_in_flight_bytes, batching)
+        return self._register(
+            subscription, concurrency, handler_version, max_in_flight_bytes, batching
+        )
 
     def run(self) -> None:
         """Works until stopped, then drains. Raises `WorkerError` if the gateway refuses it.
@@ -191,7 +195,7 @@ class Worker:
         self,
         subscription: str,
         concurrency: int,
-        version: str,
+        handler_version: str,
         max_in_flight_bytes: int,
         batching: tuple[int, float] | None,
     ) -> Callable[[Any], Any]:
@@ -202,7 +206,7 @@ class Worker:
         opening = pb.Open(
             subscription=subscription,
             max_in_flight=min(concurrency * (batching[0] if batching else 1), _LARGEST_INT32),
-            handler_version=version,
+            handler_version=handler_version,
             max_in_flight_bytes=max_in_flight_bytes,
         )
 
