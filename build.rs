@@ -10,7 +10,8 @@ const API: [&str; 3] = [
     "ackgate/v1/admin.proto",
 ];
 const RELAY: &str = "ackgate/replica/v1/relay.proto";
-const STORE: [&str; 3] = [
+const STORE: [&str; 4] = [
+    "ackgate/store/v1/repair.proto",
     "ackgate/store/v1/ledger.proto",
     "ackgate/store/v1/dead_letter.proto",
     "ackgate/store/v1/registry.proto",
@@ -18,6 +19,8 @@ const STORE: [&str; 3] = [
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo:rerun-if-changed=proto");
+    // The binary holds these files, and the compiler would not notice a new one.
+    println!("cargo:rerun-if-changed=src/http/console");
 
     let api = protox::compile(API, ["proto"])?;
     let out = PathBuf::from(env::var("OUT_DIR")?);
@@ -28,7 +31,11 @@ fn main() -> Result<(), Box<dyn Error>> {
         .compile_fds(protox::compile([RELAY], ["proto"])?)?;
 
     // Last, so that its code replaces the empty shell that the relay's import leaves.
-    tonic_prost_build::configure().bytes(".").compile_fds(api)?;
+    let mut named = tonic_prost_build::Config::new();
+    named.enable_type_names();
+    tonic_prost_build::configure()
+        .bytes(".")
+        .compile_fds_with_config(api, named)?;
 
     tonic_prost_build::configure()
         .type_attribute("Position", "#[derive(PartialOrd, Ord)]")

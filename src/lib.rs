@@ -1,5 +1,5 @@
-//! The inside of the `ackgate` binary. It is a library only so that the simulator and the
-//! benchmarks can reach it, and may change in any release. `docs/architecture.md` is its map.
+//! The inside of the `ackgate` binary. It is a library only so that the simulator can
+//! reach it, and may change in any release. `docs/architecture.md` is its map.
 
 #![doc(hidden)]
 
@@ -10,8 +10,11 @@ pub mod engine;
 mod grpc;
 mod http;
 mod jetstream;
+mod json;
 pub mod ledger;
 mod net;
 pub mod policy;
 pub mod proto;
+mod repair;
 mod subscription;
+mod telemetry;

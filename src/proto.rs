@@ -34,6 +34,12 @@ impl store::FailureKind {
     }
 }
 
+impl store::RepairResult {
+    pub fn name(self) -> String {
+        word(self.as_str_name(), "REPAIR_RESULT_")
+    }
+}
+
 fn word(constant: &str, prefix: &str) -> String {
     constant.trim_start_matches(prefix).to_ascii_lowercase()
 }

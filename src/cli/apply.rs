@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 
 use anyhow::bail;
-use serde_json::{Value, json};
 
 use super::{client::Options, output};
 use crate::{
@@ -19,6 +18,9 @@ pub(super) struct Args {
     /// Only show what would change
     #[arg(long)]
     dry_run: bool,
+    /// Why, for the audit log
+    #[arg(long, default_value = "", hide_default_value = true)]
+    note: String,
     /// Do not ask before a consumer is adopted
     #[arg(long, short)]
     yes: bool,
@@ -46,6 +48,7 @@ pub(super) async fn run(args: Args, options: &Options) -> anyhow::Result<()> {
                 .apply(ApplyRequest {
                     subscriptions,
                     dry_run,
+                    note: args.note.clone(),
                 })
                 .await?
                 .into_inner()
@@ -72,7 +75,7 @@ pub(super) async fn run(args: Args, options: &Options) -> anyhow::Result<()> {
     }
     for change in apply(args.dry_run).await? {
         match options.json {
-            true => output::json(&to_json(&change))?,
+            true => output::message(&change)?,
             false => describe(&change).iter().try_for_each(output::line)?,
         }
     }
@@ -104,18 +107,4 @@ fn describe(change: &Change) -> Vec<String> {
             .map(|warning| format!("  warning: {warning}")),
     );
     lines
-}
-
-fn to_json(change: &Change) -> Value {
-    let differences = change.differences.iter().map(|d| {
-        json!({ "key": d.key, "before": output::filled(&d.before), "after": output::filled(&d.after) })
-    });
-    json!({
-        "subscription": change.subscription,
-        "action": change.action,
-        "differences": differences.collect::<Value>(),
-        "notes": change.notes,
-        "warnings": change.warnings,
-        "may_run_again": change.may_run_again,
-    })
 }

@@ -2,30 +2,34 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{Context, anyhow};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use tonic::{
     Code, Request, Status,
     metadata::AsciiMetadataValue,
     service::{Interceptor, interceptor::InterceptedService},
-    transport::Channel,
+    transport::{Channel, Endpoint},
 };
 
 use crate::{
     net::tls,
+    policy::text::cut,
     proto::api::{
         admin_service_client::AdminServiceClient, publisher_service_client::PublisherServiceClient,
     },
 };
 
-pub(super) type Connection = InterceptedService<Channel, Bearer>;
+pub(super) type Connection = InterceptedService<Channel, Credentials>;
+pub(super) type Admin = AdminServiceClient<Connection>;
 
+/// The metadata that says who calls.
 #[derive(Clone)]
-pub(super) struct Bearer(Option<AsciiMetadataValue>);
+pub(super) struct Credentials(Vec<(&'static str, AsciiMetadataValue)>);
 
-impl Interceptor for Bearer {
+impl Interceptor for Credentials {
     fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
-        if let Some(value) = self.0.clone() {
-            request.metadata_mut().insert("authorization", value);
+        for (name, value) in &self.0 {
+            request.metadata_mut().insert(*name, value.clone());
         }
         Ok(request)
     }
@@ -50,11 +54,26 @@ pub(super) struct Options {
     #[arg(long, global = true, env = "ACKGATE_CA_FILE", value_name = "FILE")]
     ca_file: Option<PathBuf>,
     /// A client certificate, for mutual TLS
-    #[arg(long, global = true, env = "ACKGATE_CERT_FILE", value_name = "FILE")]
+    #[arg(
+        long,
+        global = true,
+        env = "ACKGATE_CERT_FILE",
+        requires = "key_file",
+        value_name = "FILE"
+    )]
     cert_file: Option<PathBuf>,
     /// The key of --cert-file
-    #[arg(long, global = true, env = "ACKGATE_KEY_FILE", value_name = "FILE")]
+    #[arg(
+        long,
+        global = true,
+        env = "ACKGATE_KEY_FILE",
+        requires = "cert_file",
+        value_name = "FILE"
+    )]
     key_file: Option<PathBuf>,
+    /// Your name in the audit log [default: the login name]
+    #[arg(long, global = true, env = "ACKGATE_USER", value_name = "NAME")]
+    user: Option<String>,
     /// Print JSON: one object, or one per line for a list
     #[arg(long, global = true)]
     pub json: bool,
@@ -65,10 +84,7 @@ impl Options {
         self.server.starts_with("https://") || self.ca_file.is_some() || self.cert_file.is_some()
     }
 
-    async fn connect(&self) -> anyhow::Result<Connection> {
-        if self.cert_file.is_some() != self.key_file.is_some() {
-            bail!("--cert-file and --key-file go together");
-        }
+    pub fn endpoint(&self) -> anyhow::Result<Endpoint> {
         let identity = self.cert_file.as_deref().zip(self.key_file.as_deref());
         let tls = self
             .uses_tls()
@@ -84,33 +100,62 @@ impl Options {
                 tls::root_cause(&error)
             )
         })?;
-        let endpoint = endpoint
-            .connect_timeout(Duration::from_secs(5))
-            .timeout(Duration::from_secs(300));
-        let channel = endpoint.connect().await.map_err(|error| {
-            let cause = tls::root_cause(&error);
-            let hint = match cause.contains("certificate") {
-                true => "--ca-file names who may sign its certificate, which must carry the host of --server",
-                false if self.uses_tls() => "Is it running, and with TLS? --server or ACKGATE_SERVER gives its address",
-                false => "Is it running? --server or ACKGATE_SERVER gives its address",
-            };
-            anyhow!("cannot reach the gateway at {server}: {cause}. {hint}")
-        })?;
+        Ok(endpoint.connect_timeout(Duration::from_secs(5)))
+    }
+
+    pub fn credentials(&self) -> anyhow::Result<Credentials> {
         let token = self
             .token
             .as_deref()
             .map(str::trim)
             .filter(|token| !token.is_empty());
-        let bearer = token.map(|token| {
-            format!("Bearer {token}")
-                .parse()
-                .ok()
-                .context("the token is not plain ASCII")
-        });
-        Ok(InterceptedService::new(
-            channel,
-            Bearer(bearer.transpose()?),
-        ))
+        let user = self
+            .user
+            .clone()
+            .or_else(|| std::env::var("USER").ok())
+            .unwrap_or_default();
+        let mut metadata = vec![(
+            "ackgate-user",
+            utf8_percent_encode(&cut(&user, 128), NON_ALPHANUMERIC)
+                .to_string()
+                .parse()?,
+        )];
+        if let Some(token) = token {
+            metadata.push((
+                "authorization",
+                format!("Bearer {token}")
+                    .parse()
+                    .ok()
+                    .context("the token is not plain ASCII")?,
+            ));
+        }
+        Ok(Credentials(metadata))
+    }
+
+    async fn connect(&self) -> anyhow::Result<Connection> {
+        let channel = self.endpoint()?.timeout(Duration::from_secs(300)).connect().await.map_err(|error| {
+let (server, cause) = (&self.server, tls::root_cause(&error));
+let is_absent = ["refused", "lookup", "timed out", "deadline", "unreachable"].iter().any(|word| cause.contains(word));
+let hint = match cause.contains("invalid peer certificate") {
+true => "--ca-file names who may sign its TLS certificate, which must carry the host of --server",
+false if is_absent || !self.uses_tls() => "Is it running? --server or ACKGATE_SERVER gives its address",
+false => self.tls_hint(),
+};
+anyhow!("cannot reach the gateway at {server}: {cause}. {hint}")
+})?;
+        Ok(InterceptedService::new(channel, self.credentials()?))
+    }
+
+    fn tls_hint(&self) -> &'static str {
+        match (self.uses_tls(), &self.cert_file) {
+            (false, _) => "If the gateway uses TLS, pass --ca-file or an https:// address",
+            (true, None) => {
+                "The gateway may not use TLS, or may demand a client certificate, which --cert-file and --key-file give"
+            }
+            (true, Some(_)) => {
+                "The gateway may not use TLS, or may not trust the certificate of --cert-file"
+            }
+        }
     }
 
     /// A failed call, for people.
@@ -128,20 +173,14 @@ impl Options {
         if std::error::Error::source(status).is_none() {
             return message.to_owned();
         }
-        let hint = match (self.uses_tls(), &self.cert_file) {
-            (false, _) => "If the gateway uses TLS, pass --ca-file or an https:// address",
-            (true, None) => {
-                "If the gateway demands a client certificate, pass --cert-file and --key-file"
-            }
-            (true, Some(_)) => "The gateway may not trust this client certificate",
-        };
+        let hint = self.tls_hint();
         format!(
             "the gRPC call to {server} broke off: {}. {hint}",
             tls::root_cause(status)
         )
     }
 
-    pub async fn admin(&self) -> anyhow::Result<AdminServiceClient<Connection>> {
+    pub async fn admin(&self) -> anyhow::Result<Admin> {
         // A dead letter is as large as the NATS server allows.
         Ok(AdminServiceClient::new(self.connect().await?).max_decoding_message_size(usize::MAX))
     }
@@ -149,4 +188,16 @@ impl Options {
     pub async fn publisher(&self) -> anyhow::Result<PublisherServiceClient<Connection>> {
         Ok(PublisherServiceClient::new(self.connect().await?))
     }
+}
+
+/// Whether the same call may succeed later, as after a restart or a change of owner.
+pub(super) fn is_passing(status: &Status) -> bool {
+    matches!(
+        status.code(),
+        Code::Unavailable
+            | Code::Unknown
+            | Code::Cancelled
+            | Code::Internal
+            | Code::ResourceExhausted
+    )
 }

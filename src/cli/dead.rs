@@ -3,34 +3,67 @@
 use std::io::Write;
 
 use anyhow::Context;
-use base64::{Engine, prelude::BASE64_STANDARD};
-use serde_json::{Value, json};
 
-use super::{client::Options, output};
-use crate::{
-    policy::text::{count, cut},
-    proto::api::{
-        DeadLetter, GetDeadLetterRequest, GetDeadLetterResponse, ListDeadLettersRequest,
-        get_dead_letter_request::By,
-    },
+use super::{
+    choosing::{self, Letters},
+    client::Options,
+    output::{self, Listing},
+    repair,
 };
-
-const PAGE: u64 = 250;
-/// How much of a payload is shown to people.
-const SHOWN_BYTES: usize = 4096;
+use crate::{
+    json,
+    policy::text::{count, cut},
+    proto::api::{get_dead_letter_request::By, *},
+    repair::Groups,
+};
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
     /// List dead letters, oldest first
-    List {
-        #[arg(value_name = "SUB")]
-        subscription: String,
-        /// Stop after this many
-        #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
-        limit: Option<u64>,
-    },
+    List(List),
+    /// Count dead letters by cause and reason
+    Group(Chosen),
     /// Show one dead letter whole
     Show(Show),
+    /// Write dead letters whole, as JSON Lines
+    Export(Chosen),
+    /// Run dead letters again
+    Redrive(repair::Redrive),
+    /// Remove dead letters for good
+    Discard(Discard),
+}
+
+#[derive(clap::Args)]
+pub(super) struct Chosen {
+    #[arg(value_name = "SUB")]
+    subscription: String,
+    #[command(flatten)]
+    letters: Letters,
+}
+
+#[derive(clap::Args)]
+pub(super) struct List {
+    /// Stop after this many
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    limit: Option<u64>,
+    #[command(flatten)]
+    chosen: Chosen,
+}
+
+#[derive(clap::Args)]
+#[command(group = choosing::required(choosing::OF_LETTERS))]
+pub(super) struct Discard {
+    /// Only count them
+    #[arg(long)]
+    dry_run: bool,
+    /// Why, for the audit log
+    #[arg(long, default_value = "", hide_default_value = true)]
+    note: String,
+    /// Do not ask
+    #[arg(long, short)]
+    yes: bool,
+    #[command(flatten)]
+    chosen: Chosen,
 }
 
 #[derive(clap::Args)]
@@ -39,7 +72,7 @@ pub(super) struct Show {
     #[arg(value_name = "SUB")]
     subscription: String,
     /// The message's id. If several dead letters have it, the newest is shown
-    #[arg(long, group = "which")]
+    #[arg(long, group = "which", allow_hyphen_values = true)]
     id: Option<String>,
     /// The message's sequence in its stream
     #[arg(long, group = "which", value_name = "SEQUENCE")]
@@ -51,43 +84,166 @@ pub(super) struct Show {
 
 pub(super) async fn run(command: Command, options: &Options) -> anyhow::Result<()> {
     match command {
-        Command::List {
-            subscription,
-            limit,
-        } => list(subscription, limit.unwrap_or(u64::MAX), options).await,
+        Command::List(args) => list(args, options).await,
+        Command::Group(args) => group(args, options).await,
         Command::Show(args) => show(args, options).await,
+        Command::Export(args) => export(args, options).await,
+        Command::Redrive(args) => repair::redrive(args, options).await,
+        Command::Discard(args) => discard(args, options).await,
     }
 }
 
-async fn list(subscription: String, mut left: u64, options: &Options) -> anyhow::Result<()> {
-    let mut admin = options.admin().await?;
+async fn list(List { limit, chosen }: List, options: &Options) -> anyhow::Result<()> {
+    let mut listing = Listing::new(
+        options.json,
+        limit,
+        &[
+            "ID", "SEQUENCE", "SUBJECT", "CAUSE", "ATTEMPTS", "DEAD AT", "REASON",
+        ],
+        row,
+    );
     let mut request = ListDeadLettersRequest {
-        subscription,
-        ..ListDeadLettersRequest::default()
+        subscription: chosen.subscription,
+        filter: chosen.letters.filter()?,
+        page_size: listing.page_size(),
+        ..Default::default()
     };
-    let mut table = output::PagedTable::default();
-    loop {
-        request.page_size = left.min(PAGE) as u32;
-        let page = admin.list_dead_letters(request.clone()).await?.into_inner();
-        let letters = page.dead_letters;
-        if options.json {
-            letters
-                .iter()
-                .try_for_each(|letter| output::json(&to_json(letter)))?;
-        } else if !letters.is_empty() {
-            let header = [
-                "ID", "SEQUENCE", "SUBJECT", "CAUSE", "ATTEMPTS", "DEAD AT", "REASON",
-            ];
-            table.print(&header, letters.iter().map(row))?;
-        } else if request.page_token.is_empty() {
-            output::line(format!("{} has no dead letters.", request.subscription))?;
-        }
-        left = left.saturating_sub(letters.len() as u64);
+    let mut admin = options.admin().await?;
+    while let page = admin.list_dead_letters(request.clone()).await?.into_inner()
+        && listing.print(&page.dead_letters, &page.next_page_token)?
+    {
         request.page_token = page.next_page_token;
-        if left == 0 || request.page_token.is_empty() {
+    }
+    Ok(listing.or_say(none(&request.subscription, request.filter))?)
+}
+
+fn none(subscription: &str, filter: Option<DeadLetterFilter>) -> String {
+    let such = if filter.unwrap_or_default() == DeadLetterFilter::default() {
+        ""
+    } else {
+        " such"
+    };
+    format!("{subscription} has no{such} dead letters.")
+}
+
+async fn group(chosen: Chosen, options: &Options) -> anyhow::Result<()> {
+    let mut request = GroupDeadLettersRequest {
+        subscription: chosen.subscription,
+        filter: chosen.letters.filter()?,
+        ..Default::default()
+    };
+    let (mut admin, mut groups) = (options.admin().await?, Groups::default());
+    loop {
+        let page = admin
+            .group_dead_letters(request.clone())
+            .await?
+            .into_inner();
+        page.groups.into_iter().for_each(|group| groups.add(group));
+        request.page_token = page.next_page_token;
+        if request.page_token.is_empty() {
+            break;
+        }
+    }
+    let mut listing = Listing::new(
+        options.json,
+        None,
+        &["COUNT", "CAUSE", "FIRST DEAD AT", "LAST DEAD AT", "REASON"],
+        |g: &DeadLetterGroup| {
+            let reason = g
+                .reason
+                .as_ref()
+                .map_or("(all other reasons)".into(), |reason| cut(reason, 120));
+            vec![
+                g.count.to_string(),
+                g.cause.clone(),
+                output::short_time(g.first_dead_at),
+                output::short_time(g.last_dead_at),
+                reason,
+            ]
+        },
+    );
+    listing.print(&groups.largest_first(), "")?;
+    Ok(listing.or_say(none(&request.subscription, request.filter))?)
+}
+
+async fn export(chosen: Chosen, options: &Options) -> anyhow::Result<()> {
+    let mut request = ExportDeadLettersRequest {
+        subscription: chosen.subscription,
+        filter: chosen.letters.filter()?,
+        page_size: 250,
+        ..Default::default()
+    };
+    let mut admin = options.admin().await?;
+    loop {
+        let page = admin
+            .export_dead_letters(request.clone())
+            .await?
+            .into_inner();
+        page.dead_letters.iter().try_for_each(print_whole)?;
+        request.page_token = page.next_page_token;
+        if request.page_token.is_empty() {
             return Ok(());
         }
     }
+}
+
+fn print_whole(whole: &GetDeadLetterResponse) -> std::io::Result<()> {
+    output::json(&output::flat(json::of(whole), "dead_letter"))
+}
+
+async fn discard(args: Discard, options: &Options) -> anyhow::Result<()> {
+    let request = DiscardDeadLettersRequest {
+        subscription: args.chosen.subscription,
+        filter: args.chosen.letters.filter()?,
+        note: args.note,
+        ..Default::default()
+    };
+    let mut admin = options.admin().await?;
+    // Returns the count, and the token with which to discard just what was counted.
+    let mut pass = async |dry_run, page_token| {
+        let (mut request, mut total, mut start) = (
+            DiscardDeadLettersRequest {
+                dry_run,
+                page_token,
+                ..request.clone()
+            },
+            0,
+            None,
+        );
+        loop {
+            let page = admin
+                .discard_dead_letters(request.clone())
+                .await?
+                .into_inner();
+            total += page.discarded;
+            start = start.or(Some(page.start_page_token));
+            request.page_token = page.next_page_token;
+            if request.page_token.is_empty() {
+                return anyhow::Ok((total, start.unwrap_or_default()));
+            }
+        }
+    };
+    let (mut discarded, start) = pass(args.dry_run || !args.yes, String::new()).await?;
+    if !args.dry_run && !args.yes && discarded > 0 {
+        output::confirm(&format!(
+            "This removes {} of {} for good.",
+            count(discarded, "dead letter"),
+            request.subscription
+        ))?;
+        (discarded, _) = pass(false, start).await?;
+    }
+    Ok(match options.json {
+        true => output::json(&serde_json::json!({ "discarded": discarded })),
+        false => output::line(format!(
+            "{} {}.",
+            if args.dry_run {
+                "Would discard"
+            } else {
+                "Discarded"
+            },
+            count(discarded, "dead letter")
+        )),
+    }?)
 }
 
 fn row(letter: &DeadLetter) -> Vec<String> {
@@ -102,45 +258,18 @@ fn row(letter: &DeadLetter) -> Vec<String> {
     ]
 }
 
-fn to_json(letter: &DeadLetter) -> Value {
-    let failures = letter.failures.iter().map(|failure| {
-        json!({
-            "failed_at": output::time(failure.failed_at),
-            "kind": failure.kind,
-            "attempt": failure.attempt,
-            "reason": failure.reason,
-            "worker_name": failure.worker_name,
-            "handler_version": failure.handler_version,
-        })
-    });
-    json!({
-        "id": letter.id,
-        "stream": letter.stream,
-        "sequence": letter.sequence,
-        "subject": letter.subject,
-        "key": output::filled(&letter.key),
-        "version": letter.version,
-        "published_at": output::time(letter.published_at),
-        "cause": letter.cause,
-        "reason": letter.reason,
-        "attempts": letter.attempts,
-        "dead_at": output::time(letter.dead_at),
-        "failures": failures.collect::<Value>(),
-    })
-}
-
 async fn show(args: Show, options: &Options) -> anyhow::Result<()> {
     let request = GetDeadLetterRequest {
         subscription: args.subscription,
         by: args.id.map(By::Id).or(args.seq.map(By::Sequence)),
     };
-    let mut whole = options
+    let whole = options
         .admin()
         .await?
         .get_dead_letter(request)
         .await?
         .into_inner();
-    let letter = whole.dead_letter.take().unwrap_or_default();
+
     if args.payload {
         anyhow::ensure!(
             !whole.withheld,
@@ -152,48 +281,23 @@ async fn show(args: Show, options: &Options) -> anyhow::Result<()> {
         let mut out = std::io::stdout();
         return Ok(out.write_all(&payload).and_then(|()| out.flush())?);
     }
-    if !options.json {
-        return Ok(describe(&letter, &whole)?);
-    }
-    let mut object = to_json(&letter);
-    let headers = whole
-        .headers
-        .iter()
-        .map(|h| json!({ "name": h.name, "value": h.value }));
-    object["withheld"] = whole.withheld.into();
-    object["headers"] = headers.collect();
-    object["raw_headers_base64"] = BASE64_STANDARD.encode(&whole.raw_headers).into();
-    object["payload_base64"] = whole
-        .payload
-        .map(|bytes| BASE64_STANDARD.encode(bytes))
-        .into();
-    Ok(output::json(&object)?)
+    Ok(if options.json {
+        print_whole(&whole)
+    } else {
+        describe(&whole)
+    }?)
 }
 
-fn describe(letter: &DeadLetter, whole: &GetDeadLetterResponse) -> std::io::Result<()> {
-    let payload = match whole
-        .payload
-        .as_deref()
-        .map(|bytes| (bytes.len(), str::from_utf8(bytes)))
-    {
-        None if whole.withheld => {
-            "(withheld: this token lacks the permission `payloads`)".to_owned()
-        }
-        None => "(not stored)".to_owned(),
-        Some((0, _)) => "(empty)".to_owned(),
-        Some((..=SHOWN_BYTES, Ok(text))) => text.to_owned(),
-        Some((size, _)) => format!("({}; --payload writes them)", count(size, "byte")),
-    };
+fn describe(whole: &GetDeadLetterResponse) -> std::io::Result<()> {
+    let letter = whole.dead_letter.clone().unwrap_or_default();
+    let payload = output::payload(whole.payload.as_deref(), whole.withheld, "--payload");
     let facts = [
         ("id", letter.id.clone()),
         ("stream", letter.stream.clone()),
         ("sequence", letter.sequence.to_string()),
         ("subject", letter.subject.clone()),
         ("key", letter.key.clone()),
-        (
-            "version",
-            letter.version.map(|v| v.to_string()).unwrap_or_default(),
-        ),
+        ("version", output::number(letter.version)),
         (
             "published at",
             output::time(letter.published_at).unwrap_or_default(),
@@ -202,17 +306,19 @@ fn describe(letter: &DeadLetter, whole: &GetDeadLetterResponse) -> std::io::Resu
         ("cause", letter.cause.clone()),
         ("reason", letter.reason.clone()),
         ("attempts", letter.attempts.to_string()),
+        (
+            "last repair",
+            format!("{} {}", letter.repair_id, letter.repair_result)
+                .trim()
+                .into(),
+        ),
     ];
-    let headers = whole
-        .headers
-        .iter()
-        .map(|h| ("header", format!("{}: {}", h.name, h.value)));
-    let rows = facts
-        .into_iter()
-        .chain(headers)
-        .chain([("payload", payload)]);
-    let rows = rows.filter(|(_, value)| !value.is_empty());
-    output::table(&[], rows.map(|(name, value)| vec![name.to_owned(), value]))?;
+    output::facts(
+        facts
+            .into_iter()
+            .chain(output::headers(&whole.headers))
+            .chain([("payload", payload)]),
+    )?;
     if letter.failures.is_empty() {
         return Ok(());
     }

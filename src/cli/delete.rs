@@ -1,7 +1,5 @@
 //! `ackgate delete`.
 
-use serde_json::json;
-
 use super::{client::Options, output};
 use crate::{
     policy::text::count,
@@ -12,6 +10,9 @@ use crate::{
 pub(super) struct Args {
     #[arg(value_name = "SUB")]
     subscription: String,
+    /// Why, for the audit log
+    #[arg(long, default_value = "", hide_default_value = true)]
+    note: String,
     /// Do not ask
     #[arg(long, short)]
     yes: bool,
@@ -22,6 +23,7 @@ pub(super) async fn run(args: Args, options: &Options) -> anyhow::Result<()> {
     let request = |dry_run| DeleteRequest {
         subscription: name.clone(),
         dry_run,
+        note: args.note.clone(),
     };
     if !args.yes {
         let counted = admin.delete(request(true)).await?.into_inner();
@@ -34,14 +36,7 @@ pub(super) async fn run(args: Args, options: &Options) -> anyhow::Result<()> {
             describe(&done)
         ))?);
     }
-    Ok(output::json(&json!({
-        "ids": done.ids,
-        "keys": done.keys,
-        "open": done.open,
-        "dead_letters": done.dead_letters,
-        "backlog": done.backlog,
-        "kept_consumer": output::filled(&done.kept_consumer),
-    }))?)
+    Ok(output::message(&done)?)
 }
 
 fn describe(counted: &DeleteResponse) -> String {

@@ -1,22 +1,33 @@
-//! The command line: a file for each command.
+//! The command line: a file for each command, and a few for what they share.
 
 mod apply;
+mod audit;
 mod check;
+mod choosing;
 mod client;
 mod dead;
 mod delete;
 mod dev;
+mod explain;
+mod id_list;
 mod logging;
 mod output;
 mod pause;
 mod publish;
+mod repair;
+mod repairs;
 mod reset;
+mod retry;
+mod run;
 mod serve;
 mod status;
 
-use std::{io::ErrorKind, process::ExitCode};
+use std::{
+    io::{ErrorKind, Write},
+    process::ExitCode,
+};
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::policy::text::printable;
 
@@ -46,15 +57,33 @@ enum Command {
     Pause(pause::Args),
     /// Go on after a pause
     Resume(pause::Args),
-    /// Publish a message, or one for each line of JSON
-    Publish(publish::Args),
-    /// Show what subscriptions are doing
-    Status(status::Args),
     /// Forget done ids, versions or a whole ledger
     Reset(reset::Args),
-    /// Look at dead letters
+    /// Publish a message, or one for each line of JSON
+    Publish(publish::Args),
+    /// Run any program as a worker
+    Run(run::Args),
+    /// Show what subscriptions are doing
+    Status(status::Args),
+    /// Read messages without consuming them
+    Peek(explain::Peek),
+    /// Say where a message is, and why
+    Explain(explain::Explain),
+    /// Run waiting messages now
+    Retry(retry::Args),
+    /// Make waiting messages dead letters
+    Skip(retry::Args),
+    /// Look at dead letters, redrive them or discard them
     #[command(subcommand)]
-    Dead(dead::Command),
+    Dead(Box<dead::Command>),
+    /// Run messages of the stream again
+    Replay(Box<repair::Replay>),
+    /// List redrives and replays, report on one, or cancel it
+    Repairs(repairs::Args),
+    /// List what operators have changed, the newest first
+    Audit(audit::Args),
+    /// Print a script that completes commands in a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 pub fn main() -> ExitCode {
@@ -88,10 +117,24 @@ fn run(command: Command, client: &client::Options) -> anyhow::Result<()> {
             Command::Delete(args) => delete::run(args, client).await,
             Command::Pause(args) => pause::run(args, true, client).await,
             Command::Resume(args) => pause::run(args, false, client).await,
-            Command::Publish(args) => publish::run(args, client).await,
-            Command::Status(args) => status::run(args, client).await,
             Command::Reset(args) => reset::run(args, client).await,
-            Command::Dead(command) => dead::run(command, client).await,
+            Command::Publish(args) => publish::run(args, client).await,
+            Command::Run(args) => run::run(args, client).await,
+            Command::Status(args) => status::run(args, client).await,
+            Command::Peek(args) => explain::peek(args, client).await,
+            Command::Explain(args) => explain::explain(args, client).await,
+            Command::Retry(args) => retry::retry(args, client).await,
+            Command::Skip(args) => retry::skip(args, client).await,
+            Command::Dead(command) => dead::run(*command, client).await,
+            Command::Replay(args) => repair::replay(*args, client).await,
+            Command::Repairs(args) => repairs::run(args, client).await,
+            Command::Audit(args) => audit::run(args, client).await,
+            Command::Completions { shell } => {
+                // The generator panics if it cannot write.
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Cli::command(), "ackgate", &mut script);
+                Ok(std::io::stdout().write_all(&script)?)
+            }
         }
     });
     // A read of standard input cannot be cancelled, and must not hold up the exit.

@@ -5,13 +5,25 @@ use std::io::{self, Write};
 use anyhow::bail;
 use comfy_table::{Table, presets};
 
-use crate::policy::{Time, text::printable};
+use serde_json::Value;
+
+use crate::{
+    policy::{
+        Time,
+        text::{count, printable},
+        time::duration_from_proto,
+    },
+    proto::api::Header,
+};
+
+/// How much of a payload is shown to people.
+const SHOWN_BYTES: usize = 4096;
 
 pub(super) fn line(text: impl AsRef<str>) -> io::Result<()> {
     writeln!(io::stdout(), "{}", printable(text.as_ref()))
 }
 
-pub(super) fn json(value: &serde_json::Value) -> io::Result<()> {
+pub(super) fn json(value: &Value) -> io::Result<()> {
     // JSON allows raw what a terminal may obey. Escaped, it reads back the same.
     let mut text = String::new();
     for c in value.to_string().chars() {
@@ -21,6 +33,10 @@ pub(super) fn json(value: &serde_json::Value) -> io::Result<()> {
         }
     }
     writeln!(io::stdout(), "{text}")
+}
+
+pub(super) fn message(message: &impl prost::Name) -> io::Result<()> {
+    json(&crate::json::of(message))
 }
 
 /// Null for an empty string.
@@ -38,6 +54,43 @@ pub(super) fn short_time(time: Option<prost_types::Timestamp>) -> String {
     second.map(|time| time.to_string()).unwrap_or_default()
 }
 
+/// In its two largest units: `3h 20m`.
+pub(super) fn age(duration: Option<prost_types::Duration>) -> String {
+    let Some(seconds) = duration.map(|duration| duration_from_proto(duration).as_secs()) else {
+        return "-".into();
+    };
+    match seconds {
+        ..60 => format!("{seconds}s"),
+        60..3600 => format!("{}m {}s", seconds / 60, seconds % 60),
+        3600..86_400 => format!("{}h {}m", seconds / 3600, seconds % 3600 / 60),
+        _ => format!("{}d {}h", seconds / 86_400, seconds % 86_400 / 3600),
+    }
+}
+
+pub(super) fn number(number: Option<u64>) -> String {
+    number.map(|number| number.to_string()).unwrap_or_default()
+}
+
+/// `how` says how to get one that is not short text.
+pub(super) fn payload(payload: Option<&[u8]>, withheld: bool, how: &str) -> String {
+    match payload.map(|bytes| (bytes.len(), str::from_utf8(bytes))) {
+        None if withheld => "(withheld: this token lacks the permission `payloads`)".to_owned(),
+        None => "(not stored)".to_owned(),
+        Some((0, _)) => "(empty)".to_owned(),
+        Some((..=SHOWN_BYTES, Ok(text))) => text.to_owned(),
+        Some((size, _)) => format!("({}; {how} writes them)", count(size, "byte")),
+    }
+}
+
+/// A name and a value on each line. Empty values are left out.
+pub(super) fn facts<'a>(facts: impl IntoIterator<Item = (&'a str, String)>) -> io::Result<()> {
+    let filled = facts.into_iter().filter(|(_, value)| !value.is_empty());
+    table(
+        &[],
+        filled.map(|(name, value)| vec![name.to_owned(), value]),
+    )
+}
+
 /// With no header if `header` is empty.
 pub(super) fn table(
     header: &[&str],
@@ -48,7 +101,7 @@ pub(super) fn table(
 
 /// One table that is printed a page at a time. Its columns never get narrower.
 #[derive(Default)]
-pub(super) struct PagedTable {
+struct PagedTable {
     widths: Vec<u16>,
 }
 
@@ -76,6 +129,61 @@ impl PagedTable {
     }
 }
 
+/// Prints a list as its pages come, as a table or as a line of JSON for each item.
+pub(super) struct Listing<M> {
+    json: bool,
+    header: &'static [&'static str],
+    row: fn(&M) -> Vec<String>,
+    table: PagedTable,
+    left: u64,
+    is_empty: bool,
+}
+
+impl<M: prost::Name> Listing<M> {
+    pub fn new(
+        json: bool,
+        limit: Option<u64>,
+        header: &'static [&'static str],
+        row: fn(&M) -> Vec<String>,
+    ) -> Self {
+        Self {
+            json,
+            header,
+            row,
+            table: PagedTable::default(),
+            left: limit.unwrap_or(u64::MAX),
+            is_empty: true,
+        }
+    }
+
+    pub fn page_size(&self) -> u32 {
+        self.left.min(250) as u32
+    }
+
+    /// Returns whether to go on to the next page.
+    pub fn print(&mut self, items: &[M], next_page_token: &str) -> io::Result<bool> {
+        let items = &items[..items
+            .len()
+            .min(usize::try_from(self.left).unwrap_or(usize::MAX))];
+        if self.json {
+            items.iter().try_for_each(message)?;
+        } else if !items.is_empty() {
+            self.table.print(self.header, items.iter().map(self.row))?;
+        }
+        self.left -= items.len() as u64;
+        self.is_empty &= items.is_empty();
+        Ok(self.left > 0 && !next_page_token.is_empty())
+    }
+
+    pub fn or_say(self, nothing: impl AsRef<str>) -> io::Result<()> {
+        if self.is_empty && !self.json {
+            line(nothing)
+        } else {
+            Ok(())
+        }
+    }
+}
+
 /// Fails unless the user agrees.
 pub(super) fn confirm(what: &str) -> anyhow::Result<()> {
     eprint!("{} Go on? [y/N] ", printable(what));
@@ -88,4 +196,22 @@ pub(super) fn confirm(what: &str) -> anyhow::Result<()> {
         bail!("nothing was changed");
     }
     Ok(())
+}
+
+pub(super) fn headers(headers: &[Header]) -> impl Iterator<Item = (&'static str, String)> {
+    headers
+        .iter()
+        .map(|header| ("header", format!("{}: {}", header.name, header.value)))
+}
+
+/// One object with the fields of `object[inner]`, and then the others of `object`.
+pub(super) fn flat(object: Value, inner: &str) -> Value {
+    let Value::Object(mut outer) = object else {
+        return object;
+    };
+    let Some(Value::Object(mut fields)) = outer.shift_remove(inner) else {
+        return outer.into();
+    };
+    fields.extend(outer);
+    fields.into()
 }

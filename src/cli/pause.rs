@@ -9,19 +9,25 @@ use crate::proto::api::{PauseRequest, ResumeRequest};
 pub(super) struct Args {
     #[arg(value_name = "SUB")]
     subscription: String,
+    /// Why, for the audit log
+    #[arg(long, default_value = "", hide_default_value = true)]
+    note: String,
 }
 
 pub(super) async fn run(
-    Args { subscription: name }: Args,
+    Args {
+        subscription: name,
+        note,
+    }: Args,
     paused: bool,
     options: &Options,
 ) -> anyhow::Result<()> {
     let (mut admin, subscription) = (options.admin().await?, name.clone());
     let said = if paused {
-        admin.pause(PauseRequest { subscription }).await?;
+        admin.pause(PauseRequest { subscription, note }).await?;
         format!("Paused {name}. Running work goes on, and nothing new is leased.")
     } else {
-        admin.resume(ResumeRequest { subscription }).await?;
+        admin.resume(ResumeRequest { subscription, note }).await?;
         format!("Resumed {name}.")
     };
     Ok(match options.json {

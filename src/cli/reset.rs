@@ -1,7 +1,5 @@
 //! `ackgate reset`.
 
-use serde_json::json;
-
 use super::{client::Options, output};
 use crate::{
     policy::text::count,
@@ -25,6 +23,9 @@ pub(super) struct Args {
     /// Forget everything, and go on from the consumer's ack floor. Dead letters stay
     #[arg(long, group = "what")]
     ledger: bool,
+    /// Why, for the audit log
+    #[arg(long, default_value = "", hide_default_value = true)]
+    note: String,
     /// Do not ask
     #[arg(long, short)]
     yes: bool,
@@ -39,6 +40,7 @@ pub(super) async fn run(args: Args, options: &Options) -> anyhow::Result<()> {
         key: args.key.clone(),
         ledger: args.ledger,
         dry_run,
+        note: args.note.clone(),
     };
     if !args.yes {
         let what = describe(&args, admin.reset(request(true)).await?.into_inner());
@@ -54,7 +56,7 @@ pub(super) async fn run(args: Args, options: &Options) -> anyhow::Result<()> {
     }
     let done = admin.reset(request(false)).await?.into_inner();
     if options.json {
-        output::json(&json!({ "ids": done.ids, "keys": done.keys, "open": done.open }))?;
+        output::message(&done)?;
     } else {
         output::line(format!(
             "{} has forgotten {}.",

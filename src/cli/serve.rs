@@ -3,6 +3,7 @@
 use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::{Context, anyhow, bail};
+use futures_util::future::OptionFuture;
 use tokio::{
     net::TcpListener,
     signal::unix::{Signal, SignalKind, signal},
@@ -18,6 +19,7 @@ use crate::{
     grpc, http,
     jetstream::Link,
     net::{self, Listener},
+    telemetry::Tracing,
 };
 
 /// The part of the grace that is kept for giving up claims and ending streams.
@@ -58,6 +60,14 @@ pub(super) struct ServerOptions {
     /// Listen beyond loopback with no tokens, so that anyone who can connect may do anything
     #[arg(long, env = "ACKGATE_INSECURE", value_parser = clap::builder::BoolishValueParser::new())]
     insecure: bool,
+    /// Export a span for each attempt to this OTLP collector, over gRPC
+    #[arg(
+        long,
+        env = "OTEL_EXPORTER_OTLP_ENDPOINT",
+        value_name = "URL",
+        hide_env_values = true
+    )]
+    otlp_endpoint: Option<String>,
     #[command(flatten)]
     pub log: LogOptions,
 }
@@ -107,7 +117,7 @@ impl Signals {
     }
 
     /// Returns whether it was Ctrl-C.
-    async fn next(&mut self) -> bool {
+    pub async fn next(&mut self) -> bool {
         let [term, int, hup] = &mut self.0;
         tokio::select! {
             _ = term.recv() => false,
@@ -179,13 +189,30 @@ fn advertised(config: &Config, socket: SocketAddr) -> String {
         .unwrap_or(format!("{host}:{}", socket.port()))
 }
 
+fn start_tracing(endpoint: Option<&str>) -> anyhow::Result<Option<Tracing>> {
+    let is_off =
+        std::env::var("OTEL_SDK_DISABLED").is_ok_and(|value| value.eq_ignore_ascii_case("true"));
+    let Some(endpoint) = endpoint.filter(|endpoint| !endpoint.is_empty() && !is_off) else {
+        return Ok(None);
+    };
+    let started = Some(endpoint)
+        .filter(|url| url.starts_with("http://") || url.starts_with("https://"))
+        .and_then(|url| Tracing::start(url).ok());
+    started
+        .context("--otlp-endpoint must be a URL like http://localhost:4317")
+        .map(Some)
+}
+
 /// Runs a replica until a signal comes, and returns by the end of its grace.
 pub(super) async fn serve(
     config: Config,
     options: ServerOptions,
     mut signals: Signals,
 ) -> anyhow::Result<()> {
-    let insecure = options.insecure;
+    let (insecure, tracing) = (
+        options.insecure,
+        start_tracing(options.otlp_endpoint.as_deref())?,
+    );
     let config = options.apply(config);
     let keyring = grpc::Keyring::new(&config.tokens)?;
     let (mut grpc_tls, mut http_tls, mut peer_tls) = (None, None, None);
@@ -215,15 +242,20 @@ pub(super) async fn serve(
     tracing::info!(grpc = %socket, http = %http_socket, version, "listening");
 
     let (closing, relays) = (CancellationToken::new(), TaskTracker::new());
-    let server = grpc::Server {
-        replica: replica.clone(),
+    let server = grpc::Server::new(
+        replica.clone(),
         keyring,
         peer_tls,
         publishing,
-        relays: relays.clone(),
+        relays.clone(),
+    );
+    let site = http::Site {
+        replica: replica.clone(),
+        admin: server.local_admin(),
+        is_loopback: http_socket.ip().is_loopback(),
     };
     let mut grpc = tokio::spawn(server.serve(grpc_listener, closing.clone().cancelled_owned()));
-    let http = tokio::spawn(http::serve(http_listener, replica.clone()));
+    let http = tokio::spawn(http::serve(http_listener, site));
     let grace = config.shutdown_grace.max(CLOSING);
     let mut cluster = tokio::spawn(replica.clone().run(config));
     tokio::select! {
@@ -240,7 +272,8 @@ pub(super) async fn serve(
         let _ = tokio::join!(cluster, relays.wait());
         closing.cancel();
         // A connection that sends nothing would hold the server open for ever.
-        let _ = timeout(CLOSING / 2, grpc).await;
+        let spans = OptionFuture::from(tracing.map(|tracing| tracing.stop(CLOSING / 2)));
+        let _ = tokio::join!(timeout(CLOSING / 2, grpc), spans);
     };
     tokio::select! {
         _ = timeout(grace, orderly) => {}

@@ -1,120 +1,262 @@
 //! `ackgate status`.
 
-use serde_json::json;
-
-use super::{client::Options, output};
-use crate::{
-    policy::time::duration_from_proto,
-    proto::api::{GetStatusRequest, SubscriptionStatus},
+use std::{
+    io::{IsTerminal, Write},
+    time::Duration,
 };
+
+use super::{
+    client::{Admin, Options, is_passing},
+    output::{self, Listing},
+};
+use crate::{
+    policy::{
+        Time,
+        text::{cut, printable},
+    },
+    proto::api::*,
+    subscription::wall_clock,
+};
+
+/// Of workers, and of messages, unless all are asked for.
+const SHOWN: u64 = 20;
 
 #[derive(clap::Args)]
 pub(super) struct Args {
-    /// Only this subscription
+    /// Only this subscription, with its first workers and open messages
     #[arg(value_name = "SUB", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     subscription: Option<String>,
+    /// List only its workers, all of them
+    #[arg(long, requires = "subscription", group = "only")]
+    workers: bool,
+    /// List only its open messages, all of them
+    #[arg(long, requires = "subscription", group = "only")]
+    messages: bool,
+    /// Show only its settings, with their defaults
+    #[arg(long, requires = "subscription", group = "only")]
+    settings: bool,
+    /// Show it again every second, until Ctrl-C
+    #[arg(long, short)]
+    watch: bool,
 }
 
 pub(super) async fn run(args: Args, options: &Options) -> anyhow::Result<()> {
-    let subscription = args.subscription.unwrap_or_default();
-    let response = options
-        .admin()
+    let mut admin = options.admin().await?;
+    loop {
+        let shown = show(&args, &mut admin, options.json).await;
+        match shown
+            .as_ref()
+            .err()
+            .and_then(|error| error.downcast_ref::<tonic::Status>())
+        {
+            // The gateway may be restarting.
+            Some(status) if args.watch && is_passing(status) => {
+                eprintln!("{}", printable(&options.explain(status)))
+            }
+            _ if args.watch => shown?,
+            _ => return shown,
+        }
+        tokio::time::sleep(Duration::from_secs(1)).await;
+    }
+}
+
+async fn show(args: &Args, admin: &mut Admin, json: bool) -> anyhow::Result<()> {
+    let subscription = args.subscription.clone().unwrap_or_default();
+    let statuses = admin
+        .get_status(GetStatusRequest {
+            subscription: subscription.clone(),
+        })
         .await?
-        .get_status(GetStatusRequest { subscription })
-        .await?;
-    let statuses = response.into_inner().subscriptions;
-    if options.json {
-        return Ok(statuses
-            .iter()
-            .try_for_each(|status| output::json(&to_json(status)))?);
+        .into_inner()
+        .subscriptions;
+    if args.watch && !json {
+        let mut out = std::io::stdout();
+        out.write_all(if out.is_terminal() {
+            b"\x1b[H\x1b[2J"
+        } else {
+            b"\n"
+        })?;
+        output::line(Time::from_second(wall_clock().second()).to_string())?;
     }
-    if statuses.is_empty() {
-        return Ok(output::line("There are no subscriptions.")?);
+    if args.workers {
+        return workers(admin, subscription, json, None).await;
+    } else if args.messages {
+        return messages(admin, subscription, json, None).await;
+    } else if args.settings {
+        let settings = admin
+            .get_settings(GetSettingsRequest { subscription })
+            .await?
+            .into_inner();
+        return Ok(if json {
+            output::message(&settings)
+        } else {
+            settings.settings.lines().try_for_each(output::line)
+        }?);
     }
-    let header = [
+    let header = &[
         "SUBSCRIPTION",
         "STATE",
-        "OWNER",
         "WORKERS",
         "BACKLOG",
-        "DEMAND",
         "IN FLIGHT",
         "WAITING",
-        "RECEIVED",
+        "OLDEST",
         "SUCCEEDED",
-        "DUPLICATE",
-        "STALE",
-        "DEAD",
-        "EXPIRED",
-        "OPEN",
+        "DEAD LETTERS",
     ];
-    output::table(&header, statuses.iter().map(row))?;
-    let notes = statuses.iter().filter(|status| !status.detail.is_empty());
-    for (n, status) in notes.enumerate() {
+    let mut listing = Listing::new(json, None, header, row);
+    listing.print(&statuses, "")?;
+    listing.or_say("There are no subscriptions.")?;
+    if json {
+        return Ok(());
+    }
+    for (n, status) in statuses
+        .iter()
+        .filter(|status| !status.detail.is_empty())
+        .enumerate()
+    {
         if n == 0 {
             output::line("")?;
         }
         output::line(format!("{}: {}", status.name, status.detail))?;
     }
+    let Some(status) = statuses.first().filter(|_| args.subscription.is_some()) else {
+        return Ok(());
+    };
+    output::line("")?;
+    describe(status)?;
+    if status.workers > 0 {
+        output::line("")?;
+        workers(admin, subscription.clone(), false, Some(SHOWN)).await?;
+    }
+    if status.in_flight + status.waiting > 0 {
+        output::line("")?;
+        messages(admin, subscription, false, Some(SHOWN)).await?;
+    }
+    if status.workers.max(status.in_flight + status.waiting) > SHOWN {
+        output::line("\u{2026} and more, which --workers and --messages list.")?;
+    }
     Ok(())
 }
 
 fn row(s: &SubscriptionStatus) -> Vec<String> {
-    let c = s.counts.unwrap_or_default();
-    let state = match output::filled(&s.blocked_by) {
+    let state = match output::filled(&s.blocked_by).filter(|&cause| cause != s.state) {
         Some(cause) => format!("{} ({cause})", s.state),
         None => s.state.clone(),
     };
-    let numbers = [
-        s.workers,
-        s.backlog,
-        s.demand,
-        s.in_flight,
-        s.waiting,
-        c.received,
-        c.succeeded,
-        c.duplicate,
-        c.stale,
-        c.dead,
-        c.expired,
-        c.open,
-    ];
-    let words = [
-        s.name.clone(),
-        state,
-        output::filled(&s.owner).unwrap_or("-").into(),
-    ];
-    words
+    let oldest = [s.oldest_open_age, s.backlog_age]
         .into_iter()
-        .chain(numbers.map(|n| n.to_string()))
-        .collect()
+        .flatten()
+        .max_by_key(|age| age.seconds);
+    let mut row = vec![s.name.clone(), state];
+    row.extend([s.workers, s.backlog, s.in_flight, s.waiting].map(|n| n.to_string()));
+    row.extend([
+        output::age(oldest),
+        s.counts.unwrap_or_default().succeeded.to_string(),
+        s.dead_letters.to_string(),
+    ]);
+    row
 }
 
-fn to_json(s: &SubscriptionStatus) -> serde_json::Value {
-    let c = s.counts.unwrap_or_default();
-    json!({
-        "name": s.name,
-        "stream": s.stream,
-        "state": s.state,
-        "blocked_by": output::filled(&s.blocked_by),
-        "detail": output::filled(&s.detail),
-        "owner": output::filled(&s.owner),
-        "backlog": s.backlog,
-        "demand": s.demand,
-        "in_flight": s.in_flight,
-        "waiting": s.waiting,
-        "workers": s.workers,
-        "dedupe_ids": s.dedupe_ids,
-        "dedupe_window_seconds": s.dedupe_window.map(|window| duration_from_proto(window).as_secs()),
-        "keys": s.keys,
-        "counts": {
-            "received": c.received,
-            "succeeded": c.succeeded,
-            "duplicate": c.duplicate,
-            "stale": c.stale,
-            "dead": c.dead,
-            "expired": c.expired,
-            "open": c.open,
-        },
+fn describe(s: &SubscriptionStatus) -> std::io::Result<()> {
+    let Counts {
+        received,
+        succeeded,
+        duplicate,
+        stale,
+        dead,
+        expired,
+        open,
+    } = s.counts.unwrap_or_default();
+    let counts = format!(
+        "{received} = {succeeded} succeeded + {duplicate} duplicate + {stale} stale + {dead} dead + {expired} expired + {open} open"
+    );
+    let dedupe = s.dedupe_window.map(|window| {
+        format!(
+            "{} ids, covering {}",
+            s.dedupe_ids,
+            output::age(Some(window))
+        )
+    });
+    output::facts([
+        ("stream", s.stream.clone()),
+        ("owner", s.owner.clone()),
+        ("received", counts),
+        ("demand", s.demand.to_string()),
+        ("dedupe", dedupe.unwrap_or_default()),
+        (
+            "keys",
+            output::number(Some(s.keys).filter(|&keys| keys > 0)),
+        ),
+        ("repairs", s.repairs.join(", ")),
+    ])
+}
+
+async fn workers(
+    admin: &mut Admin,
+    subscription: String,
+    json: bool,
+    limit: Option<u64>,
+) -> anyhow::Result<()> {
+    let header = &[
+        "WORKER",
+        "HANDLER VERSION",
+        "STATE",
+        "IN FLIGHT",
+        "HUNG",
+        "CONNECTED AT",
+    ];
+    let mut listing = Listing::new(json, limit, header, |w: &WorkerStatus| {
+        let load = format!("{} of {}", w.in_flight, w.max_in_flight);
+        vec![
+            w.worker_name.clone(),
+            w.handler_version.clone(),
+            w.state.clone(),
+            load,
+            w.hung.to_string(),
+            output::short_time(w.connected_at),
+        ]
+    });
+    let mut request = ListWorkersRequest {
+        subscription,
+        page_size: listing.page_size(),
+        ..Default::default()
+    };
+    while let page = admin.list_workers(request.clone()).await?.into_inner()
+        && listing.print(&page.workers, &page.next_page_token)?
+    {
+        request.page_token = page.next_page_token;
+    }
+    Ok(listing.or_say("It has no workers.")?)
+}
+
+fn message_listing(json: bool, limit: Option<u64>) -> Listing<MessageStatus> {
+    Listing::new(json, limit, &["ID", "SEQUENCE", "STATE", "DETAIL"], |m| {
+        vec![
+            m.id.clone(),
+            output::number(m.sequence),
+            m.state.clone(),
+            cut(&m.detail, 300),
+        ]
     })
+}
+
+async fn messages(
+    admin: &mut Admin,
+    subscription: String,
+    json: bool,
+    limit: Option<u64>,
+) -> anyhow::Result<()> {
+    let mut listing = message_listing(json, limit);
+    let mut request = ListMessagesRequest {
+        subscription,
+        page_size: listing.page_size(),
+        ..Default::default()
+    };
+    while let page = admin.list_messages(request.clone()).await?.into_inner()
+        && listing.print(&page.messages, &page.next_page_token)?
+    {
+        request.page_token = page.next_page_token;
+    }
+    Ok(listing.or_say("It has no open messages.")?)
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{RegistryError, Replica, registry::Listing};
 use crate::{
     engine::ConsumerChange,
-    jetstream::{Consumer, DeadLetters, Journal},
+    jetstream::{Consumer, DeadLetters, Journal, RepairStore},
     policy::Policy,
     proto::{api::DeleteResponse, store::SubscriptionEntry},
 };
@@ -33,10 +33,12 @@ impl Replica {
     pub async fn started(&self, name: &str, policy: &Policy) {
         let consumer = Consumer::new(self.link.clone(), name, policy);
         let started = async {
-            while let (Ok(Some(_)), Ok(None)) = (
-                self.link.stream_info(&policy.stream).await,
-                consumer.backlog().await,
-            ) {
+            while policy.live
+                && let (Ok(Some(_)), Ok(None)) = (
+                    self.link.stream_info(&policy.stream).await,
+                    consumer.backlog().await,
+                )
+            {
                 tokio::time::sleep(Duration::from_millis(20)).await;
             }
         };
@@ -68,6 +70,7 @@ impl Replica {
             consumer.change(ConsumerChange::Delete).await?;
         }
         dead_letters.delete().await?;
+        RepairStore::delete_all(self.link.clone(), name).await?;
         while let (revision, Some(_)) = self.registry.read(name).await?
             && !self.registry.write(name, revision, None).await?
         {}

@@ -131,6 +131,11 @@ impl Replica {
                 "{change}, but {name} has started and keeps its position; change it back, or use a new name"
             ));
         }
+        if old.live && !policy.live && consumer.backlog().await?.is_some() {
+            return refuse(format!(
+                "`live` was true and would be false, but {name} has a consumer; pause it, or use a new name"
+            ));
+        }
         if plan.changes("stream").is_some() {
             let consumer = names.consumer(name, &old);
             plan.change.notes.push(format!("consumer {consumer} stays on stream {}; delete it there when its backlog is of no more use", old.stream));

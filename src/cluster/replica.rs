@@ -12,13 +12,14 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use super::{
     ownership::Ownership,
     presence, provision,
-    registry::{Listing, Registry, View},
+    registry::{Listing, Registry, RegistryError, View},
 };
 use crate::{
     config::Config,
     engine::{BlockedBy, Blocker},
     jetstream::{self, Bucket, Link, Unfit},
     ledger::FORMAT,
+    policy::Policy,
     proto::store::ReplicaEntry,
     subscription::{Assignment, Handle},
 };
@@ -164,7 +165,14 @@ impl Replica {
     }
 
     fn explain(&self, error: &jetstream::Error) -> String {
-        (self.link.outage()).unwrap_or_else(|| format!("the registry cannot be used: {error}"))
+        let hint = match (error, &self.link.settings.domain) {
+            (jetstream::Error::NoResponders | jetstream::Error::TimedOut, Some(domain)) => {
+                format!("; is `nats.domain`, {domain}, right?")
+            }
+            _ => String::new(),
+        };
+        (self.link.outage())
+            .unwrap_or_else(|| format!("the registry cannot be used: {error}{hint}"))
     }
 
     /// Why NATS cannot be used, if it cannot.
@@ -234,6 +242,21 @@ impl Replica {
                     .clone(),
             )
         })
+    }
+
+    /// A subscription's settings, and whether a replica's file manages them.
+    pub fn policy(&self, name: &str) -> Result<(Policy, bool), RegistryError> {
+        let view = self.registry.view.borrow();
+        let waiting = || {
+            RegistryError::Refused(format!(
+                "{name} has not been set up yet; its status says why"
+            ))
+        };
+        let listing = view.subscriptions.get(name).ok_or_else(waiting)?;
+        Ok((
+            listing.policy.clone().map_err(RegistryError::Refused)?,
+            !listing.entry.applied,
+        ))
     }
 
     pub fn route(&self, name: &str) -> Route {

@@ -123,7 +123,7 @@ fn token(name: &str, value: &Value) -> Result<Token> {
     Ok(Token {
         name: name.to_owned(),
         secret: secret.ok_or_else(|| value.mistake("needs `secret` or `secret_file`; add one"))?,
-        subscriptions: list("subscriptions", |v| v.string())?,
+        subscriptions: list("subscriptions", pattern)?,
         streams: list("streams", |v| v.string())?,
         publish: list("publish", filter)?,
         allow: table
@@ -132,5 +132,13 @@ fn token(name: &str, value: &Value) -> Result<Token> {
         max_streams: table
             .read("max_streams", |v| v.integer(1..=1_000_000))?
             .unwrap_or(Token::MAX_STREAMS),
+    })
+}
+
+fn pattern(value: &Value) -> Result<String> {
+    let pattern =
+        Some(value.string()?).filter(|pattern| super::is_name(&pattern.replace('*', "_")));
+    pattern.ok_or_else(|| {
+        value.expected("a subscription's name, in which `*` stands for any characters")
     })
 }

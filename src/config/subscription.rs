@@ -19,6 +19,7 @@ const KEYS: &[&str] = &[
     "stream",
     "subjects",
     "start",
+    "live",
     "adopt_consumer",
     "timeout",
     "max_in_flight",
@@ -45,6 +46,7 @@ pub(super) fn read(value: &Value, names: Option<&Names>) -> Result<Policy> {
     let mut p = Policy::new(stream.ok_or_else(missing)?);
     table.set("subjects", &mut p.subjects, filters)?;
     table.set("start", &mut p.start, start)?;
+    table.set("live", &mut p.live, Value::boolean)?;
     p.adopt_consumer = table.read("adopt_consumer", |v| {
         let name = Some(v.string()?).filter(|name| check_stream_name(name).is_ok());
         name.ok_or_else(|| v.expected("a consumer's name, with no space, dot, slash, `*` or `>`"))
@@ -98,6 +100,7 @@ pub(super) fn read(value: &Value, names: Option<&Names>) -> Result<Policy> {
     for (name, is_set) in [
         ("subjects", !p.subjects.is_empty()),
         ("start", p.start != Start::All),
+        ("live", !p.live),
     ] {
         if let Some(value) = table
             .get(name)
@@ -281,6 +284,7 @@ fn describe(p: &Policy) -> Vec<(&'static str, String)> {
             Some(subjects).filter(|_| !p.subjects.is_empty()),
         ),
         ("start", Some(start)),
+        ("live", Some(p.live.to_string())),
         ("adopt_consumer", p.adopt_consumer.as_deref().map(quote)),
         ("timeout", Some(span(&p.timeout))),
         ("max_in_flight", Some(p.max_in_flight.to_string())),

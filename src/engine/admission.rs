@@ -8,10 +8,10 @@ use super::{
 };
 use crate::{
     policy::{
-        ID_HEADER, Message, NOT_BEFORE_HEADER, Policy, Selector, Time,
+        Message, identity,
         text::{MAX_TEXT, cut},
     },
-    proto::store::{Admission, Cause, Doom, Position, Standing},
+    proto::store::{Admission, Cause, Position, Standing},
 };
 
 /// The most deliveries that are kept while a scan runs. The next scan finds any others.
@@ -77,7 +77,7 @@ impl Engine {
         match slot.stage() {
             Stage::Delayed(due) if due > self.now => self.after_commit(Effect::Nak(position)),
             Stage::Leased(..) | Stage::Ready => {}
-            _ => self.give_body(pulled.message),
+            _ => self.give_body(position, pulled.message),
         }
     }
 
@@ -89,30 +89,8 @@ impl Engine {
         unreadable: Option<&str>,
     ) {
         let position = message.position;
-        let mut admission = Admission {
-            position: Some(position),
-            subject: cut(&message.subject, MAX_TEXT),
-            size: u32::try_from(message.size()).unwrap_or(u32::MAX),
-            consumer_sequence,
-            ..Admission::default()
-        };
-        let embargo = identify(&self.policy, &message, &mut admission);
-        if admission.id.is_empty() {
-            let Position { sequence, time } = position;
-            admission.id = format!("{}:{sequence}:{time}", self.policy.stream);
-        }
-        let doom = |cause: Cause, reason| Doom {
-            cause: cause.into(),
-            reason,
-            time: self.now.0,
-        };
-        let mut standing = Standing::default();
-        match (unreadable, embargo) {
-            (Some(why), _) => standing.doom = Some(doom(Cause::Unreadable, why.to_owned())),
-            (None, Err(why)) => standing.doom = Some(doom(Cause::Invalid, cut(&why, MAX_TEXT))),
-            (None, Ok(due)) if due > self.now => standing.due = due.0,
-            (None, Ok(_)) => {}
-        }
+        let (mut admission, standing) = self.describe(&message, unreadable);
+        admission.consumer_sequence = consumer_sequence;
         let effect = match &standing {
             Standing { doom: Some(_), .. } => Some(Effect::Bury(position)),
             Standing { due: 1.., .. } => Some(Effect::Nak(position)),
@@ -131,34 +109,55 @@ impl Engine {
         }
         self.advance(position);
     }
-}
 
-/// Fills in id, key and version, and returns the time before which the message must not run.
-/// The error is the reason for an `invalid` dead letter.
-fn identify(policy: &Policy, message: &Message, into: &mut Admission) -> Result<Time, String> {
-    let unusable =
-        |role, selector: &Selector, why| format!("the {role} selector {selector} found {why}");
-    match (&policy.id, message.header(ID_HEADER)) {
-        (Some(selector), _) => {
-            let id = selector.text(message);
-            into.id = id.map_err(|why| unusable("id", selector, why))?.into();
+    /// How a message of the subscription's own stream starts out.
+    pub(super) fn describe(
+        &self,
+        message: &Message,
+        unreadable: Option<&str>,
+    ) -> (Admission, Standing) {
+        let stream = &self.policy.stream;
+        let id = identity::id(self.policy.id.as_ref(), stream, message);
+        self.describe_as(id, stream, message, unreadable, None)
+    }
+
+    /// Where a selector finds nothing, the key and the version of `known` stand in.
+    pub(super) fn describe_as(
+        &self,
+        id: Result<String, String>,
+        stream: &str,
+        message: &Message,
+        unreadable: Option<&str>,
+        known: Option<&Admission>,
+    ) -> (Admission, Standing) {
+        let mut admission = Admission {
+            position: Some(message.position),
+            subject: cut(&message.subject, MAX_TEXT),
+            size: u32::try_from(message.size()).unwrap_or(u32::MAX),
+            ..Admission::default()
+        };
+        let embargo = id.and_then(|id| {
+            admission.id = id;
+            admission.key = identity::key(self.policy.key.as_ref(), message).or_else(|why| {
+                known
+                    .and_then(|known| known.key.clone())
+                    .map(Some)
+                    .ok_or(why)
+            })?;
+            admission.version = identity::version(self.policy.version.as_ref(), message)
+                .or_else(|why| known.and_then(|known| known.version).map(Some).ok_or(why))?;
+            identity::embargo(message)
+        });
+        if admission.id.is_empty() {
+            admission.id = identity::default_id(stream, message.position);
         }
-        (None, Some(id)) if id.len() > MAX_TEXT => {
-            return Err(format!("its {ID_HEADER} is longer than 1 KiB"));
+        let mut standing = Standing::default();
+        match (unreadable, embargo) {
+            (Some(why), _) => standing.condemn(self.now, Cause::Unreadable, why.to_owned()),
+            (None, Err(why)) => standing.condemn(self.now, Cause::Invalid, cut(&why, MAX_TEXT)),
+            (None, Ok(due)) if due > self.now => standing.due = due.0,
+            (None, Ok(_)) => {}
         }
-        (None, id) => into.id = id.unwrap_or_default().to_owned(),
-    }
-    if let Some(selector) = &policy.key {
-        let key = selector.text(message);
-        into.key = Some(key.map_err(|why| unusable("key", selector, why))?.into());
-    }
-    if let Some(selector) = &policy.version {
-        let version = selector.version(message);
-        into.version = Some(version.map_err(|why| unusable("version", selector, why))?);
-    }
-    match message.header(NOT_BEFORE_HEADER) {
-        None => Ok(Time(0)),
-        Some(text) => Time::parse(text)
-            .ok_or_else(|| format!("its {NOT_BEFORE_HEADER} header is not an RFC 3339 time")),
+        (admission, standing)
     }
 }

@@ -4,9 +4,9 @@ use std::{collections::VecDeque, time::Duration};
 
 use super::{Action, Burial, Coordinates, Engine, Note, Reply, effects::Effect, fetch::Transfers};
 use crate::{
-    ledger::{Ending, FORMAT},
+    ledger::Ending,
     policy::Time,
-    proto::store::{Cause, DeadLetter, Position},
+    proto::store::{Cause, Position},
 };
 
 const RETRY: Duration = Duration::from_secs(1);
@@ -36,15 +36,7 @@ impl Engine {
         {
             self.burials.queue.pop_front();
             let settings = self.ledger.state().settings.as_ref();
-            let letter = DeadLetter {
-                format: FORMAT,
-                stream: settings.map(|s| s.stream.clone()).unwrap_or_default(),
-                message: Some(open.admission.clone()),
-                doom: open.standing.doom.clone(),
-                attempts: open.standing.attempts,
-                failures: open.standing.failures.clone(),
-                ..DeadLetter::default()
-            };
+            let letter = open.dead_letter(settings.map_or("", |s| &s.stream));
             let body = self.slots.get(position).and_then(|s| s.body().cloned());
             self.actions.push(Action::Bury(Box::new(Burial {
                 position,
@@ -102,7 +94,7 @@ impl Engine {
     /// One whose TERM was lost would break the connection again and again.
     pub(super) fn terminate_unreadable(&mut self) {
         for sequence in self.ledger.state().books.unreadable.clone() {
-            let [first, last] = [0, u64::MAX].map(|time| Position { sequence, time });
+            let [first, last] = [0, u64::MAX].map(|time| Position::new(sequence, time));
             if self
                 .ledger
                 .state()

@@ -20,6 +20,7 @@ use crate::{
 
 /// How many messages that fit nowhere one pass looks past.
 const MAX_PASSED_OVER: usize = 1024;
+const REPAIRS_GET_ONE_IN: u64 = 10;
 
 /// The least loaded first, and among equals the one that has waited longest.
 type Candidates = BinaryHeap<Reverse<(u64, u64, Session)>>;
@@ -48,11 +49,9 @@ impl Engine {
         while !candidates.is_empty()
             && passed_over < MAX_PASSED_OVER
             && self.slots.index().leased < self.policy.max_in_flight as usize
-            && let Some(&position) =
-                (self.slots.index().ready.range((after, Bound::Unbounded))).next()
+            && let Some(position) = self.next_ready(&mut after)
             && let Some((delivery, needs)) = self.prepare(position)
         {
-            after = Bound::Excluded(position);
             if let Some(session) = self.choose(&mut candidates, needs) {
                 self.grant(session, position, delivery, needs);
                 candidates.extend(self.workers.get(&session).and_then(|w| rank(session, w)));
@@ -73,6 +72,22 @@ impl Engine {
                 }
             }
         }
+    }
+
+    /// Live messages sort first. Repairs get a small share all the same, or a backlog would stop
+    /// them, and with them the keys whose turn they hold.
+    fn next_ready(&mut self, after: &mut Bound<Position>) -> Option<Position> {
+        let index = self.slots.index();
+        if index.repaired.due > 0
+            && self.leases_granted >= self.repairs_turn
+            && let Some(&position) = index.ready.range(Position::REPAIRED).next()
+        {
+            self.repairs_turn = self.leases_granted + REPAIRS_GET_ONE_IN;
+            return Some(position);
+        }
+        let &position = index.ready.range((*after, Bound::Unbounded)).next()?;
+        *after = Bound::Excluded(position);
+        Some(position)
     }
 
     /// Takes the best candidate that has room out of the heap.
@@ -98,6 +113,7 @@ impl Engine {
         let body = self.slots.get(position)?.body()?;
         let open = self.open(position)?;
         let (admission, standing) = (&open.admission, &open.standing);
+        let repair = self.ledger.state().repairs.get(&position.repair);
         let delivery = Box::new(Delivery {
             lease: format!("{:016x}{:x}", self.ledger.run(), self.leases_granted + 1),
             id: admission.id.clone(),
@@ -114,7 +130,8 @@ impl Engine {
             last_error: standing.last_error.clone(),
             in_doubt: standing.in_doubt,
             defers: standing.defers,
-            ..Delivery::default()
+            repair_id: repair.map(|repair| repair.id.clone()).unwrap_or_default(),
+            forced: repair.is_some_and(|repair| repair.force),
         });
         let size = delivery.encoded_len();
         let needs = Needs {
@@ -142,7 +159,7 @@ impl Engine {
             position: Some(position),
             bytes: needs.bytes,
             group: needs.group,
-            sent: false,
+            sent: None,
         };
         worker.hold(delivery.lease.clone(), held);
         let mut lease = Lease {
@@ -152,6 +169,10 @@ impl Engine {
         };
         if lease.grace_millis > 0 {
             lease.worker_id.clone_from(&worker.terms.worker_id);
+        }
+        if !position.is_live() {
+            let version = worker.terms.handler_version.clone();
+            self.note_handler_version(position, version);
         }
         self.ledger
             .update(position, |standing| standing.lease = Some(lease));

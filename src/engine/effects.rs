@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::{
-    Action, ConsumerChange, Coordinates, Engine, Note, Notice, Reply, Round, Session, slots::Stage,
-    source::Phase,
+    Action, ConsumerChange, Coordinates, Engine, Note, Notice, RepairRequest, Reply, Round,
+    Session, slots::Stage, source::Phase,
 };
 use crate::proto::{api::Delivery, store::Position};
 
@@ -26,6 +26,7 @@ pub(super) enum Effect {
     /// The acks that have been held back were for a stream that is no more.
     ForgetUnsent,
     Note(Note),
+    Repair(u64, RepairRequest),
 }
 
 impl Engine {
@@ -74,6 +75,7 @@ impl Engine {
             Effect::Resume(_) | Effect::ChangeConsumer(..) => {}
             Effect::ForgetUnsent => source.unsent.clear(),
             Effect::Note(note) => self.actions.push(Action::Note(note)),
+            Effect::Repair(number, request) => self.actions.push(Action::Repair(number, request)),
         }
     }
 
@@ -83,7 +85,7 @@ impl Engine {
         if let Some(held) = worker.and_then(|worker| worker.lease(&delivery.lease))
             && let Some(position) = held.position
         {
-            held.sent = true;
+            held.sent = Some(self.now);
             self.restart_timeout(position);
             self.actions
                 .push(Action::Tell(session, Notice::Delivery(delivery)));
@@ -96,7 +98,7 @@ impl Engine {
             return;
         }
         self.source.next_in_progress = self.now + IN_PROGRESS_EVERY;
-        for (&position, open) in &self.ledger.state().open {
+        for (&position, open) in self.ledger.state().open.range(Position::LIVE) {
             if let Some(slot) = self.slots.get(position)
                 && !matches!(slot.stage(), Stage::Delayed(_))
                 && !open.standing.orphaned

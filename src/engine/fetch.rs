@@ -1,6 +1,6 @@
 //! Reads the body of a message whose turn has come, so that none depends on being redelivered.
 
-use std::time::Duration;
+use std::{ops::RangeInclusive, time::Duration};
 
 use super::{Action, Engine, Map, Read, slots::Stage};
 use crate::{
@@ -46,13 +46,19 @@ impl Engine {
         if index.unread.is_empty() || self.now < self.fetches.resume || !self.is_active() {
             return;
         }
+        self.fetch_among(Position::LIVE, self.slots.index().repaired.due);
+        self.fetch_among(Position::REPAIRED, 0);
+    }
+
+    /// `yielding` is how many messages that are due take no room from these.
+    fn fetch_among(&mut self, these: RangeInclusive<Position>, yielding: usize) {
         let (free, ahead) = self.appetite();
         while let index = self.slots.index()
-            && let Some(&position) = index.unread.first()
+            && let Some(&position) = index.unread.range(these.clone()).next()
         {
             // The oldest goes first, however many younger ones have been pulled meanwhile.
-            let is_oldest = index.ready.first().is_none_or(|&ready| position < ready);
-            let wanted = index.ready.len() + index.reading < free + ahead
+            let is_oldest = index.ready.range(*these.start()..position).next().is_none();
+            let wanted = index.ready.len() + index.reading < free + ahead + yielding
                 && index.body_bytes < 2 * self.body_budget;
             let size = self.open(position).map_or(0, |open| open.admission.size);
             if !(wanted || (is_oldest && ahead > 0 && index.reading == 0))
@@ -73,8 +79,11 @@ impl Engine {
         }
         self.slots.set_stage(position, Stage::Unread);
         let why = match read {
-            Read::Found(message, _) if message.position == position => {
-                return self.give_body(message);
+            Read::Found(message, _) if message.position == position.in_stream() => {
+                return self.give_body(position, message);
+            }
+            Read::Found(..) | Read::NoneUpTo(_) if !position.is_live() => {
+                return self.pass_over(position, "its source removed it before it was done");
             }
             Read::NoneUpTo(last) if last < position.sequence => "it is too short".to_owned(),
             Read::Found(..) | Read::NoneUpTo(_) => {
@@ -88,8 +97,7 @@ impl Engine {
         self.advance(position);
     }
 
-    pub(super) fn give_body(&mut self, message: Message) {
-        let position = message.position;
+    pub(super) fn give_body(&mut self, position: Position, message: Message) {
         self.slots.set_body(position, Some(message));
         if self.slots.stage(position) == Some(Stage::Reading) {
             self.slots.set_stage(position, Stage::Unread);

@@ -1,13 +1,13 @@
 //! What goes into the engine and what comes out.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use crate::{
     ledger,
     policy::{Message, Time},
     proto::{
         api::{Delivery, Revocation, WorkRequest},
-        store::{Cause, DeadLetter, Position},
+        store::{Admission, Cause, DeadLetter, Position, RepairProgress, RepairResult},
     },
 };
 
@@ -36,6 +36,8 @@ pub enum Event {
     Scanned(Round, Read),
     Fetched(Position, Read),
     Buried(Position, Result<(), String>),
+    /// For the repair with this number.
+    Repair(u64, RepairReply),
     Ledger(ledger::Reply),
 }
 
@@ -59,12 +61,16 @@ pub enum Action {
         from: u64,
         filter: String,
     },
-    /// Read this very sequence. Answered with [`Event::Fetched`].
+    /// Read this very message, from its repair's source if it is in one. Answered with
+    /// [`Event::Fetched`].
     Fetch(Position),
     /// Store a dead letter, unless it is there already. Answered with [`Event::Buried`].
     Bury(Box<Burial>),
+    /// Answered with [`Event::Repair`].
+    Repair(u64, RepairRequest),
     Tell(Session, Notice),
     Note(Note),
+    Observe(Attempt),
     /// Another owner has the ledger. The engine must be dropped.
     Fenced,
 }
@@ -214,6 +220,74 @@ pub struct Burial {
     pub body: Option<Message>,
     /// Its stream has been recreated, so it is known to be gone.
     pub orphaned: bool,
+}
+
+#[derive(Debug)]
+pub enum RepairRequest {
+    /// Read on in its source, from `next` up to `last` at most.
+    Read { next: u64, last: u64 },
+    /// Bring these messages' dead letters up to date, then store their rows as this page, unless
+    /// it is there already.
+    File {
+        page: u64,
+        messages: Vec<ledger::Open>,
+    },
+    /// Store that it has ended.
+    Finish(Box<RepairProgress>),
+}
+
+#[derive(Debug)]
+pub enum RepairReply {
+    Read(Result<Batch, String>),
+    /// With each message's result.
+    Filed(Result<Vec<(Position, RepairResult)>, String>),
+    Finished(Result<(), String>),
+}
+
+/// All that matches in a stretch of a repair's source.
+#[derive(Debug, Default)]
+pub struct Batch {
+    pub candidates: Vec<Candidate>,
+    /// The place after that stretch.
+    pub next: u64,
+}
+
+#[derive(Debug)]
+pub struct Candidate {
+    /// In the repair's source.
+    pub place: u64,
+    pub stream: Arc<str>,
+    pub message: Message,
+    /// As the subscription that it comes from knows it, or why that finds none.
+    pub id: Result<String, String>,
+    /// If it comes from a dead letter: what that says of it.
+    pub letter: Option<Admission>,
+    pub unreadable: Option<String>,
+    /// Its payload is nowhere to be found.
+    pub gone: bool,
+}
+
+/// A delivery that was sent, once its lease has ended.
+#[derive(Debug)]
+pub struct Attempt {
+    /// A verdict, `timeout`, `loss`, or `interrupted` by a gateway.
+    pub outcome: &'static str,
+    pub sent: Time,
+    /// Only if they have been asked for.
+    pub facts: Option<Box<AttemptFacts>>,
+}
+
+#[derive(Debug, Default)]
+pub struct AttemptFacts {
+    pub id: String,
+    pub subject: String,
+    pub sequence: u64,
+    pub attempt: u32,
+    pub worker_name: String,
+    pub handler_version: String,
+    pub repair_id: Option<String>,
+    pub traceparent: Option<String>,
+    pub tracestate: Option<String>,
 }
 
 /// Something for the log.

@@ -9,9 +9,14 @@ mod burial;
 mod dispatch;
 mod effects;
 mod fetch;
+mod filing;
+mod inspect;
 mod io;
+mod observe;
+mod operate;
 mod outcomes;
 mod pull;
+mod repairs;
 mod scan;
 mod schedule;
 mod settings;
@@ -30,11 +35,14 @@ use std::{
 };
 
 use self::{
-    burial::Burials, effects::Effect, fetch::Fetches, slots::Slots, source::Source, turns::Turns,
-    workers::Worker,
+    burial::Burials, effects::Effect, fetch::Fetches, repairs::Repair, slots::Slots,
+    source::Source, turns::Turns, workers::Worker,
 };
 pub use self::{
+    inspect::Wanted,
     io::*,
+    observe::Tally,
+    repairs::{MAX_REPAIRS, Reach, RepairView},
     settings::Forget,
     status::{BlockedBy, Blocker},
 };
@@ -70,6 +78,12 @@ pub struct Engine {
     leases_granted: u64,
     fetches: Fetches,
     burials: Burials,
+    /// By number, as in the ledger.
+    repairs: BTreeMap<u64, Repair>,
+    /// The number of the lease that a repair is owed.
+    repairs_turn: u64,
+    tally: Tally,
+    wants_facts: bool,
 
     /// What may happen only once its ticket is committed, oldest first.
     effects: VecDeque<(Ticket, Effect)>,
@@ -100,6 +114,10 @@ impl Engine {
             leases_granted: 0,
             fetches: Fetches::default(),
             burials: Burials::default(),
+            repairs: BTreeMap::new(),
+            repairs_turn: 0,
+            tally: Tally::default(),
+            wants_facts: false,
             effects: VecDeque::new(),
             actions: Vec::new(),
             mismatch: None,
@@ -131,6 +149,7 @@ impl Engine {
             Event::Scanned(round, read) => self.on_scanned(round, read),
             Event::Fetched(position, read) => self.on_fetched(position, read),
             Event::Buried(position, result) => self.on_buried(position, result),
+            Event::Repair(number, reply) => self.on_repair_reply(number, reply),
             Event::Ledger(reply) => {
                 if self.ledger.handle(self.now, reply).is_err() {
                     self.actions.push(Action::Fenced);
@@ -151,6 +170,7 @@ impl Engine {
         self.end_graces();
         self.check_pull();
         self.fire_timers();
+        self.admit_to_repairs();
         self.wake();
         self.dispatch();
         // A message that was too large may have given up its turn.
@@ -158,6 +178,7 @@ impl Engine {
             self.wake();
             self.dispatch();
         }
+        self.drive_repairs();
         self.release_effects();
         self.drive_source();
         self.drive_fetches();
@@ -172,11 +193,18 @@ impl Engine {
     pub fn next_wake(&self) -> Time {
         let retries = [self.fetches.resume, self.burials.resume];
         let graces = self.workers.values().filter_map(Worker::grace_end);
-        (retries.into_iter().filter(|&time| time > self.now))
-            .chain(graces)
-            .chain([self.ledger.next_wake(), self.source.next_wake()])
-            .chain(self.slots.next_timer())
-            .fold(self.next_tick, Time::min)
+        let repairs = self
+            .repairs
+            .values()
+            .flat_map(|repair| [repair.resume, repair.next_start, repair.next_page]);
+        (retries
+            .into_iter()
+            .chain(repairs)
+            .filter(|&time| time > self.now))
+        .chain(graces)
+        .chain([self.ledger.next_wake(), self.source.next_wake()])
+        .chain(self.slots.next_timer())
+        .fold(self.next_tick, Time::min)
     }
 
     /// Stops leasing and pulling ahead of a handover, or goes on after all.
@@ -194,7 +222,17 @@ impl Engine {
         self.effects.is_empty() && self.ledger.is_committed(self.ledger.ticket())
     }
 
-    fn set_time(&mut self, now: Time) {
+    /// Stands for all changes so far.
+    pub fn ticket(&self) -> Ticket {
+        self.ledger.ticket()
+    }
+
+    pub fn has_committed(&self, ticket: Ticket) -> bool {
+        self.ledger.is_committed(ticket)
+    }
+
+    /// Must come before any look or change that is not an event.
+    pub fn set_time(&mut self, now: Time) {
         let paused = now.since(self.now) > PAUSE;
         self.now = self.now.max(now);
         if paused {

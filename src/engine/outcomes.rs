@@ -59,7 +59,7 @@ impl Engine {
             return;
         }
         if let Some(limit) = frame.max_in_flight {
-            self.set_limit(session, limit.min(self.policy.max_in_flight));
+            self.set_limit(session, limit);
         }
         for progress in frame.progress {
             match self.sent_lease(session, &progress.lease) {
@@ -77,7 +77,7 @@ impl Engine {
 
     fn sent_lease(&mut self, session: Session, token: &str) -> Option<Held> {
         let held = self.workers.get_mut(&session)?.lease(token)?;
-        held.sent.then_some(*held)
+        held.sent.map(|_| *held)
     }
 
     pub(super) fn restart_timeout(&mut self, position: Position) {
@@ -100,6 +100,17 @@ impl Engine {
         let Some(position) = held.position else {
             return;
         };
+        let outcome = match verdict {
+            Verdict::Ack(_) => "ack",
+            Verdict::Nak(_) => "nak",
+            Verdict::Terminate(_) => "terminate",
+            Verdict::Defer(_) => "defer",
+        };
+        let attempt = self
+            .workers
+            .get(&session)
+            .and_then(|w| self.attempt(outcome, &held, &w.terms));
+        self.actions.extend(attempt);
         let failed = |kind, reason: &str, delay| Failed {
             kind,
             reason: cut(reason, MAX_TEXT),
@@ -136,7 +147,11 @@ impl Engine {
         };
         self.ledger
             .succeed(position, proof, self.now, self.policy.ids_kept());
-        self.finish(position, orphaned, Reply::Ack);
+        if position.is_live() {
+            self.finish(position, orphaned, Reply::Ack);
+        } else {
+            self.await_filing(position);
+        }
     }
 
     pub(super) fn on_timeout(&mut self, position: Position) {
@@ -145,6 +160,11 @@ impl Engine {
         };
         let lease = self.open(position).and_then(|o| o.standing.lease.as_ref());
         let token = lease.map(|lease| lease.token.clone()).unwrap_or_default();
+        let held = self
+            .sent_lease(session, &token)
+            .zip(self.workers.get(&session));
+        let attempt = held.and_then(|(held, worker)| self.attempt("timeout", &held, &worker.terms));
+        self.actions.extend(attempt);
         let timeout = humantime::format_duration(self.policy.timeout);
         let failed = Failed {
             kind: FailureKind::Timeout,
@@ -186,6 +206,8 @@ impl Engine {
             FailureKind::TooLarge => spent.then_some(Cause::TooLarge),
             _ => spent.then_some(Cause::AttemptsExhausted),
         };
+        self.tally.failed_attempts += 1;
+        self.tally.retries += u64::from(cause.is_none());
         let (now, due) = (self.now, self.due(position, delay, attempts));
         let worker = by.and_then(|session| self.workers.get(&session));
         let terms = worker.map(|w| w.terms.clone()).unwrap_or_default();
@@ -245,9 +267,9 @@ impl Engine {
             change(standing);
             (doomed, delayed) = (standing.doom.is_some(), standing.due > self.now.0);
         });
-        if doomed {
+        if doomed && position.is_live() {
             self.after_commit(Effect::Bury(position));
-        } else if delayed {
+        } else if delayed && position.is_live() {
             self.after_commit(Effect::Nak(position));
         }
         self.slots.set_stage(position, Stage::Queued);

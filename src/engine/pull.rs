@@ -33,9 +33,10 @@ impl Engine {
             return;
         }
         let (free, ahead) = self.appetite();
-        let wanted = (free + ahead).saturating_sub(self.slots.index().due());
-        let room = self.policy.capacity().saturating_sub(self.slots.len());
-        let full = self.slots.waiting() >= self.policy.max_waiting as usize
+        let live = self.slots.live();
+        let wanted = (free + ahead).saturating_sub(live.due);
+        let room = self.policy.capacity().saturating_sub(live.open);
+        let full = live.waiting() >= self.policy.max_waiting as usize
             || self.slots.index().body_bytes >= 2 * self.body_budget;
         // Topping up the read-ahead a few at a time would cost a request for every few messages.
         if full || room == 0 || wanted <= ahead / 2 || !self.is_active() {

@@ -37,7 +37,7 @@ impl Engine {
     }
 
     pub(super) fn drive_scan(&mut self) {
-        let has_room = self.is_active() && self.slots.len() < self.policy.capacity();
+        let has_room = self.is_active() && self.slots.live().open < self.policy.capacity();
         if let Phase::Scanning(scan) = &mut self.source.phase
             && !scan.reading
             && has_room

@@ -4,16 +4,23 @@
 //! While a message has both turns nothing else can end its id or raise its key's version, so the
 //! checks made here still hold when the lease is granted.
 
-use super::{Engine, Note, Reply, effects::Effect, slots::Stage};
+use super::{Engine, Note, Reply, effects::Effect, repairs::Reach, slots::Stage};
 use crate::{
     ledger::{Ending, Hash, Open},
     policy::Time,
-    proto::store::{Admission, Cause, Position},
+    proto::store::{Admission, Cause, Position, RepairResult},
 };
+
+/// The queue in which an ordered message keeps its place: its key's, or for a repair one of that
+/// repair's own, so that its retries hold up no live message.
+pub(super) fn order_of(key: Hash, position: Position) -> Hash {
+    key ^ Hash::from(position.repair)
+}
 
 impl Engine {
     /// Rebuilds the queues from the ledger.
     pub(super) fn restore(&mut self) {
+        self.restore_repairs();
         let state = self.ledger.state();
         for (&position, open) in &state.open {
             let (hashes, admission) = (self.hashes(&open.admission), &open.admission);
@@ -26,7 +33,7 @@ impl Engine {
             self.restore_lease(position);
         }
         for position in positions {
-            if self.open(position).is_some_and(Open::is_doomed) {
+            if position.is_live() && self.open(position).is_some_and(Open::is_doomed) {
                 self.after_commit(Effect::Bury(position));
             }
             self.advance(position);
@@ -53,6 +60,21 @@ impl Engine {
             self.ids.request(slot.id, position);
             if let Some(key) = slot.key {
                 self.keys.request(key, position);
+                if self.policy.ordered {
+                    self.keys.request(order_of(key, position), position);
+                }
+            }
+        }
+    }
+
+    /// Gives up all turns, and all places in queues.
+    pub(super) fn leave_turns(&mut self, position: Position, id: Hash, key: Option<Hash>) {
+        self.woken.extend(self.ids.leave(id, position));
+        if let Some(key) = key {
+            self.woken.extend(self.keys.leave(key, position));
+            if !position.is_live() {
+                self.woken
+                    .extend(self.keys.leave(order_of(key, position), position));
             }
         }
     }
@@ -81,9 +103,22 @@ impl Engine {
             return self.doom(position, Cause::Expired, "its stream was recreated");
         }
 
+        let repair = self.ledger.state().repairs.get(&position.repair);
+        let reach = repair.map(Reach::of).unwrap_or_default();
+        match repair {
+            Some(_) if open.has_ended() => return self.await_filing(position),
+            Some(repair) if repair.cancelled => {
+                return self.pass_over(position, "the repair was cancelled");
+            }
+            _ => {}
+        }
+
         // In order, a message holds its place from admission to its end, whatever it waits for.
-        let wants_key = self.policy.ordered || (due <= self.now && !doomed);
-        let has_key = key.is_none_or(|key| wants_key && self.keys.request(key, position));
+        let has_key = key.is_none_or(|key| {
+            let has_place =
+                !self.policy.ordered || self.keys.request(order_of(key, position), position);
+            has_place && due <= self.now && !doomed && self.keys.request(key, position)
+        });
         if doomed {
             return self.rest(position, Stage::Doomed);
         }
@@ -98,11 +133,8 @@ impl Engine {
         }
 
         let recorded = key.and_then(|key| self.recorded_version(key));
-        if self.ledger.state().done.contains(id) {
-            return self.skip(position, Ending::Duplicate, recorded);
-        }
-        if version.is_some() && version <= recorded {
-            return self.skip(position, Ending::Stale, recorded);
+        if let Some(ending) = self.reason_to_skip(id, version, recorded, reach) {
+            return self.skip(position, ending, recorded);
         }
         if !has_key_room && self.would_add_key(key, version) {
             if !self.has_room_for_key() {
@@ -116,6 +148,24 @@ impl Engine {
             Stage::Unread
         };
         self.slots.set_stage(position, stage);
+    }
+
+    pub(super) fn reason_to_skip(
+        &self,
+        id: Hash,
+        version: Option<u64>,
+        recorded: Option<u64>,
+        reach: Reach,
+    ) -> Option<Ending> {
+        if reach == Reach::New && self.ledger.state().done.contains(id) {
+            return Some(Ending::Duplicate);
+        }
+        let is_stale = match reach {
+            Reach::New => version <= recorded,
+            Reach::Done => version < recorded,
+            Reach::Stale => false,
+        };
+        (version.is_some() && is_stale).then_some(Ending::Stale)
     }
 
     /// Advances all that have been given a turn, and new keys for which there is room now.
@@ -149,7 +199,8 @@ impl Engine {
             return;
         };
         self.woken.extend(self.ids.leave(slot.id, position));
-        let keeps_key = self.policy.ordered || matches!(stage, Stage::Queued | Stage::NoRoomForKey);
+        let keeps_key = (self.policy.ordered && position.is_live())
+            || matches!(stage, Stage::Queued | Stage::NoRoomForKey);
         if let Some(key) = slot.key.filter(|_| !keeps_key) {
             self.woken.extend(self.keys.leave(key, position));
         }
@@ -183,6 +234,11 @@ impl Engine {
     }
 
     fn skip(&mut self, position: Position, ending: Ending, recorded: Option<u64>) {
+        match ending {
+            _ if position.is_live() => {}
+            Ending::Stale => return self.conclude(position, RepairResult::Stale, ""),
+            _ => return self.conclude(position, RepairResult::Duplicate, ""),
+        }
         let Some(open) = self.ledger.close(position, ending) else {
             return;
         };
@@ -201,10 +257,7 @@ impl Engine {
         let Some(slot) = self.slots.remove(position) else {
             return;
         };
-        self.woken.extend(self.ids.leave(slot.id, position));
-        if let Some(key) = slot.key {
-            self.woken.extend(self.keys.leave(key, position));
-        }
+        self.leave_turns(position, slot.id, slot.key);
         if !orphaned {
             self.after_commit(Effect::Settle(slot.coordinates(position), reply));
         }

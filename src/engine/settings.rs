@@ -97,8 +97,8 @@ impl Engine {
         }
     }
 
-    /// Has happened for good once the returned ticket is committed.
-    pub fn forget(&mut self, forget: &Forget) -> crate::ledger::Ticket {
+    pub fn forget(&mut self, forget: &Forget) -> ResetResponse {
+        let counted = self.count(forget);
         if forget.ids {
             self.ledger.forget_ids();
         }
@@ -107,10 +107,6 @@ impl Engine {
             self.ledger.forget_versions(key);
         }
         self.adopt_settings();
-        self.ledger.ticket()
-    }
-
-    pub fn has_committed(&self, ticket: crate::ledger::Ticket) -> bool {
-        self.ledger.is_committed(ticket)
+        counted
     }
 }

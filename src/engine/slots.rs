@@ -23,6 +23,7 @@ pub(super) enum Stage {
     Ready,
     /// With the time at which the lease times out: never, until the delivery has been sent.
     Leased(Session, Time),
+    /// Until its dead letter, or its row in a repair, has been stored.
     Doomed,
 }
 
@@ -80,6 +81,22 @@ pub(super) struct Index {
     pub key_room_taken: usize,
     /// Of bodies that are not out on a lease. Those are bounded by their workers' limits.
     pub body_bytes: usize,
+    /// The part of all this that is in repairs.
+    pub repaired: Share,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Share {
+    pub open: usize,
+    /// Those that have their turn and want a worker.
+    pub due: usize,
+    pub leased: usize,
+}
+
+impl Share {
+    pub fn waiting(self) -> usize {
+        self.open - self.leased - self.due
+    }
 }
 
 impl Index {
@@ -94,6 +111,14 @@ impl Index {
         let count =
             |total: &mut usize, n: usize| *total = if add { *total + n } else { *total - n };
         count(&mut self.key_room_taken, slot.has_key_room.into());
+        if !position.is_live() {
+            count(&mut self.repaired.open, 1);
+            match slot.stage {
+                Stage::Ready | Stage::Unread | Stage::Reading => count(&mut self.repaired.due, 1),
+                Stage::Leased(..) => count(&mut self.repaired.leased, 1),
+                _ => {}
+            }
+        }
         match slot.stage {
             Stage::Ready => member(&mut self.ready, position, add),
             Stage::Unread => member(&mut self.unread, position, add),
@@ -123,12 +148,18 @@ impl Slots {
         &self.index
     }
 
-    pub fn len(&self) -> usize {
-        self.slots.len()
+    /// Repairs have limits of their own, so that they take no room from live traffic.
+    pub fn live(&self) -> Share {
+        let (index, repaired) = (&self.index, self.index.repaired);
+        Share {
+            open: self.slots.len() - repaired.open,
+            due: index.due() - repaired.due,
+            leased: index.leased - repaired.leased,
+        }
     }
 
     pub fn waiting(&self) -> usize {
-        self.len() - self.index.leased - self.index.due()
+        self.slots.len() - self.index.leased - self.index.due()
     }
 
     pub fn get(&self, position: Position) -> Option<&Slot> {

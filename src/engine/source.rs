@@ -91,7 +91,7 @@ impl Engine {
     /// Starts a new round, once all changes so far are committed.
     pub(super) fn resync(&mut self) {
         let round = self.next_round();
-        if self.mismatch.is_none() {
+        if self.mismatch.is_none() && self.policy.live {
             self.after_commit(Effect::Resume(round));
         }
     }

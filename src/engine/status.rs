@@ -5,7 +5,10 @@ use std::time::Duration;
 use super::{Engine, source::Phase};
 use crate::{
     policy::{Time, text::count, time::duration_to_proto},
-    proto::api::SubscriptionStatus,
+    proto::{
+        api::SubscriptionStatus,
+        store::{Position, RepairProgress},
+    },
 };
 
 /// Busy workers are the normal state. They are named as a cause once nothing has moved this long.
@@ -98,7 +101,13 @@ impl Engine {
             stream: self.policy.stream.clone(),
             state: "running".into(),
             backlog: self.source.backlog,
-            demand: self.source.backlog + (index.due() + index.leased) as u64,
+            demand: self.source.backlog
+                + (index.due() + index.leased) as u64
+                + state
+                    .repairs
+                    .values()
+                    .map(RepairProgress::left)
+                    .sum::<u64>(),
             in_flight: index.leased as u64,
             waiting: self.slots.waiting() as u64,
             workers: attached.count() as u64,
@@ -106,12 +115,23 @@ impl Engine {
             dedupe_ids: state.done.len() as u64,
             dedupe_window: self.window_covered().map(duration_to_proto),
             keys: state.versions.entries().len() as u64,
+            oldest_open_age: self
+                .oldest_open()
+                .map(|since| duration_to_proto(self.now.since(since))),
+            repairs: state
+                .repairs
+                .values()
+                .map(|repair| repair.id.clone())
+                .collect(),
+            failed_attempts: self.tally.failed_attempts,
             ..SubscriptionStatus::default()
         };
         if let Some(blocker) = self.blocker() {
             blocker.show(&mut status);
-        } else if self.source.pulls == 0 && !self.source.is_verified() {
+        } else if self.policy.live && self.source.pulls == 0 && !self.source.is_verified() {
             status.state = "starting".into();
+        } else if let Some(trouble) = self.repair_trouble() {
+            status.detail = trouble;
         } else if let Some((due, _)) = index.delayed.first() {
             let delayed = count(index.delayed.len(), "message");
             status.detail = format!("{delayed} delayed; the next is due at {due}");
@@ -122,7 +142,26 @@ impl Engine {
         status
     }
 
-    fn window_covered(&self) -> Option<Duration> {
+    /// An embargo is no lateness, so its message counts from when it ends.
+    fn oldest_open(&self) -> Option<Time> {
+        let mut oldest = None;
+        for (position, open) in self.ledger.state().open.range(Position::LIVE) {
+            let since = Time(if open.is_embargoed() {
+                open.standing.due
+            } else {
+                position.time
+            });
+            if since <= self.now {
+                oldest = Some(since.min(oldest.unwrap_or(since)));
+            }
+            if !open.is_embargoed() {
+                return oldest.or(Some(self.now));
+            }
+        }
+        oldest
+    }
+
+    pub(super) fn window_covered(&self) -> Option<Duration> {
         let (window, done) = (self.policy.dedupe_window?, &self.ledger.state().done);
         let full = done.len() >= self.policy.ids_kept();
         let oldest = done.oldest_second().filter(|_| full).map(Time::from_second);
@@ -157,7 +196,7 @@ impl Engine {
         )
     }
 
-    fn blocker(&self) -> Option<Blocker> {
+    pub(super) fn blocker(&self) -> Option<Blocker> {
         if let Some(trouble) = self.trouble() {
             return Some(trouble);
         }
@@ -180,7 +219,7 @@ impl Engine {
         if has_work && ahead == 0 {
             return blocker(BlockedBy::NoWorkers, "no worker is taking messages".into());
         }
-        if self.slots.waiting() >= policy.max_waiting as usize {
+        if self.slots.live().waiting() >= policy.max_waiting as usize {
             let max = policy.max_waiting;
             let detail = format!("nothing new is pulled, because `max_waiting` ({max}) is full");
             return blocker(BlockedBy::MaxWaiting, detail);

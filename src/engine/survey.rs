@@ -1,19 +1,15 @@
 //! Judges a round's probe: where to start, whether the stream is still the same, and whether the
 //! consumer is as we need it.
 
-use std::time::Duration;
-
 use super::{
     BlockedBy, Blocker, ConsumerChange, ConsumerSettings, ConsumerView, Engine, Note, View,
     effects::Effect, source::Rewind,
 };
 use crate::{
+    ledger::STALE_LEADER,
     policy::{Selector, Start, subjects},
     proto::store::{Position, Settings},
 };
-
-/// A leader that is cut off goes on answering for up to 10 s, from a stream that has moved on.
-const STALE_LEADER: Duration = Duration::from_secs(15);
 
 impl Engine {
     pub(super) fn survey(&mut self, view: &View) {
@@ -111,7 +107,7 @@ impl Engine {
                 let time = view.now.0;
                 self.adopt_subjects();
                 self.ledger
-                    .update_books(|books| books.mark = Some(Position { sequence, time }));
+                    .update_books(|books| books.mark = Some(Position::new(sequence, time)));
                 self.resync();
             }
             Err(start) => {
@@ -126,7 +122,7 @@ impl Engine {
         if !(view.work_queue && subjects::widens(self.subjects(), &self.policy.subjects)) {
             self.adopt_subjects();
         }
-        let mut open = self.ledger.state().open.iter();
+        let mut open = self.ledger.state().open.range(Position::LIVE);
         let oldest = open.find(|(_, open)| !open.standing.orphaned);
         let start = oldest.map_or(mark.sequence + 1, |(position, _)| position.sequence);
         let start = Some(start).filter(|_| !view.work_queue);
@@ -169,7 +165,10 @@ impl Engine {
             (Some(_), None) => return self.resync(),
         };
         let state = self.ledger.state();
-        let open = state.open.keys().copied();
+        let open = state
+            .open
+            .range(Position::LIVE)
+            .map(|(&position, _)| position);
         let orphans: Vec<_> = open.filter(|open| open.sequence > sequence).collect();
         for &position in &orphans {
             self.ledger.update(position, |s| s.orphaned = true);
@@ -178,7 +177,7 @@ impl Engine {
         // The mark moves last, so that a crash on the way leads here again.
         self.ledger.update_books(|books| {
             let time = view.now.0.max(mark.time);
-            books.mark = Some(Position { sequence, time });
+            books.mark = Some(Position::new(sequence, time));
             books.unreadable.retain(|&kept| kept <= sequence);
         });
         self.source.rewind = Rewind::No;

@@ -26,6 +26,10 @@ impl Turns {
         lane.holder == position
     }
 
+    pub fn holder(&self, hash: Hash) -> Option<Position> {
+        self.0.get(&hash).map(|lane| lane.holder)
+    }
+
     /// Gives up the turn or the place in the queue. Returns who gets the turn: the oldest.
     pub fn leave(&mut self, hash: Hash, position: Position) -> Option<Position> {
         let hashbrown::hash_map::Entry::Occupied(mut entry) = self.0.entry(hash) else {

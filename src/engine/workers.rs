@@ -25,6 +25,7 @@ pub(super) struct Worker {
     timed_out: usize,
     /// The number of the last lease that it was granted.
     pub last_fed: u64,
+    pub joined: Time,
 }
 
 #[derive(Clone, Copy)]
@@ -33,11 +34,12 @@ pub(super) struct Held {
     pub position: Option<Position>,
     pub bytes: u64,
     pub group: u32,
-    pub sent: bool,
+    /// When its delivery went out, or this owner found its lease.
+    pub sent: Option<Time>,
 }
 
 impl Worker {
-    fn new(terms: Terms, away: Option<(Time, Fault)>) -> Self {
+    fn new(terms: Terms, joined: Time, away: Option<(Time, Fault)>) -> Self {
         Self {
             terms,
             away,
@@ -46,6 +48,7 @@ impl Worker {
             groups: Vec::new(),
             timed_out: 0,
             last_fed: 0,
+            joined,
         }
     }
 
@@ -90,6 +93,10 @@ impl Worker {
         self.leases.get_mut(token)
     }
 
+    pub fn sent(&self, token: &str) -> Option<Time> {
+        self.leases.get(token)?.sent
+    }
+
     pub fn hold(&mut self, token: String, held: Held) {
         self.bytes += held.bytes;
         self.groups.extend(Some(held.group).filter(|&g| g > 0));
@@ -109,7 +116,7 @@ impl Worker {
 
     /// Takes back the leases whose deliveries still wait for their commit.
     fn release_unsent(&mut self) -> Vec<Position> {
-        let unsent = self.leases.iter().filter(|(_, held)| !held.sent);
+        let unsent = self.leases.iter().filter(|(_, held)| held.sent.is_none());
         let tokens: Vec<_> = unsent.map(|(token, _)| token.clone()).collect();
         let released = tokens.iter().filter_map(|token| self.release(token));
         released.filter_map(|held| held.position).collect()
@@ -121,7 +128,7 @@ impl Engine {
         let tokens = std::mem::take(&mut terms.held_leases);
         let earlier = self.find_worker(&terms.worker_id);
         let mut earlier = earlier.and_then(|session| self.workers.remove_entry(&session));
-        let mut worker = Worker::new(terms, None);
+        let mut worker = Worker::new(terms, self.now, None);
         for token in tokens {
             let held = earlier.as_mut().and_then(|(_, old)| old.release(&token));
             let Some(held) = held else {
@@ -219,7 +226,7 @@ impl Engine {
             position: Some(position),
             bytes: open.admission.size.into(),
             group: open.standing.group,
-            sent: true,
+            sent: Some(self.now),
         };
         if self.would_add_key(slot.key, open.admission.version) {
             self.slots.set_key_room(position, true);
@@ -235,7 +242,7 @@ impl Engine {
                 grace,
                 ..Terms::default()
             };
-            Worker::new(terms, Some((self.now + grace, Fault::Gateway)))
+            Worker::new(terms, self.now, Some((self.now + grace, Fault::Gateway)))
         });
         worker.hold(lease.token, held);
         let stage = Stage::Leased(session, self.now + self.policy.timeout);
@@ -244,17 +251,28 @@ impl Engine {
 
     /// Frees all the leases of a worker that is gone.
     fn hand_back(&mut self, worker: Worker, fault: Fault) {
-        let together = worker.leases.values().filter(|held| held.sent).count();
+        let together = worker
+            .leases
+            .values()
+            .filter(|held| held.sent.is_some())
+            .count();
         if fault == Fault::Worker && worker.running() > 0 {
             let (name, leases) = (worker.terms.name.clone(), worker.running());
             self.after_commit(Effect::Note(Note::WorkerLost { name, leases }));
         }
+        let outcome = if fault == Fault::Worker {
+            "loss"
+        } else {
+            "interrupted"
+        };
         for held in worker.leases.values() {
+            self.actions
+                .extend(self.attempt(outcome, held, &worker.terms));
             match held.position {
-                Some(position) if held.sent && fault == Fault::Worker => {
+                Some(position) if held.sent.is_some() && fault == Fault::Worker => {
                     self.count_loss(position, &worker.terms, together);
                 }
-                Some(position) => self.take_back(position, held.sent),
+                Some(position) => self.take_back(position, held.sent.is_some()),
                 None => {}
             }
         }

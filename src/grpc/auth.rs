@@ -25,6 +25,9 @@ use crate::{
 /// Marks a call from another replica, which is never passed on again.
 const FORWARDED: &str = "ackgate-forwarded";
 
+/// What a caller says of itself, for the audit log. Percent-encoded.
+const USER: &str = "ackgate-user";
+
 enum Need {
     Nothing,
     AnyToken,
@@ -42,11 +45,7 @@ fn need(path: &str) -> Option<Need> {
         ("ackgate.v1.WorkerService", "Work") | ("ackgate.replica.v1.RelayService", "Relay") => {
             Permission::Work
         }
-        ("ackgate.v1.AdminService", "GetStatus" | "ListDeadLetters" | "GetDeadLetter") => {
-            Permission::Read
-        }
-        ("ackgate.v1.AdminService", "Pause" | "Resume") => Permission::Operate,
-        ("ackgate.v1.AdminService", "Apply" | "Delete" | "Reset") => Permission::Admin,
+        ("ackgate.v1.AdminService", method) => super::admin::permission(method)?,
         _ => return None,
     };
     Some(Need::Permission(permission))
@@ -59,6 +58,7 @@ pub(super) struct Caller {
     token: Option<(Arc<Holder>, Digest)>,
     streams: Arc<Semaphore>,
     authorization: Option<AsciiMetadataValue>,
+    user: Option<AsciiMetadataValue>,
     pub forwarded: bool,
 }
 
@@ -75,8 +75,17 @@ impl Caller {
             token: None,
             streams: keyring.open_streams.clone(),
             authorization: authorization.and_then(|value| value.parse().ok()),
+            user: headers
+                .get(USER)
+                .and_then(|value| value.to_str().ok()?.parse().ok()),
             forwarded: headers.contains_key(FORWARDED),
         };
+        // Over TLS a browser speaks HTTP/2, and any page could have it post a call.
+        if headers.contains_key("origin") {
+            return Err(Status::permission_denied(
+                "this port takes no calls from a browser",
+            ));
+        }
         let need = need(path);
         if matches!(need, Some(Need::Nothing)) {
             return Ok(None);
@@ -104,10 +113,7 @@ impl Caller {
                 |token| !token.publish.is_empty(),
                 "has no `publish` subjects",
             )?,
-            Some(Need::Permission(needed)) => {
-                let lacks = format!("lacks the permission `{}`", needed.name());
-                caller.check(|token| token.allow.contains(&needed), &lacks)?;
-            }
+            Some(Need::Permission(needed)) => caller.check_permission(needed)?,
         }
         Ok(Some(caller))
     }
@@ -142,6 +148,24 @@ impl Caller {
 
     pub fn has(&self, permission: Permission) -> bool {
         self.may(|token| token.allow.contains(&permission))
+    }
+
+    pub fn check_permission(&self, needed: Permission) -> Result<(), Status> {
+        self.check(
+            |token| token.allow.contains(&needed),
+            &format!("lacks the permission `{}`", needed.name()),
+        )
+    }
+
+    pub fn user(&self) -> String {
+        let user = self
+            .user
+            .as_ref()
+            .map_or(&[][..], |value| value.as_encoded_bytes());
+        cut(
+            &percent_encoding::percent_decode(user).decode_utf8_lossy(),
+            128,
+        )
     }
 
     pub fn check_subscription(&self, name: &str) -> Result<(), Status> {
@@ -204,8 +228,8 @@ impl Caller {
         let mut request = Request::new(message);
         let metadata = request.metadata_mut();
         metadata.insert(FORWARDED, MetadataValue::from_static("1"));
-        if let Some(authorization) = self.authorization.clone() {
-            metadata.insert("authorization", authorization);
+        for (name, value) in [("authorization", &self.authorization), (USER, &self.user)] {
+            value.clone().and_then(|value| metadata.insert(name, value));
         }
         request
     }

@@ -4,13 +4,14 @@ use std::{sync::Arc, time::Duration};
 
 use tokio::time::{Instant, sleep};
 use tokio_util::task::TaskTracker;
-use tonic::{Request, Status};
+use tonic::Status;
 
 use super::{auth::Caller, peers::Peers};
 use crate::{
     cluster::{RegistryError, Replica, Route},
     config::is_name,
     engine::Blocker,
+    jetstream,
     policy::text::{cut, printable},
     subscription::{Handle, Unavailable},
 };
@@ -21,12 +22,18 @@ const ASK_AGAIN: Duration = Duration::from_millis(50);
 /// How long a forwarded call waits for this replica to learn that it is the owner.
 const FORWARDED_PATIENCE: Duration = Duration::from_millis(500);
 
+/// How long an admin call waits for a change of owner, and how long it may take in all.
+const PATIENCE: Duration = Duration::from_secs(8);
+const WITHIN: Duration = Duration::from_secs(20);
+
 /// What all services share.
 pub(super) struct Gateway {
     pub replica: Arc<Replica>,
     pub peers: Peers,
     /// The streams that are passed on to other replicas.
     pub relays: TaskTracker,
+    /// Held while a repair starts, so that two calls with one `request_id` start one.
+    pub starting: tokio::sync::Mutex<()>,
 }
 
 pub(super) struct Call {
@@ -50,6 +57,18 @@ pub(super) enum Miss {
 impl From<Unavailable> for Miss {
     fn from(Unavailable(blocker): Unavailable) -> Self {
         Self::Unavailable(blocker)
+    }
+}
+
+impl From<Status> for Miss {
+    fn from(status: Status) -> Self {
+        Self::Failed(status)
+    }
+}
+
+impl From<jetstream::Error> for Miss {
+    fn from(error: jetstream::Error) -> Self {
+        Self::Failed(error.into())
     }
 }
 
@@ -105,16 +124,51 @@ impl Call {
         })
     }
 
-    pub async fn of<T>(
-        gateway: &Arc<Gateway>,
-        request: &Request<T>,
-        name: &str,
-    ) -> Result<Self, Status> {
-        Self::new(gateway, Caller::of(request)?, name).await
-    }
-
     pub fn replica(&self) -> &Replica {
         &self.gateway.replica
+    }
+
+    /// Answers an admin call: with `local` if this replica is the owner, else by passing it on.
+    pub async fn ask_owner<Q, A, F>(
+        &self,
+        patience: Duration,
+        request: &Q,
+        local: impl Fn(Handle) -> F,
+    ) -> Result<A, Miss>
+    where
+        Q: prost::Name + Clone + 'static,
+        A: prost::Message + Default + 'static,
+        F: Future<Output = Result<A, Miss>>,
+    {
+        self.at_owner(patience, async |owner| match owner {
+            Owner::Local(handle) => local(*handle).await,
+            Owner::Remote(address) => {
+                self.gateway
+                    .peers
+                    .admin(&address, self.caller.forward(request.clone()))
+                    .await
+            }
+        })
+        .await
+    }
+
+    /// As `ask_owner`, for a call that has no answer without the owner.
+    pub async fn owned<Q, A, F>(
+        &self,
+        request: &Q,
+        local: impl Fn(Handle) -> F,
+    ) -> Result<A, Status>
+    where
+        Q: prost::Name + Clone + 'static,
+        A: prost::Message + Default + 'static,
+        F: Future<Output = Result<A, Miss>>,
+    {
+        let late = |_| Status::unavailable("the owner has not answered yet, and may still do it");
+        Ok(
+            tokio::time::timeout(WITHIN, self.ask_owner(PATIENCE, request, local))
+                .await
+                .map_err(late)??,
+        )
     }
 
     /// Tries `ask` until it has a result, through changes of owner. Gives up after `patience`, or

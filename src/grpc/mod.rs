@@ -1,11 +1,12 @@
 //! The gRPC services.
 
 mod admin;
-mod apply;
+
 mod auth;
 mod call;
-mod dead_letters;
+
 mod keyring;
+mod local;
 mod open;
 mod peers;
 mod publisher;
@@ -14,4 +15,4 @@ mod server;
 mod session;
 mod work;
 
-pub use self::{keyring::Keyring, server::Server};
+pub use self::{keyring::Keyring, local::LocalAdmin, server::Server};

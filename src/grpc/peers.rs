@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use dashmap::DashMap;
 use tonic::{
-    Code, Status,
+    Code, Request, Status,
+    client::Grpc,
+    codegen::http::uri::PathAndQuery,
     transport::{Channel, ClientTlsConfig, Endpoint},
 };
 
@@ -12,7 +14,6 @@ use super::call::Miss;
 use crate::{
     engine::{BlockedBy, Blocker},
     net::tls,
-    proto::api::admin_service_client::AdminServiceClient,
 };
 
 /// Replicas come and go with their addresses. Past this many, all are connected anew.
@@ -39,14 +40,51 @@ impl Peers {
             .keep_alive_while_idle(true))
     }
 
-    pub fn admin(&self, address: &str) -> Result<AdminServiceClient<Channel>, Miss> {
+    fn channel(&self, address: &str) -> Result<Channel, Miss> {
         if self.channels.len() >= MAX_CHANNELS {
             self.channels.clear();
         }
         let entry = self.channels.entry(address.to_owned());
         let channel =
             entry.or_try_insert_with(|| Ok::<_, Miss>(self.endpoint(address)?.connect_lazy()))?;
-        Ok(AdminServiceClient::new(channel.clone()))
+        Ok(channel.clone())
+    }
+
+    /// Makes the admin call that its request is named after.
+    pub async fn admin<Q, A>(&self, address: &str, request: Request<Q>) -> Result<A, Miss>
+    where
+        Q: prost::Name + 'static,
+        A: prost::Message + Default + 'static,
+    {
+        let mut client = Grpc::new(self.channel(address)?).max_decoding_message_size(usize::MAX);
+        client
+            .ready()
+            .await
+            .map_err(|error| self.unreachable(address, &error))?;
+        let answer = client
+            .unary(
+                request,
+                admin_path(Q::NAME.trim_end_matches("Request"))?,
+                tonic_prost::ProstCodec::default(),
+            )
+            .await;
+        answer
+            .map(tonic::Response::into_inner)
+            .map_err(|status| match is_broken(&status) {
+                true => self.unreachable(address, &status),
+                false => miss(address)(status),
+            })
+    }
+
+    /// A replica that refuses our certificate just hangs up.
+    fn unreachable(&self, address: &str, error: &dyn std::error::Error) -> Miss {
+        let mut miss = unreachable(address, error);
+        if let (Miss::Unavailable(Some(blocker)), Some(_)) = (&mut miss, &self.tls)
+            && !blocker.detail.contains("certificate")
+        {
+            blocker.detail += "; if it is running, it may not trust this replica's certificate";
+        }
+        miss
     }
 
     /// A connection for one stream. On a shared one, a worker that does not read would use up the
@@ -55,6 +93,12 @@ impl Peers {
         let connected = self.endpoint(address)?.connect().await;
         connected.map_err(|error| unreachable(address, &error))
     }
+}
+
+pub(super) fn admin_path(method: &str) -> Result<PathAndQuery, Status> {
+    format!("/ackgate.v1.AdminService/{method}")
+        .parse()
+        .map_err(|_| Status::unimplemented("this gateway has no such call"))
 }
 
 fn unreachable(address: &str, error: &dyn std::error::Error) -> Miss {

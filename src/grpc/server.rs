@@ -8,8 +8,8 @@ use tonic::transport::ClientTlsConfig;
 use tonic_health::{ServingStatus, server::HealthReporter};
 
 use super::{
-    Keyring, admin::Admin, auth::Guard, call::Gateway, peers::Peers, publisher::Publisher,
-    work::Workers,
+    Keyring, LocalAdmin, admin::Admin, auth::Guard, call::Gateway, peers::Peers,
+    publisher::Publisher, work::Workers,
 };
 use crate::{
     cluster::Replica,
@@ -38,29 +38,50 @@ pub enum ServeError {
 }
 
 pub struct Server {
-    pub replica: Arc<Replica>,
-    pub keyring: Keyring,
-    /// For calls to other replicas.
-    pub peer_tls: Option<ClientTlsConfig>,
-    /// Users' messages go out on a connection of their own, where they cannot hold up a commit.
-    pub publishing: Link,
-    /// Counts the streams that are passed on to other replicas, which a shutdown waits for.
-    pub relays: TaskTracker,
+    gateway: Arc<Gateway>,
+    keyring: Arc<Keyring>,
+    publishing: Link,
 }
 
 impl Server {
+    /// `peer_tls` is for calls to other replicas. Users' messages go out on `publishing`, where they
+    /// cannot hold up a commit. `relays` counts the streams that are passed on to other replicas.
+    pub fn new(
+        replica: Arc<Replica>,
+        keyring: Keyring,
+        peer_tls: Option<ClientTlsConfig>,
+        publishing: Link,
+        relays: TaskTracker,
+    ) -> Self {
+        let gateway = Gateway {
+            replica,
+            peers: Peers::new(peer_tls),
+            relays,
+            starting: Default::default(),
+        };
+        Self {
+            gateway: Arc::new(gateway),
+            keyring: Arc::new(keyring),
+            publishing,
+        }
+    }
+
+    pub fn local_admin(&self) -> LocalAdmin {
+        let inner = admin::AdminServiceServer::new(Admin(self.gateway.clone()));
+        LocalAdmin(Guard {
+            inner,
+            keyring: self.keyring.clone(),
+        })
+    }
+
     /// Serves until `closing` resolves and the open calls have ended.
     pub async fn serve(
         self,
         listener: Listener,
         closing: impl Future<Output = ()>,
     ) -> Result<(), ServeError> {
-        let (replica, keyring) = (self.replica, Arc::new(self.keyring));
-        let gateway = Arc::new(Gateway {
-            replica: replica.clone(),
-            peers: Peers::new(self.peer_tls),
-            relays: self.relays,
-        });
+        let (replica, keyring, gateway) =
+            (self.gateway.replica.clone(), self.keyring, self.gateway);
         let (reporter, health) = tonic_health::server::health_reporter();
         let reflection = || {
             tonic_reflection::server::Builder::configure()

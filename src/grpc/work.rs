@@ -133,9 +133,8 @@ async fn open(
 }
 
 async fn attach(handle: Handle, opening: &Opening) -> Result<(Upstream, Frames), Miss> {
-    let (ready, mut terms) = (opening.ready(handle.max_in_flight()), opening.terms.clone());
-    terms.max_in_flight = ready.max_in_flight;
-    let (attachment, inbox) = handle.attach(terms).await?;
+    let ready = opening.ready(handle.policy().max_in_flight);
+    let (attachment, inbox) = handle.attach(opening.terms.clone()).await?;
     let ready = WorkResponse {
         ready: Some(ready),
         ..WorkResponse::default()

@@ -147,10 +147,7 @@ impl Consumer {
         let readable = stream.check_readable(&self.link().names);
         readable.map_err(|why| ProbeError::Forbidden(why.into()))?;
         let state = &stream.state;
-        let first = Position {
-            sequence: state.first_seq,
-            time: state.first_ts.0,
-        };
+        let first = Position::new(state.first_seq, state.first_ts.0);
         let mut view = Box::new(View {
             work_queue: stream.is_work_queue(),
             keeps_messages: !stream.deletes_settled(),

@@ -2,11 +2,12 @@
 //!
 //! A letter is one record on `letter.IDHASH.SEQUENCE.TIME`. Large content goes before it, in
 //! records on `part.SEQUENCE.TIME.SIZE.N`. Each subject is written only if it is empty, so a write
-//! can be repeated any number of times.
+//! can be repeated any number of times. A letter that is updated moves to the end of the stream.
 
 use std::sync::Arc;
 
 use bytes::{Bytes, BytesMut};
+use futures_util::{StreamExt, TryStreamExt, stream};
 use prost::Message as _;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
@@ -14,44 +15,80 @@ use siphasher::sip128::SipHasher13;
 use tokio::sync::Mutex;
 
 use super::{
-    Error, Link, Source,
+    Error, Link, Sighting, Source, Stretch,
     link::unless,
-    raw::header_block,
+    raw::{Raw, header_block},
+    records::Records,
     source::Found,
     streams::{Get, OWN_STREAM, nanos},
 };
 use crate::{
     engine::Burial,
-    ledger::{self, FORMAT},
-    policy::DeadLetterPolicy,
-    proto::store::{Content, DeadLetter, DeadLetterPart, Position},
+    ledger::FORMAT,
+    policy::{DeadLetterPolicy, Time},
+    proto::store::{Admission, Content, DeadLetter, DeadLetterPart, Position},
 };
 
 /// Larger content is stored apart, so that a listing does not have to read it.
 const INLINE_BYTES: usize = 4 << 10;
 const PART_BYTES: usize = 512 << 10;
 
+#[derive(Clone, Copy)]
 pub enum Lookup<'a> {
+    All,
     Id(&'a str),
     Sequence(u64),
+    Of(&'a Admission),
+}
+
+impl Lookup<'_> {
+    fn subject(self) -> String {
+        match self {
+            Self::All => "letter.>".into(),
+            Self::Id(id) => format!("letter.{}.*.*", hash(id)),
+            Self::Sequence(sequence) => format!("letter.*.{sequence}.*"),
+            Self::Of(message) => {
+                let Position { sequence, time, .. } = message.position.unwrap_or_default();
+                format!("letter.{}.{sequence}.{time}", hash(&message.id))
+            }
+        }
+    }
+}
+
+impl DeadLetter {
+    pub fn position(&self) -> Position {
+        self.message
+            .as_ref()
+            .and_then(|message| message.position)
+            .unwrap_or_default()
+    }
+
+    fn subject(&self) -> String {
+        Lookup::Of(self.message.as_ref().unwrap_or(&Admission::default())).subject()
+    }
+
+    fn part_subject(&self, n: impl std::fmt::Display) -> String {
+        let Position { sequence, time, .. } = self.position();
+        format!("part.{sequence}.{time}.{}.{n}", self.part_size)
+    }
 }
 
 #[derive(Clone)]
 pub struct DeadLetters {
-    link: Link,
-    stream: String,
-    root: String,
+    records: Records,
     /// The limits that the stream is known to have.
     configured: Arc<Mutex<Option<DeadLetterPolicy>>>,
 }
 
 impl DeadLetters {
     pub fn new(link: Link, subscription: &str) -> Self {
+        let (stream, root) = (
+            link.names.dead_stream(subscription),
+            link.names.dead_subject(subscription),
+        );
         Self {
-            stream: link.names.dead_stream(subscription),
-            root: link.names.dead_subject(subscription),
+            records: Records { link, stream, root },
             configured: Arc::default(),
-            link,
         }
     }
 
@@ -62,20 +99,23 @@ impl DeadLetters {
             return Ok(());
         }
         let max_age = policy.max_age.map_or(0, nanos);
-        let subject = format!("STREAM.INFO.{}", self.stream);
-        let info = self.link.api::<Value>(&subject, Value::Null);
+        let subject = format!("STREAM.INFO.{}", self.records.stream);
+        let info = self.records.link.api::<Value>(&subject, Value::Null);
         let Some(mut info) = unless(Error::STREAM_NOT_FOUND, info.await)? else {
             let config = json!({
-                "name": self.stream,
+                "name": self.records.stream,
                 "description": format!("{OWN_STREAM} dead letters"),
-                "subjects": [format!("{}.>", self.root)],
+                "subjects": [self.records.subject(">")],
                 "storage": "file",
                 "discard": "new",
                 "max_msgs_per_subject": 1,
                 "max_age": max_age,
                 "max_bytes": policy.max_bytes.map_or(-1, |bytes| bytes as i64),
             });
-            self.link.create_own_stream(config, Some(source)).await?;
+            self.records
+                .link
+                .create_own_stream(config, Some(source))
+                .await?;
             *configured = Some(policy);
             return Ok(());
         };
@@ -89,8 +129,11 @@ impl DeadLetters {
             config["max_bytes"] = max_bytes.into();
             // It may not exceed `max_age`. Zero has the server choose.
             config["duplicate_window"] = 0.into();
-            let subject = format!("STREAM.UPDATE.{}", self.stream);
-            self.link.api::<IgnoredAny>(&subject, config).await?;
+            let subject = format!("STREAM.UPDATE.{}", self.records.stream);
+            self.records
+                .link
+                .api::<IgnoredAny>(&subject, config)
+                .await?;
         }
         *configured = Some(policy).filter(|_| limit == policy.max_bytes);
         Ok(())
@@ -110,7 +153,7 @@ impl DeadLetters {
         if !policy.headers {
             content.headers.clear();
         }
-        let written = self.write(burial.position, burial.letter, &content).await;
+        let written = self.write(burial.letter, &content).await;
         if written == Err(Error::NoResponders) {
             // The stream may have been deleted. The next try will make it again.
             *self.configured.lock().await = None;
@@ -118,109 +161,180 @@ impl DeadLetters {
         written
     }
 
-    async fn write(
-        &self,
-        position: Position,
-        mut letter: DeadLetter,
-        content: &Content,
-    ) -> Result<(), Error> {
-        let Position { sequence, time } = position;
-        let id = letter.message.as_ref().map_or("", |message| &message.id);
-        let subject = format!("{}.letter.{}.{sequence}.{time}", self.root, hash(id));
+    async fn write(&self, mut letter: DeadLetter, content: &Content) -> Result<(), Error> {
         let content = Bytes::from(content.encode_to_vec());
         if content.len() <= INLINE_BYTES {
             letter.content = content;
         } else {
-            let size = PART_BYTES.min(self.link.max_payload() - 1024);
+            let size = PART_BYTES.min(self.records.link.max_payload() - 1024);
             letter.part_size = size as u32;
             for part in content.chunks(size) {
                 let record = DeadLetterPart {
                     format: FORMAT,
                     content: content.slice_ref(part),
                 };
-                let subject = self.part_subject(position, &letter, letter.parts);
-                self.link
-                    .publish_if(subject, 0, record.encode_to_vec().into())
+                self.records
+                    .put_if(&letter.part_subject(letter.parts), 0, &record)
                     .await?;
                 letter.parts += 1;
             }
         }
-        let stored = self
-            .link
-            .publish_if(subject, 0, letter.encode_to_vec().into());
-        stored.await.map(drop)
+        self.records
+            .put_if(&letter.subject(), 0, &letter)
+            .await
+            .map(drop)
     }
 
-    fn part_subject(&self, position: Position, letter: &DeadLetter, n: u32) -> String {
-        let Position { sequence, time } = position;
-        format!(
-            "{}.part.{sequence}.{time}.{}.{n}",
-            self.root, letter.part_size
-        )
+    /// Returns whether the letter was still at `place`, and so has been replaced.
+    pub async fn update(
+        &self,
+        place: u64,
+        letter: &DeadLetter,
+        policy: DeadLetterPolicy,
+    ) -> Result<bool, Error> {
+        // Its parts must not age out before it does.
+        for n in (0..letter.parts).filter(|_| policy.max_age.is_some()) {
+            let subject = letter.part_subject(n);
+            if let Some((place, part)) = self.records.get::<DeadLetterPart>(&subject).await? {
+                self.records.put_if(&subject, place, &part).await?;
+            }
+        }
+        self.records.put_if(&letter.subject(), place, letter).await
+    }
+
+    /// Returns whether it has gone. One that has moved from `place` may stay.
+    pub async fn remove(&self, place: u64, letter: &DeadLetter) -> Result<bool, Error> {
+        if letter.parts > 0 {
+            // The letter last, so that a removal that broke off is seen, and can be repeated.
+            self.records.purge(&letter.part_subject('*')).await?;
+            return self.records.purge(&letter.subject()).await.map(|()| true);
+        }
+        let (subject, request) = (
+            format!("STREAM.MSG.DELETE.{}", self.records.stream),
+            json!({ "seq": place, "no_erase": true }),
+        );
+        match self.records.link.api::<IgnoredAny>(&subject, request).await {
+            // Servers differ in how they say that there is no such message.
+            Err(Error::Api { .. })
+                if self
+                    .records
+                    .link
+                    .get(&self.records.stream, Get::At(place))
+                    .await?
+                    .is_none() =>
+            {
+                Ok(false)
+            }
+            result => result.map(|_| true),
+        }
     }
 
     pub async fn count(&self) -> Result<u64, Error> {
-        // An offset past the end leaves the list of subjects out, and keeps their total.
+        // An offset past the end leaves the list of subjects out, and keeps their total. Parts are few.
         let request =
-            json!({ "subjects_filter": format!("{}.letter.>", self.root), "offset": i32::MAX });
+            json!({ "subjects_filter": self.records.subject("part.>"), "offset": i32::MAX });
         let info = self
+            .records
             .link
-            .api::<Value>(&format!("STREAM.INFO.{}", self.stream), request)
+            .api::<Value>(&format!("STREAM.INFO.{}", self.records.stream), request)
             .await;
-        let total = unless(Error::STREAM_NOT_FOUND, info)?.and_then(|info| info["total"].as_u64());
-        Ok(total.unwrap_or(0))
+        let info = unless(Error::STREAM_NOT_FOUND, info)?.unwrap_or_default();
+        let [records, parts] =
+            [&info["state"]["messages"], &info["total"]].map(|n| n.as_u64().unwrap_or(0));
+        Ok(records.saturating_sub(parts))
     }
 
     pub async fn delete(&self) -> Result<(), Error> {
-        self.link.delete_stream(&self.stream).await
+        self.records.link.delete_stream(&self.records.stream).await
     }
 
-    /// The first letter at or after a place in the store, with its own place.
-    pub async fn next(&self, from: u64) -> Result<Option<(u64, DeadLetter)>, Error> {
-        self.get(Get::From(from, &format!("{}.letter.>", self.root)))
-            .await
+    /// No letter is at a later place now.
+    pub async fn last_place(&self) -> Result<u64, Error> {
+        Ok(self.records.state().await?.last_seq)
     }
 
-    /// The newest letter that matches.
-    pub async fn find(&self, lookup: Lookup<'_>) -> Result<Option<DeadLetter>, Error> {
-        let filter = match lookup {
-            Lookup::Id(id) => format!("{}.letter.{}.*.*", self.root, hash(id)),
-            Lookup::Sequence(sequence) => format!("{}.letter.*.{sequence}.*", self.root),
+    /// Reads about `limit` of the letters that any of `lookups` finds, from `next` towards `last`.
+    pub async fn read_on(
+        &self,
+        lookups: &[Lookup<'_>],
+        next: u64,
+        last: u64,
+        limit: usize,
+    ) -> Result<Stretch<DeadLetter>, Error> {
+        let each = if lookups.len() > 1 {
+            (limit / lookups.len()).max(2)
+        } else {
+            limit
         };
-        Ok(self
-            .get(Get::Last(&filter))
-            .await?
-            .map(|(_, letter)| letter))
+        let subjects: Vec<_> = lookups.iter().map(|lookup| lookup.subject()).collect();
+        let reads: Vec<_> = subjects
+            .iter()
+            .map(|subject| self.records.read_on(subject, next, last, each))
+            .collect();
+        let stretches: Vec<_> = stream::iter(reads).buffered(8).try_collect().await?;
+        let next = stretches
+            .iter()
+            .map(|stretch| stretch.next)
+            .min()
+            .unwrap_or(next);
+        let mut items: Vec<_> = stretches
+            .into_iter()
+            .flat_map(|stretch| stretch.items)
+            .collect();
+        items.retain(|(place, _)| *place < next);
+        items.sort_by_key(|(place, _)| *place);
+        Ok(Stretch { items, next })
     }
 
+    /// The newest letter that matches, with its place.
+    pub async fn find(&self, lookup: Lookup<'_>) -> Result<Option<(u64, DeadLetter)>, Error> {
+        self.records.get(&lookup.subject()).await
+    }
+
+    /// Without a payload if a part of it has been removed.
     pub async fn content(&self, letter: &DeadLetter) -> Result<Content, Error> {
-        let position = letter.message.as_ref().and_then(|message| message.position);
         let mut bytes = BytesMut::from(letter.content.clone());
         for n in 0..letter.parts {
-            let subject = self.part_subject(position.unwrap_or_default(), letter, n);
-            let part = self.get::<DeadLetterPart>(Get::Last(&subject)).await?;
-            let (_, part) =
-                part.ok_or_else(|| Error::other("a part of its payload has been removed"))?;
-            bytes.extend_from_slice(&part.content);
+            match self
+                .records
+                .get::<DeadLetterPart>(&letter.part_subject(n))
+                .await?
+            {
+                Some((_, part)) => bytes.extend_from_slice(&part.content),
+                None => return Ok(Content::default()),
+            }
         }
         Content::decode(bytes.freeze()).map_err(|_| Error::other("its payload is damaged"))
     }
 
-    async fn get<M: prost::Message + Default>(
-        &self,
-        get: Get<'_>,
-    ) -> Result<Option<(u64, M)>, Error> {
-        let raw = self.link.get(&self.stream, get).await;
-        let Some(raw) = unless(Error::STREAM_NOT_FOUND, raw)?.flatten() else {
-            return Ok(None);
-        };
-        let record = ledger::decode(&raw.payload).map_err(|why| {
-            Error::Other(format!(
-                "record {} of {} cannot be read: {why}",
-                raw.sequence, self.stream
-            ))
-        })?;
-        Ok(Some((raw.sequence, record)))
+    /// The message that a letter is about. What the letter lacks comes from the stream.
+    pub async fn message(&self, letter: &DeadLetter) -> Result<Option<Sighting>, Error> {
+        let (
+            Content {
+                subject,
+                headers,
+                payload,
+            },
+            position,
+        ) = (self.content(letter).await?, letter.position());
+        if (payload.is_none() || headers.is_empty())
+            && let Some(whole) = Source::new(self.records.link.clone(), &letter.stream)
+                .message(position)
+                .await?
+        {
+            return Ok(Some(whole));
+        }
+        let (sequence, time) = (position.sequence, Time(position.time));
+        Ok(payload.map(|payload| {
+            Raw {
+                subject,
+                sequence,
+                headers,
+                payload,
+                time,
+            }
+            .into_message()
+        }))
     }
 }
 

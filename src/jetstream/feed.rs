@@ -65,7 +65,7 @@ impl Delivered {
         let mut next = || numbers.next()?.parse::<u64>().ok();
         let (sequence, consumer_sequence, time) = (next()?, next()?, next()?);
         Some(Self {
-            position: Position { sequence, time },
+            position: Position::new(sequence, time),
             consumer_sequence,
             pending: next()?,
         })

@@ -120,9 +120,7 @@ impl Journal {
         {
             Some(raw) if raw.sequence == sequence => Ok(Reply::Holds(raw.payload)),
             Some(_) => Ok(Reply::Purged),
-            None => Err(Error::Other(format!(
-                "record {sequence} is neither there nor accepted"
-            ))),
+            None => Ok(Reply::Absent),
         }
     }
 

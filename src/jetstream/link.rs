@@ -50,6 +50,13 @@ impl Error {
     /// Another message with this id is being stored.
     pub const ID_IN_FLIGHT: u32 = 10158;
 
+    /// Whether a limit of a stream, an account or a disk has refused a write.
+    pub fn is_full(&self) -> bool {
+        [10002, 10023, 10047, 10077]
+            .into_iter()
+            .any(|code| self.is(code))
+    }
+
     pub fn is(&self, code: u32) -> bool {
         matches!(self, Self::Api { code: own, .. } if *own == code)
     }
@@ -196,16 +203,19 @@ impl Link {
         Some(format!("cannot reach NATS at {servers}{why}; still trying"))
     }
 
+    /// What NATS has last refused for want of a permission.
+    pub fn refusal(&self) -> Option<String> {
+        self.events
+            .borrow()
+            .clone()
+            .filter(|text| text.to_lowercase().contains("permissions violation"))
+    }
+
     fn explain_silence(&self, subject: &str) -> Error {
-        let complaint = self.events.borrow();
-        let refused = |text: &&String| {
-            text.to_lowercase().contains("permissions violation")
-                && (text.contains(subject) || text.contains("_INBOX"))
-        };
-        complaint
-            .as_ref()
-            .filter(refused)
-            .map_or(Error::TimedOut, Error::other)
+        let refusal = self
+            .refusal()
+            .filter(|text| text.contains(subject) || text.contains("_INBOX"));
+        refusal.map_or(Error::TimedOut, Error::Other)
     }
 
     pub fn check_server(&self) -> Result<(), Unfit> {

@@ -4,6 +4,7 @@
 //! tell apart: a refusal from a timeout, and one header from its repeats.
 
 mod adoption;
+mod audit;
 mod bucket;
 mod consumer;
 mod dead_letters;
@@ -12,11 +13,15 @@ mod journal;
 mod link;
 mod publish;
 mod raw;
+mod reading;
+mod records;
+mod repairs;
 mod source;
 mod streams;
 
 pub use self::{
     adoption::Adoption,
+    audit::AuditLog,
     bucket::{Bucket, Change},
     consumer::Consumer,
     dead_letters::{DeadLetters, Lookup},
@@ -24,6 +29,8 @@ pub use self::{
     journal::{Journal, JournalError},
     link::{Error, Link, PublishAck, Unfit, check_version},
     raw::lossy_headers,
-    source::Source,
+    reading::{STRETCH_BYTES, Stretch},
+    repairs::RepairStore,
+    source::{Sighting, Source},
     streams::StreamInfo,
 };

@@ -33,10 +33,7 @@ fn base64<'de, D: Deserializer<'de>>(reader: D) -> Result<Bytes, D::Error> {
 
 impl Raw {
     pub fn position(&self) -> Position {
-        Position {
-            sequence: self.sequence,
-            time: self.time.0,
-        }
+        Position::new(self.sequence, self.time.0)
     }
 
     /// The message, and why async-nats would drop its connection over it, if it would.

@@ -1,7 +1,22 @@
 //! Reads a source stream without consuming it.
 
-use super::{Error, Link, StreamInfo, raw::Raw, streams::Get};
-use crate::{engine::Read, policy::Time};
+use std::ops::RangeInclusive;
+
+use futures_util::future::try_join_all;
+use serde_json::{Value, json};
+
+use super::{Error, Link, StreamInfo, Stretch, link::unless, raw::Raw, streams::Get};
+use crate::{
+    engine::Read,
+    policy::{Message, Time, subjects},
+    proto::store::Position,
+};
+
+/// With more gaps than this, a stream is not asked where they are.
+const MAX_GAPS: u64 = 50_000;
+
+/// A message, with the reason if the NATS client could not take it as a delivery.
+pub type Sighting = (Message, Option<&'static str>);
 
 #[derive(Clone)]
 pub struct Source {
@@ -50,7 +65,86 @@ impl Source {
         Ok(again.map_or(Found::NoneUpTo(last), Found::Message))
     }
 
-    pub(super) async fn info(&self) -> Result<StreamInfo, Error> {
+    /// This very message, if the stream still has it.
+    pub async fn message(&self, position: Position) -> Result<Option<Sighting>, Error> {
+        Ok(
+            match unless(
+                Error::STREAM_NOT_FOUND,
+                self.find(Get::At(position.sequence)).await,
+            )? {
+                Some(Found::Message(raw)) if raw.position() == position => Some(raw.into_message()),
+                _ => None,
+            },
+        )
+    }
+
+    /// Reads the messages on `filters` from `next` towards `last`, looking at `limit` at most.
+    pub async fn read_on(
+        &self,
+        filters: &[String],
+        next: u64,
+        last: u64,
+        limit: usize,
+    ) -> Result<Stretch<Sighting>, Error> {
+        let filter = subjects::cover(filters);
+        let Stretch { items, next } = self
+            .link
+            .read_on(&self.stream, &filter, next, last, limit)
+            .await?;
+        let items = items
+            .into_iter()
+            .filter(|(_, raw)| subjects::any_matches(filters, &raw.subject));
+        Ok(Stretch {
+            items: items
+                .map(|(place, raw)| (place, raw.into_message()))
+                .collect(),
+            next,
+        })
+    }
+
+    /// When the first message on `filters` at or after `from` was published. With many filters, it may
+    /// be a message on another subject.
+    pub async fn first_time(&self, filters: &[String], from: u64) -> Result<Option<Time>, Error> {
+        let filters = match filters.len() {
+            1..=8 => filters.iter().map(String::as_str).collect(),
+            _ => vec![">"],
+        };
+        let firsts = filters
+            .into_iter()
+            .map(|filter| self.link.get(&self.stream, Get::From(from, filter)));
+        Ok(try_join_all(firsts)
+            .await?
+            .into_iter()
+            .flatten()
+            .map(|raw| raw.time)
+            .min())
+    }
+
+    /// How many of these sequences it has removed.
+    pub async fn removed(
+        &self,
+        info: &StreamInfo,
+        range: RangeInclusive<u64>,
+    ) -> Result<u64, Error> {
+        let (state, (from, to)) = (&info.state, (*range.start(), *range.end()));
+        let before = state.first_seq.min(to + 1).saturating_sub(from);
+        if !(1..=MAX_GAPS).contains(&state.num_deleted) {
+            return Ok((before + state.num_deleted).min((to + 1).saturating_sub(from)));
+        }
+        let request = json!({ "deleted_details": true });
+        let info: Value = self
+            .link
+            .api(&format!("STREAM.INFO.{}", self.stream), request)
+            .await?;
+        let gaps = info["state"]["deleted"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter_map(Value::as_u64);
+        Ok(before + gaps.filter(|gap| range.contains(gap)).count() as u64)
+    }
+
+    pub async fn info(&self) -> Result<StreamInfo, Error> {
         let info = self.link.stream_info(&self.stream).await?;
         info.ok_or_else(|| Error::Api {
             code: Error::STREAM_NOT_FOUND,
@@ -59,7 +153,7 @@ impl Source {
     }
 
     /// The first sequence stored at or after `time`, by bisection; `last + 1` if there is none.
-    pub(super) async fn first_since(&self, time: Time, last: u64) -> Result<u64, Error> {
+    pub async fn first_since(&self, time: Time, last: u64) -> Result<u64, Error> {
         let (mut low, mut high) = (1, last + 1);
         while low < high {
             let middle = low + (high - low) / 2;

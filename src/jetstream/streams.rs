@@ -51,6 +51,8 @@ pub struct StreamState {
     #[serde(deserialize_with = "time")]
     pub first_ts: Time,
     pub last_seq: u64,
+    /// Gaps between the first and the last.
+    pub num_deleted: u64,
     #[serde(deserialize_with = "time")]
     pub last_ts: Time,
 }

@@ -27,8 +27,20 @@ impl DoneIds {
     }
 
     pub fn contains(&self, id: Hash) -> bool {
-        let at = |&position: &u32| self.ring[position.wrapping_sub(self.head as u32) as usize];
-        self.table.find(id as u64, |p| at(p) == id).is_some()
+        self.place(id).is_some()
+    }
+
+    /// The second in which it was last done.
+    pub fn second_of(&self, id: Hash) -> Option<u32> {
+        let (_, second, _) = self.from(self.head + self.place(id)? as u64).next()?;
+        Some(second)
+    }
+
+    fn place(&self, id: Hash) -> Option<usize> {
+        let place = |&position: &u32| position.wrapping_sub(self.head as u32) as usize;
+        self.table
+            .find(id as u64, |p| self.ring[place(p)] == id)
+            .map(place)
     }
 
     /// Adds an id, or makes it the newest, and keeps no more than `max`.

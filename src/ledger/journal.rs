@@ -10,6 +10,8 @@ use crate::{
 };
 
 const RETRY: Duration = Duration::from_millis(100);
+/// A leader that is cut off goes on answering for up to 10 s, from a stream that has moved on.
+pub const STALE_LEADER: Duration = Duration::from_secs(15);
 
 /// I/O on the ledger's stream. `Append` and `ReadBack` get exactly one `Reply`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -37,11 +39,14 @@ pub enum Reply {
     Holds(Bytes),
     /// The sequence has been compacted away, which only a later owner can have done.
     Purged,
+    /// The stream ends before the sequence.
+    Absent,
     /// No answer, or one that settles nothing.
     Failed(String),
 }
 
-/// Another owner has written to the ledger, so this one can commit nothing more.
+/// Another owner has written to the ledger, or it has lost its newest records. Either way nothing
+/// more can be committed without loading it again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Fenced;
 
@@ -64,6 +69,8 @@ pub(super) struct Journal {
     step: Step,
     snapshot_begin: u64,
     purge: Option<u64>,
+    /// Since when the stream has neither had nor accepted the next record.
+    absent_since: Option<Time>,
     /// How many records this journal has committed.
     pub committed: u64,
     /// As of the last commit.
@@ -79,6 +86,7 @@ impl Journal {
             step: Step::AppendAt(Time(0)),
             snapshot_begin: 0,
             purge: None,
+            absent_since: None,
             committed: 0,
             counts,
             trouble: None,
@@ -126,6 +134,16 @@ impl Journal {
             Reply::Holds(bytes) if ours(&bytes) => self.commit(),
             Reply::Holds(_) | Reply::Purged => return Err(Fenced),
             Reply::Conflict => self.step = Step::ReadBack,
+            Reply::Absent if now.since(*self.absent_since.get_or_insert(now)) > STALE_LEADER => {
+                return Err(Fenced);
+            }
+            Reply::Absent => {
+                let why = format!(
+                    "record {} is neither there nor accepted",
+                    self.last_sequence + 1
+                );
+                return self.handle(now, Reply::Failed(why));
+            }
             // It may yet land, so nothing but the same bytes may be sent in its place.
             Reply::Failed(why) => {
                 self.trouble = Some(why);
@@ -142,7 +160,7 @@ impl Journal {
         self.last_sequence += 1;
         self.committed += 1;
         self.counts = record.counts;
-        self.trouble = None;
+        (self.trouble, self.absent_since) = (None, None);
         self.step = Step::AppendAt(Time(0));
         match record.kind {
             RecordKind::SnapshotBegin => self.snapshot_begin = self.last_sequence,

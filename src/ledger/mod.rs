@@ -8,6 +8,7 @@ mod done;
 mod format;
 mod journal;
 mod load;
+mod repairs;
 mod snapshot;
 mod state;
 #[cfg(test)]
@@ -19,7 +20,7 @@ use siphasher::sip128::SipHasher13;
 
 pub use self::{
     format::{FORMAT, FormatError, decode},
-    journal::{Fenced, Reply, Request},
+    journal::{Fenced, Reply, Request, STALE_LEADER},
     load::{LoadError, Loaded, Loader},
     state::{Open, State},
 };
@@ -33,7 +34,10 @@ use crate::{
     policy::Time,
     proto::{
         api::Counts,
-        store::{Admission, Books, LedgerRecord, Position, RecordKind, Settings, Standing},
+        store::{
+            Admission, Books, LedgerRecord, Position, RecordKind, RepairProgress, RepairResult,
+            Settings, Standing,
+        },
     },
 };
 
@@ -77,6 +81,7 @@ pub struct Writer {
 struct Pending {
     record: LedgerRecord,
     touched: Vec<Position>,
+    touched_repairs: Vec<u64>,
     /// An overestimate, and zero only if there is nothing to write.
     bytes: usize,
 }
@@ -113,6 +118,10 @@ impl Ledger {
         self.writer.run
     }
 
+    pub fn record_bytes(&self) -> usize {
+        self.writer.record_bytes
+    }
+
     pub fn hash(&self, text: &str) -> Hash {
         let settings = self.state.settings.as_ref();
         let (k0, k1) = settings.map_or((0, 0), |s| (s.hash_key0, s.hash_key1));
@@ -143,10 +152,14 @@ impl Ledger {
         // The mark's time never falls, though a new leader's clock may be behind the old one's.
         let time = position.time.max(books.mark.unwrap_or_default().time);
         books.mark = Some(Position { time, ..position });
-        let bytes = admission.encoded_len() + standing.encoded_len() + 32;
         // A stream restored from a backup may bring back a message that is still open.
+        books.received += u64::from(!self.state.open.contains_key(&position));
+        self.insert(position, admission, standing);
+    }
+
+    fn insert(&mut self, position: Position, admission: Admission, standing: Standing) {
+        let bytes = admission.encoded_len() + standing.encoded_len() + 48;
         self.state.open.entry(position).or_insert_with(|| {
-            books.received += 1;
             self.pending.touched.push(position);
             Box::new(Open {
                 admission,
@@ -166,11 +179,12 @@ impl Ledger {
             open.unwritten = Unwritten::Standing;
             self.pending.touched.push(position);
         }
-        let bytes = open.standing.encoded_len() + 32;
+        let bytes = open.standing.encoded_len() + 40;
         self.changed(bytes);
     }
 
-    /// Ends a message as succeeded, keeping at most `max_ids` done ids.
+    /// Ends a message as succeeded, keeping at most `max_ids` done ids. One of a repair stays open
+    /// until it is filed.
     pub fn succeed(&mut self, position: Position, proof: Proof, now: Time, max_ids: usize) {
         let second = now.second();
         if let Some(id) = proof.id.filter(|_| max_ids > 0) {
@@ -178,7 +192,16 @@ impl Ledger {
             state::write_done(&mut self.pending.record, id, second);
             self.pending.bytes += 32;
         }
-        if let Some((key, version)) = proof.version {
+        // A repair may have been asked to run an older version.
+        let falls = |&(key, version): &(Hash, u64)| {
+            !position.is_live()
+                && self
+                    .state
+                    .versions
+                    .get(key)
+                    .is_some_and(|old| old.version > version)
+        };
+        if let Some((key, version)) = proof.version.filter(|new| !falls(new)) {
             let entry = Versioned {
                 key,
                 version,
@@ -188,9 +211,17 @@ impl Ledger {
             entry.write(&mut self.pending.record.versions);
             self.pending.bytes += Versioned::STORED;
         }
-        self.close(position, Ending::Succeeded);
+        if position.is_live() {
+            self.close(position, Ending::Succeeded);
+        } else {
+            self.update(position, |standing| {
+                standing.lease = None;
+                standing.set_result(RepairResult::Succeeded);
+            });
+        }
     }
 
+    /// Ends a live message.
     pub fn close(&mut self, position: Position, ending: Ending) -> Option<Box<Open>> {
         let open = self.state.open.remove(&position)?;
         let books = &mut self.state.books;
@@ -201,11 +232,15 @@ impl Ledger {
             Ending::Dead => &mut books.dead,
             Ending::Expired => &mut books.expired,
         } += 1;
+        self.write_closed(position, &open);
+        Some(open)
+    }
+
+    fn write_closed(&mut self, position: Position, open: &Open) {
         if open.unwritten != Unwritten::All {
             self.pending.record.closed.push(position);
         }
-        self.changed(24);
-        Some(open)
+        self.changed(32);
     }
 
     pub fn forget_ids(&mut self) {
@@ -298,6 +333,10 @@ impl Ledger {
                 open.write(what, &mut record);
             }
         }
+        let repairs = self.pending.touched_repairs.drain(..);
+        record
+            .repairs
+            .extend(repairs.filter_map(|number| self.state.repairs.get(&number).cloned()));
         self.pending.bytes = 0;
         record.set_kind(RecordKind::Change);
         record.books = Some(self.state.books.clone());
@@ -350,6 +389,11 @@ fn counts(state: &State) -> Counts {
         stale: state.books.stale,
         dead: state.books.dead,
         expired: state.books.expired,
-        open: state.open.len() as u64,
+        open: state.open.len() as u64
+            - state
+                .repairs
+                .values()
+                .map(RepairProgress::open)
+                .sum::<u64>(),
     }
 }

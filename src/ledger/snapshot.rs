@@ -42,6 +42,7 @@ impl Snapshot {
             kind: RecordKind::SnapshotBegin.into(),
             settings: state.settings.clone(),
             books: Some(state.books.clone()),
+            repairs: state.repairs.values().cloned().collect(),
             ..LedgerRecord::default()
         };
         (snapshot, record)

@@ -3,11 +3,14 @@
 use std::collections::BTreeMap;
 
 use super::{
-    FormatError, Hash,
+    FORMAT, FormatError, Hash,
     done::DoneIds,
     versions::{Versioned, Versions},
 };
-use crate::proto::store::{self, Admission, Books, LedgerRecord, Position, Settings, Standing};
+use crate::proto::store::{
+    self, Admission, Books, DeadLetter, LedgerRecord, Position, RepairProgress, RepairResult,
+    Settings, Standing,
+};
 
 #[derive(Default)]
 pub struct State {
@@ -17,6 +20,8 @@ pub struct State {
     pub open: BTreeMap<Position, Box<Open>>,
     pub done: DoneIds,
     pub versions: Versions,
+    /// By number.
+    pub repairs: BTreeMap<u64, RepairProgress>,
 }
 
 /// A message that has been admitted and has not ended.
@@ -39,6 +44,33 @@ pub(super) enum Unwritten {
 impl Open {
     pub fn is_doomed(&self) -> bool {
         self.standing.doom.is_some()
+    }
+
+    /// Whether it is open only until its dead letter, or its row in a repair, has been stored.
+    pub fn has_ended(&self) -> bool {
+        self.is_doomed() || self.standing.result() != RepairResult::Unspecified
+    }
+
+    /// Whether its due time, past or not, is its publisher's.
+    pub fn is_embargoed(&self) -> bool {
+        self.standing.due > 0 && self.standing.attempts == 0 && self.standing.defers == 0
+    }
+
+    /// Without its content.
+    pub fn dead_letter(&self, stream: &str) -> DeadLetter {
+        let position = self.admission.position.map(Position::in_stream);
+        DeadLetter {
+            format: FORMAT,
+            stream: stream.to_owned(),
+            message: Some(Admission {
+                position,
+                ..self.admission.clone()
+            }),
+            doom: self.standing.doom.clone(),
+            attempts: self.standing.attempts,
+            failures: self.standing.failures.clone(),
+            ..DeadLetter::default()
+        }
     }
 
     pub(super) fn write(&self, what: Unwritten, record: &mut LedgerRecord) {
@@ -110,6 +142,12 @@ impl State {
         for bytes in record.versions.chunks(Versioned::STORED) {
             let entry = Versioned::read(bytes).ok_or(FormatError::Damaged)?;
             self.versions.set(entry);
+        }
+        for repair in record.repairs {
+            self.repairs.insert(repair.number, repair);
+        }
+        for number in record.retired_repairs {
+            self.repairs.remove(&number);
         }
         Ok(())
     }

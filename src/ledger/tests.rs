@@ -91,7 +91,7 @@ fn change_at_random(ledger: &mut Ledger, rng: &mut fastrand::Rng, step: u64) {
         }
         _ => {
             let (sequence, time) = (step, step);
-            let position = Position { sequence, time };
+            let position = Position::new(sequence, time);
             let admission = Admission {
                 position: Some(position),
                 ..Admission::default()

@@ -59,6 +59,10 @@ pub fn acceptor(
     protocol: &str,
     client_ca: Option<&Path>,
 ) -> Result<TlsAcceptor, TlsError> {
+    #[allow(
+        deprecated,
+        reason = "async-nats and tonic use ring too, and it needs no CMake to build"
+    )]
     let provider = Arc::new(crypto::ring::default_provider());
     let builder =
         ServerConfig::builder_with_provider(provider.clone()).with_safe_default_protocol_versions();

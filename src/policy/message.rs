@@ -1,5 +1,7 @@
 //! A message of a source stream.
 
+use std::ops::RangeInclusive;
+
 use bytes::Bytes;
 
 use crate::proto::{api::Header, store::Position};
@@ -16,6 +18,38 @@ pub struct Message {
     /// Sorted by name, because the NATS client keeps the order only among equal names.
     pub headers: Vec<Header>,
     pub payload: Bytes,
+}
+
+impl Position {
+    /// All of live traffic.
+    pub const LIVE: RangeInclusive<Self> = Self::of_repairs(0, 0);
+    /// All that are open in any repair.
+    pub const REPAIRED: RangeInclusive<Self> = Self::of_repairs(1, u64::MAX);
+
+    pub const fn new(sequence: u64, time: u64) -> Self {
+        Self {
+            repair: 0,
+            sequence,
+            time,
+        }
+    }
+
+    pub const fn of_repairs(first: u64, last: u64) -> RangeInclusive<Self> {
+        Self::new(0, 0).in_repair(first)..=Self::new(u64::MAX, u64::MAX).in_repair(last)
+    }
+
+    pub const fn in_repair(self, repair: u64) -> Self {
+        Self { repair, ..self }
+    }
+
+    /// The same message, as its stream knows it.
+    pub const fn in_stream(self) -> Self {
+        self.in_repair(0)
+    }
+
+    pub const fn is_live(self) -> bool {
+        self.repair == 0
+    }
 }
 
 impl Message {

@@ -1,6 +1,7 @@
 //! What a subscription has been told to do, and the values those rules speak of. Pure.
 
 mod backoff;
+pub mod identity;
 mod json;
 mod message;
 mod names;
@@ -27,6 +28,8 @@ pub struct Policy {
     /// Sorted. Empty means the whole stream.
     pub subjects: Vec<String>,
     pub start: Start,
+    /// If not, it has no consumer, and only repairs feed it.
+    pub live: bool,
     pub adopt_consumer: Option<String>,
     /// Not a key of the file: `pause` and `resume` set it.
     pub paused: bool,
@@ -75,6 +78,7 @@ impl Policy {
             stream: stream.into(),
             subjects: Vec::new(),
             start: Start::All,
+            live: true,
             adopt_consumer: None,
             paused: false,
             timeout: Duration::from_secs(300),

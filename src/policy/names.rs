@@ -37,6 +37,23 @@ impl Names {
         format!("{}.dead.{subscription}", self.prefix)
     }
 
+    pub fn repairs_stream(&self) -> String {
+        format!("{}_repairs", self.prefix)
+    }
+
+    /// The tokens that all subjects of that stream start with.
+    pub fn repairs_subject(&self) -> String {
+        format!("{}.repairs", self.prefix)
+    }
+
+    pub fn audit_stream(&self) -> String {
+        format!("{}_audit", self.prefix)
+    }
+
+    pub fn audit_subject(&self) -> String {
+        format!("{}.audit", self.prefix)
+    }
+
     pub fn bucket(&self) -> String {
         format!("{}_registry", self.prefix)
     }
@@ -66,5 +83,6 @@ impl Names {
         let ours = stream.strip_prefix(&self.prefix);
         stream.starts_with("KV_")
             || ours.is_some_and(|rest| rest.starts_with("_ledger_") || rest.starts_with("_dead_"))
+            || matches!(ours, Some("_repairs" | "_audit"))
     }
 }

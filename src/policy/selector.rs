@@ -202,6 +202,7 @@ mod tests {
         let (name, value) = ("Order-ID".into(), "o-1".into());
         Message {
             position: Position {
+                repair: 0,
                 sequence: 9,
                 time: 1,
             },

@@ -7,21 +7,21 @@ use std::{
     task::{Context, Poll},
 };
 
-use futures_util::{StreamExt, future::BoxFuture, stream::FuturesUnordered};
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::sync::{mpsc, watch};
 
 use super::{
     clock::Clock,
-    handle::{Command, Mode, Orders},
+    handle::{Command, Mode, OnCommit, Orders},
     log::Log,
     outbox::{Outbox, Parting},
+    requests::{Requests, Stores},
 };
 use crate::{
     engine::{Action, Engine, Event, Fault, Notice, Session},
-    jetstream::{Consumer, DeadLetters, Feed, Journal, Outgoing},
+    jetstream::{Feed, Outgoing},
     ledger::Ticket,
     policy::Time,
-    proto::api::ResetResponse,
+    telemetry::{self, Meter},
 };
 
 /// How much is taken from each source before the engine gets to act.
@@ -34,22 +34,16 @@ pub(super) enum Exit {
     Reopen,
 }
 
-pub(super) struct Stores {
-    pub journal: Journal,
-    pub dead_letters: DeadLetters,
-    pub consumer: Consumer,
-}
-
 pub(super) struct Driver {
     engine: Engine,
     clock: Clock,
-    stores: Stores,
     feed: Feed,
-    /// Requests under way. The engine bounds their number.
-    io: FuturesUnordered<BoxFuture<'static, Option<Event>>>,
+    requests: Requests,
     outboxes: HashMap<Session, Box<Outbox>>,
-    resets: Vec<(Ticket, ResetResponse, oneshot::Sender<ResetResponse>)>,
+    /// Operators' changes that wait for their commit.
+    changes: Vec<(Ticket, OnCommit)>,
     log: Log,
+    meter: Meter,
     /// Buffers, kept to spare their allocation.
     events: Vec<Event>,
     commands: Vec<Command>,
@@ -57,16 +51,20 @@ pub(super) struct Driver {
 }
 
 impl Driver {
-    pub fn new(name: &str, engine: Engine, clock: Clock, stores: Stores, feed: Feed) -> Self {
+    pub fn new(mut engine: Engine, clock: Clock, stores: Stores, feed: Feed) -> Self {
+        if telemetry::is_tracing() {
+            engine.want_facts();
+        }
+        let meter = Meter::new(&stores.name, engine.tally());
         Self {
+            log: Log::new(&stores.name),
+            requests: Requests::new(stores, meter.commit.clone()),
+            meter,
             engine,
             clock,
-            stores,
             feed,
-            io: FuturesUnordered::new(),
             outboxes: HashMap::new(),
-            resets: Vec::new(),
-            log: Log::new(name),
+            changes: Vec::new(),
             events: Vec::new(),
             commands: Vec::new(),
             actions: Vec::new(),
@@ -80,7 +78,7 @@ impl Driver {
     ) -> Exit {
         let mut alarm = pin!(tokio::time::sleep_until(tokio::time::Instant::now()));
         let mut mode = Mode::Run;
-        self.configure_dead_letters();
+        self.requests.configure_dead_letters(self.engine.policy());
         orders.mark_changed();
         let exit = loop {
             // Unconstrained, since tokio's budget would cut every burst at 128.
@@ -132,7 +130,7 @@ impl Driver {
         }
         if policy != *old {
             self.engine.configure(policy);
-            self.configure_dead_letters();
+            self.requests.configure_dead_letters(self.engine.policy());
         }
         self.engine.set_draining(mode == Mode::Drain);
         Ok(())
@@ -140,9 +138,7 @@ impl Driver {
 
     fn gather(&mut self, cx: &mut Context<'_>, queue: &mut mpsc::Receiver<Command>) -> Poll<()> {
         self.feed.poll(cx, BURST, &mut self.events);
-        while let Poll::Ready(Some(event)) = self.io.poll_next_unpin(cx) {
-            self.events.extend(event);
-        }
+        self.requests.poll(cx, &mut self.events);
         let _ = queue.poll_recv_many(cx, &mut self.commands, BURST);
         if self.events.is_empty() && self.commands.is_empty() {
             return Poll::Pending;
@@ -155,7 +151,7 @@ impl Driver {
         self.events
             .drain(..)
             .for_each(|event| engine.handle(now, event));
-        // A caller who has stopped waiting needs no reply.
+        engine.set_time(now);
         for command in self.commands.drain(..) {
             match command {
                 Command::Join(session, terms, outbox) => {
@@ -163,14 +159,10 @@ impl Driver {
                     engine.handle(now, Event::Joined(session, terms));
                 }
                 Command::Event(event) => engine.handle(now, event),
-                Command::Status(backlog, reply) => {
-                    backlog.into_iter().for_each(|n| engine.set_backlog(n));
-                    let _ = reply.send(engine.status());
-                }
-                Command::Count(forget, reply) => drop(reply.send(engine.count(&forget))),
-                Command::Forget(forget, reply) => {
-                    let count = engine.count(&forget);
-                    self.resets.push((engine.forget(&forget), count, reply));
+                Command::Look(look) => look(engine),
+                Command::Change(change) => {
+                    let reply = change(engine);
+                    self.changes.push((engine.ticket(), reply));
                 }
             }
         }
@@ -187,7 +179,13 @@ impl Driver {
                 Action::Tell(session, notice) => self.tell_worker(session, notice, &mut told),
                 Action::Pull { number, batch } => outgoing.push(Outgoing::Pull { number, batch }),
                 Action::Reply(to, reply) => outgoing.push(Outgoing::Reply(to, reply)),
-                request => self.request(request, &mut outgoing),
+                Action::Observe(attempt) => {
+                    self.meter.attempt(attempt.outcome, now.since(attempt.sent));
+                    telemetry::span(self.requests.name(), attempt, now);
+                }
+                request => self
+                    .requests
+                    .start(request, &self.engine, now, &mut outgoing),
             }
         }
         self.actions = actions;
@@ -196,10 +194,11 @@ impl Driver {
         }
         told.into_iter()
             .for_each(|session| self.flush(now, session));
-        let committed = |(ticket, ..): &mut (Ticket, _, _)| self.engine.has_committed(*ticket);
-        for (_, count, reply) in self.resets.extract_if(.., committed) {
-            let _ = reply.send(count);
-        }
+        let committed = |(ticket, _): &mut (Ticket, _)| self.engine.has_committed(*ticket);
+        self.changes
+            .extract_if(.., committed)
+            .for_each(|(_, reply)| reply());
+        self.meter.catch_up(self.engine.tally());
         self.log.trouble(self.engine.trouble());
         Ok(())
     }
@@ -227,69 +226,5 @@ impl Driver {
             self.outboxes.remove(&session);
             self.engine.handle(now, Event::Left(session, Fault::Worker));
         }
-    }
-
-    /// Starts a request whose answer is an event.
-    fn request(&mut self, action: Action, outgoing: &mut Vec<Outgoing>) {
-        let Stores {
-            journal,
-            dead_letters,
-            consumer,
-        } = &self.stores;
-        if let Action::Ledger(request) = action {
-            let journal = journal.clone();
-            return self.start(async move { journal.serve(request).await.map(Event::Ledger) });
-        }
-        let (consumer, dead_letters) = (consumer.clone(), dead_letters.clone());
-        let policy = self.engine.policy().dead_letter;
-        let (marker, replies_sent) = oneshot::channel();
-        if matches!(action, Action::ChangeConsumer(..)) {
-            outgoing.push(Outgoing::Marker(marker));
-        }
-        self.start(async move {
-            let source = &consumer.source;
-            Some(match action {
-                Action::Probe(round, probe) => Event::Probed(round, consumer.probe(probe).await),
-                Action::Scan {
-                    round,
-                    from,
-                    filter,
-                } => Event::Scanned(round, source.scan(from, &filter).await),
-                Action::Fetch(position) => {
-                    Event::Fetched(position, source.fetch(position.sequence).await)
-                }
-                Action::ChangeConsumer(round, change) => {
-                    let result = match replies_sent.await {
-                        Ok(()) => consumer.change(change).await.map_err(|e| e.to_string()),
-                        Err(_) => Err("the connection is behind".to_owned()),
-                    };
-                    Event::ConsumerChanged(round, result)
-                }
-                Action::Bury(burial) => {
-                    let position = burial.position;
-                    let result = dead_letters.bury(*burial, policy, source).await;
-                    Event::Buried(position, result.map_err(|e| e.to_string()))
-                }
-                _ => return None,
-            })
-        });
-    }
-
-    /// If this fails, the first dead letter tries again.
-    fn configure_dead_letters(&mut self) {
-        let (store, policy) = (
-            self.stores.dead_letters.clone(),
-            self.engine.policy().clone(),
-        );
-        self.start(async move {
-            if let Err(error) = store.configure(policy.dead_letter, &policy.stream).await {
-                tracing::warn!(stream = policy.stream, %error, "the dead-letter stream is not set up yet");
-            }
-            None
-        });
-    }
-
-    fn start(&mut self, request: impl Future<Output = Option<Event>> + Send + 'static) {
-        self.io.push(Box::pin(request));
     }
 }

@@ -1,7 +1,10 @@
 //! How the rest of the gateway talks to a subscription's task.
 
 use std::{
-    sync::atomic::{AtomicU64, Ordering},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
     time::Duration,
 };
 
@@ -12,13 +15,13 @@ use tokio::{
 
 use super::{
     outbox::{self, Inbox, Outbox},
-    task,
+    task, wall_clock,
 };
 use crate::{
-    engine::{BlockedBy, Blocker, Event, Fault, Forget, Session, Terms},
-    jetstream::{Consumer, Journal, JournalError, Link},
-    policy::Policy,
-    proto::api::{ResetResponse, SubscriptionStatus, WorkRequest},
+    engine::{BlockedBy, Blocker, Engine, Event, Fault, Session, Terms},
+    jetstream::{Consumer, DeadLetters, Journal, JournalError, Link},
+    policy::{Policy, time::duration_to_proto},
+    proto::api::{SubscriptionStatus, WorkRequest},
 };
 
 /// How long a status waits for JetStream before it makes do with what it knows.
@@ -59,11 +62,11 @@ pub(super) enum Phase {
 pub(super) enum Command {
     Join(Session, Box<Terms>, Box<Outbox>),
     Event(Event),
-    /// With a fresh count of the backlog.
-    Status(Option<u64>, oneshot::Sender<SubscriptionStatus>),
-    Count(Forget, oneshot::Sender<ResetResponse>),
-    Forget(Forget, oneshot::Sender<ResetResponse>),
+    Look(Box<dyn FnOnce(&mut Engine) + Send>),
+    Change(Box<dyn FnOnce(&mut Engine) -> OnCommit + Send>),
 }
+
+pub(super) type OnCommit = Box<dyn FnOnce() + Send>;
 
 /// No engine runs at the moment. Holds the reason, if there is one beyond a change of owner.
 #[derive(Debug)]
@@ -75,6 +78,8 @@ pub struct Handle {
     link: Link,
     orders: watch::Sender<Orders>,
     phase: watch::Receiver<Phase>,
+    /// As last counted.
+    dead_letters: Arc<AtomicU64>,
 }
 
 impl Handle {
@@ -88,6 +93,7 @@ impl Handle {
             link,
             orders,
             phase,
+            dead_letters: Arc::default(),
         }
     }
 
@@ -168,23 +174,49 @@ impl Handle {
         Ok((Attachment { commands, session }, inbox))
     }
 
-    pub fn max_in_flight(&self) -> u32 {
-        self.orders.borrow().policy.max_in_flight
+    pub fn policy(&self) -> Policy {
+        self.orders.borrow().policy.clone()
     }
 
     pub async fn status(&self) -> Result<SubscriptionStatus, Unavailable> {
         self.commands()?;
-        let Assignment {
-            name, incarnation, ..
-        } = &self.assignment;
-        let consumer = Consumer::new(self.link.clone(), name, &self.orders.borrow().policy);
+        let (
+            Assignment {
+                name, incarnation, ..
+            },
+            policy,
+        ) = (&self.assignment, self.policy());
+        let consumer = Consumer::new(self.link.clone(), name, &policy);
         let journal = Journal::new(self.link.clone(), name, incarnation);
-        let fresh = async { tokio::join!(consumer.backlog(), journal.check_exists()) };
-        let (backlog, ledger) = timeout(FRESH_WAIT, fresh)
+        let letters = DeadLetters::new(self.link.clone(), name);
+        let fresh =
+            async { tokio::join!(consumer.backlog(), journal.check_exists(), letters.count()) };
+        let (backlog, ledger) = match timeout(FRESH_WAIT, fresh).await {
+            Ok((backlog, ledger, letters)) => {
+                letters
+                    .into_iter()
+                    .for_each(|count| self.dead_letters.store(count, Ordering::Relaxed));
+                (backlog.ok().flatten().filter(|_| policy.live), ledger)
+            }
+            Err(_) => (None, Ok(0)),
+        };
+        let look = self.look(move |engine| {
+            backlog
+                .into_iter()
+                .for_each(|count| engine.set_backlog(count));
+            (engine.status(), engine.admitted_to())
+        });
+        let (mut status, mark) = look.await?;
+        status.dead_letters = self.dead_letters.load(Ordering::Relaxed);
+        if backlog.is_some_and(|count| count > 0)
+            && let Ok(Ok(first)) = timeout(
+                FRESH_WAIT,
+                consumer.source.first_time(&policy.subjects, mark + 1),
+            )
             .await
-            .unwrap_or((Ok(None), Ok(0)));
-        let backlog = backlog.ok().flatten();
-        let mut status = self.ask(|reply| Command::Status(backlog, reply)).await?;
+        {
+            status.backlog_age = first.map(|first| duration_to_proto(wall_clock().since(first)));
+        }
         if let Some(outage) = self.link.outage() {
             Blocker::new(BlockedBy::Nats, outage).show(&mut status);
         } else if let Err(error @ JournalError::Missing(_)) = ledger {
@@ -193,14 +225,28 @@ impl Handle {
         Ok(status)
     }
 
-    /// What a reset would forget.
-    pub async fn count(&self, forget: Forget) -> Result<ResetResponse, Unavailable> {
-        self.ask(|reply| Command::Count(forget, reply)).await
+    /// Runs `look` between two events. It holds up all messages for as long as it takes.
+    pub async fn look<T: Send + 'static>(
+        &self,
+        look: impl FnOnce(&mut Engine) -> T + Send + 'static,
+    ) -> Result<T, Unavailable> {
+        // A caller who has stopped waiting needs no reply.
+        self.ask(|reply| Command::Look(Box::new(|engine| drop(reply.send(look(engine))))))
+            .await
     }
 
-    /// Returns once it is committed.
-    pub async fn forget(&self, forget: Forget) -> Result<ResetResponse, Unavailable> {
-        self.ask(|reply| Command::Forget(forget, reply)).await
+    /// As `look`, but returns once what it has changed is committed.
+    pub async fn change<T: Send + 'static>(
+        &self,
+        change: impl FnOnce(&mut Engine) -> T + Send + 'static,
+    ) -> Result<T, Unavailable> {
+        let command = |reply: oneshot::Sender<T>| {
+            Command::Change(Box::new(|engine| {
+                let result = change(engine);
+                Box::new(|| drop(reply.send(result)))
+            }))
+        };
+        self.ask(command).await
     }
 }
 

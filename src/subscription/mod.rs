@@ -5,6 +5,7 @@ mod driver;
 mod handle;
 mod log;
 mod outbox;
+mod requests;
 mod task;
 
 pub use self::{

@@ -6,9 +6,10 @@ use tokio::sync::{mpsc, watch};
 
 use super::{
     clock::Clock,
-    driver::{Driver, Exit, Stores},
+    driver::{Driver, Exit},
     handle::{Assignment, Mode, Orders, Phase},
     log::Log,
+    requests::Stores,
 };
 use crate::{
     engine::{BlockedBy, Blocker, Engine},
@@ -60,20 +61,22 @@ pub(super) async fn run(
             clock.now(),
         );
         let stores = Stores {
+            name: assignment.name.clone(),
+            link: link.clone(),
             journal: Journal::new(link.clone(), &assignment.name, &assignment.incarnation),
             dead_letters: DeadLetters::new(link.clone(), &assignment.name),
             consumer,
         };
         let (commands, queue) = mpsc::channel(QUEUED_COMMANDS);
         report.send_replace(Phase::Running(commands));
-        let exit = Driver::new(&assignment.name, engine, clock, stores, feed)
+        let exit = Driver::new(engine, clock, stores, feed)
             .run(queue, &mut orders)
             .await;
         report.send_replace(Phase::Opening(None));
         match exit {
             Exit::Fenced => tracing::warn!(
                 subscription = assignment.name,
-                "another owner has written to the ledger; stepping down"
+                "another owner has written to the ledger, or it has lost its newest records; stepping down"
             ),
             Exit::Reopen => {}
             Exit::Stopped => break,

@@ -145,7 +145,7 @@ impl World {
         let jetstream = &mut self.jetstream;
         jetstream.last_sequence += 1;
         let (sequence, time) = (jetstream.last_sequence, self.now.0);
-        let message = Published::new(&mut self.rng, Position { sequence, time }, self.published);
+        let message = Published::new(&mut self.rng, Position::new(sequence, time), self.published);
         self.published += 1;
         let of_interest = jetstream.consumer.is_some() && message.nature != Nature::Foreign;
         if of_interest || jetstream.retention != Retention::Interest {

@@ -6,24 +6,29 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use tonic::Status;
 
 use super::{
-    admin::count_ledger,
-    auth::Caller,
-    call::{Call, Gateway},
+    audit::{Audit, check_note},
+    changes::count_ledger,
 };
 use crate::{
     cluster::{Manager, Plan},
     config::{self, MAX_SUBSCRIPTIONS, is_name},
+    grpc::{
+        auth::Caller,
+        call::{Call, Gateway},
+    },
     policy::text::{cut, printable},
     proto::api::{ApplyRequest, ApplyResponse},
 };
 
 const AT_ONCE: usize = 8;
 
-pub(super) async fn apply(
-    gateway: &Arc<Gateway>,
-    caller: &Caller,
+pub async fn apply(
+    gateway: Arc<Gateway>,
+    caller: Caller,
     request: ApplyRequest,
 ) -> Result<ApplyResponse, Status> {
+    let (gateway, caller) = (&gateway, &caller);
+    check_note(&request.note)?;
     if request.subscriptions.len() > MAX_SUBSCRIPTIONS {
         return Err(Status::invalid_argument(format!(
             "a call holds at most {MAX_SUBSCRIPTIONS} subscriptions"
@@ -71,7 +76,7 @@ pub(super) async fn apply(
     if !request.dry_run {
         let changing = plans.iter().filter(|plan| plan.change.action != "none");
         let steps: Vec<_> = changing
-            .map(|plan| carry_out(gateway, caller, plan))
+            .map(|plan| carry_out(gateway, caller, plan, &request.note))
             .collect();
         stream::iter(steps)
             .buffered(AT_ONCE)
@@ -111,26 +116,43 @@ async fn check_ledger(gateway: &Arc<Gateway>, caller: &Caller, plan: &Plan) -> R
     Ok(())
 }
 
-async fn carry_out(gateway: &Arc<Gateway>, caller: &Caller, plan: &Plan) -> Result<(), Status> {
+async fn carry_out(
+    gateway: &Arc<Gateway>,
+    caller: &Caller,
+    plan: &Plan,
+    note: &str,
+) -> Result<(), Status> {
     let (replica, name) = (&gateway.replica, &plan.change.subscription);
-    replica.carry_out(plan).await?;
-    if plan.changes("stream").is_some() {
-        // It holds nothing by now but its mark in the old stream.
-        replica.replace_ledger(name).await?;
-    }
-    let keys: Vec<_> = plan
-        .change
-        .differences
-        .iter()
-        .map(|d| d.key.as_str())
-        .collect();
-    tracing::info!(
-        subscription = name,
-        by = caller.name(),
-        action = plan.change.action,
-        keys = keys.join(" "),
-        "applied"
-    );
+    let change = async {
+        replica.carry_out(plan).await?;
+        if plan.changes("stream").is_some() {
+            // It holds nothing by now but its mark in the old stream.
+            replica.replace_ledger(name).await?;
+        }
+        Ok(())
+    };
+    let settings = plan.change.differences.iter().map(|d| {
+        format!(
+            "{} = {}",
+            d.key,
+            if d.after.is_empty() {
+                "unset"
+            } else {
+                &d.after
+            }
+        )
+    });
+    let audit = Audit::new(
+        &replica.link,
+        caller,
+        name,
+        "apply",
+        &settings.collect::<Vec<_>>().join(", "),
+        note,
+    )?;
+    audit
+        .around(change, |()| format!("{}d", plan.change.action))
+        .await?;
     // So that the change is in force when the call returns. If the owner is away, it will be.
     let _ = count_ledger(&Call::new(gateway, caller.clone(), name).await?).await;
     replica.started(name, &plan.policy).await;

@@ -1,0 +1,210 @@
+//! `ackgate dead redrive` and `ackgate replay`, which start a repair.
+
+use super::{
+    choosing::{self, Letters, Messages},
+    client::{Admin, Options},
+    output, repairs,
+};
+use crate::{
+    policy::text::{count, printable},
+    proto::api::*,
+};
+
+#[derive(clap::Args)]
+#[command(group = choosing::required(choosing::OF_LETTERS))]
+pub(super) struct Redrive {
+    #[command(flatten)]
+    how: How,
+    #[command(flatten)]
+    letters: Letters,
+}
+
+#[derive(clap::Args)]
+#[command(group = choosing::required(choosing::OF_STREAM))]
+pub(super) struct Replay {
+    #[command(flatten)]
+    how: How,
+    #[command(flatten)]
+    messages: Messages,
+}
+
+#[derive(clap::Args)]
+struct How {
+    #[arg(value_name = "SUB")]
+    subscription: String,
+    /// Only say what would happen
+    #[arg(long)]
+    dry_run: bool,
+    /// Give the messages to this subscription's workers, such as a sandbox's. No dead letter changes
+    #[arg(long, value_name = "SUB", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    to: Option<String>,
+    /// Run messages that are done too, but of each key only its recorded version or a newer one
+    #[arg(long)]
+    force: bool,
+    /// As --force, and older versions too
+    #[arg(long)]
+    include_stale: bool,
+    /// At most this many messages a second
+    #[arg(long, value_name = "N", value_parser = rate)]
+    rate: Option<f64>,
+    /// Why, for the audit log
+    #[arg(long, default_value = "", hide_default_value = true)]
+    note: String,
+    /// Wait for its end, and fail if it is cancelled or a message fails
+    #[arg(long, conflicts_with = "dry_run")]
+    wait: bool,
+    /// Do not ask
+    #[arg(long, short)]
+    yes: bool,
+}
+
+fn rate(text: &str) -> Result<f64, &'static str> {
+    let rate = text
+        .trim_end_matches("/s")
+        .parse()
+        .ok()
+        .filter(|rate| (0.001..=1e9).contains(rate));
+    rate.ok_or("it must be a number of messages a second, from 0.001 up")
+}
+
+enum Source {
+    Letters(Option<DeadLetterFilter>),
+    Stream(Option<ReplayFilter>),
+}
+
+pub(super) async fn redrive(args: Redrive, options: &Options) -> anyhow::Result<()> {
+    start(Source::Letters(args.letters.filter()?), args.how, options).await
+}
+
+pub(super) async fn replay(args: Replay, options: &Options) -> anyhow::Result<()> {
+    start(Source::Stream(args.messages.filter()?), args.how, options).await
+}
+
+async fn start(source: Source, how: How, options: &Options) -> anyhow::Result<()> {
+    let mut admin = options.admin().await?;
+    if how.dry_run || !how.yes {
+        let mut page = source.call(&mut admin, &how, Some(String::new())).await?;
+        while !page.next_page_token.is_empty() {
+            page = source
+                .call(&mut admin, &how, Some(page.next_page_token))
+                .await?;
+        }
+        let plan = page.plan.unwrap_or_default();
+        let mut lines = source.describe(&plan).into_iter();
+        if how.dry_run {
+            return Ok(match options.json {
+                true => output::message(&plan),
+                false => lines
+                    .chain(["This was a dry run: nothing was changed.".into()])
+                    .try_for_each(output::line),
+            }?);
+        }
+        if plan.matched > 1 {
+            lines
+                .by_ref()
+                .for_each(|line| eprintln!("{}", printable(&line)));
+            let target = how.to.as_ref().unwrap_or(&how.subscription);
+            output::confirm(&format!(
+                "This gives {} to the workers of {target}.",
+                count(plan.would_run, "message")
+            ))?;
+        }
+    }
+    let repair = source
+        .call(&mut admin, &how, None)
+        .await?
+        .repair
+        .unwrap_or_default();
+    if how.wait {
+        return repairs::wait(&mut admin, repair.id, options).await;
+    }
+    Ok(match options.json {
+        true => output::message(&repair),
+        false => output::line(format!(
+            "Started {0}. To follow it: ackgate repairs show {0} --wait",
+            repair.id
+        )),
+    }?)
+}
+
+impl Source {
+    /// A dry run, if there is a page token.
+    async fn call(
+        &self,
+        admin: &mut Admin,
+        how: &How,
+        page_token: Option<String>,
+    ) -> Result<RedriveResponse, tonic::Status> {
+        let options = Some(RepairOptions {
+            to: how.to.clone().unwrap_or_default(),
+            force: how.force,
+            include_stale: how.include_stale,
+            rate: how.rate.unwrap_or(0.0),
+            note: how.note.clone(),
+            dry_run: page_token.is_some(),
+            page_token: page_token.unwrap_or_default(),
+            request_id: String::new(),
+        });
+        let subscription = how.subscription.clone();
+        Ok(match self {
+            Self::Letters(filter) => admin
+                .redrive(RedriveRequest {
+                    subscription,
+                    filter: filter.clone(),
+                    options,
+                })
+                .await?
+                .into_inner(),
+            Self::Stream(filter) => {
+                let answer = admin
+                    .replay(ReplayRequest {
+                        subscription,
+                        filter: filter.clone(),
+                        options,
+                    })
+                    .await?;
+                let ReplayResponse {
+                    repair,
+                    plan,
+                    next_page_token,
+                } = answer.into_inner();
+                RedriveResponse {
+                    repair,
+                    plan,
+                    next_page_token,
+                }
+            }
+        })
+    }
+
+    fn describe(&self, plan: &RepairPlan) -> Vec<String> {
+        let removed = match self {
+            Self::Letters(_) => "have no payload any more",
+            Self::Stream(_) => {
+                "more in the range, on any subject, have been removed from the stream"
+            }
+        };
+        let parts = [
+            (
+                plan.beyond_dedupe_window,
+                "of those are older than the dedupe window, so they may have run before",
+            ),
+            (
+                plan.duplicate,
+                "would be skipped as done (--force runs them)",
+            ),
+            (
+                plan.stale,
+                "would be skipped as stale (--include-stale runs them)",
+            ),
+            (plan.passed_over, "would be passed over"),
+            (plan.invalid, "are invalid or unreadable"),
+            (plan.removed, removed),
+            (plan.ids_not_found, "of the listed ids were not found"),
+        ];
+        let lines = [(plan.matched, "matched"), (plan.would_run, "would run")]
+            .into_iter()
+            .chain(parts.into_iter().filter(|(n, _)| *n > 0));
+        lines.map(|(n, what)| format!("{n:>9} {what}")).collect()
+    }
+}

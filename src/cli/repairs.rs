@@ -1,0 +1,298 @@
+//! `ackgate repairs`.
+
+use std::{io::IsTerminal, time::Duration};
+
+use anyhow::ensure;
+use serde_json::json;
+
+use super::{
+    audit::who,
+    client::{Admin, Options, is_passing},
+    output::{self, Listing},
+};
+use crate::{
+    policy::text::{count, cut, printable},
+    proto::api::*,
+};
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// List repairs, the most recent first. This is the default
+    List {
+        /// Only those that feed this subscription
+        #[arg(value_name = "SUB")]
+        subscription: Option<String>,
+        /// Stop after this many
+        #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+        limit: Option<u64>,
+    },
+    /// Show how a repair stands
+    Show {
+        id: String,
+        /// Wait for its end, and fail if it is cancelled or a message fails
+        #[arg(long)]
+        wait: bool,
+    },
+    /// List each message of a repair with its result, and reconcile them
+    Report { id: String },
+    /// Let a repair's running work finish, and pass over the rest
+    Cancel {
+        id: String,
+        /// Why, for the audit log
+        #[arg(long, default_value = "", hide_default_value = true)]
+        note: String,
+    },
+}
+
+pub(super) async fn run(args: Args, options: &Options) -> anyhow::Result<()> {
+    let mut admin = options.admin().await?;
+    let repair = match args.command.unwrap_or(Command::List {
+        subscription: None,
+        limit: None,
+    }) {
+        Command::List {
+            subscription,
+            limit,
+        } => {
+            return list(
+                &mut admin,
+                subscription.unwrap_or_default(),
+                limit,
+                options.json,
+            )
+            .await;
+        }
+        Command::Report { id } => return report(&mut admin, id, options.json).await,
+        Command::Show { id, wait: true } => return wait(&mut admin, id, options).await,
+        Command::Show { id, .. } => {
+            admin
+                .get_repair(GetRepairRequest { id })
+                .await?
+                .into_inner()
+                .repair
+        }
+        Command::Cancel { id, note } => {
+            admin
+                .cancel_repair(CancelRepairRequest { id, note })
+                .await?
+                .into_inner()
+                .repair
+        }
+    };
+    Ok(show(&repair.unwrap_or_default(), options.json)?)
+}
+
+async fn list(
+    admin: &mut Admin,
+    subscription: String,
+    limit: Option<u64>,
+    json: bool,
+) -> anyhow::Result<()> {
+    let header = &[
+        "ID",
+        "KIND",
+        "STATE",
+        "STARTED AT",
+        "MATCHED",
+        "SUCCEEDED",
+        "FAILED",
+        "OPEN",
+        "FILTER",
+        "NOTE",
+    ];
+    let mut listing = Listing::new(json, limit, header, |r: &Repair| {
+        let c = r.counts.unwrap_or_default();
+        let mut row = vec![
+            r.id.clone(),
+            r.kind.clone(),
+            r.state.clone(),
+            output::short_time(r.started_at),
+        ];
+        row.extend(
+            [
+                c.matched,
+                c.succeeded,
+                c.failed_as_before + c.failed_differently,
+                c.open,
+            ]
+            .map(|n| n.to_string()),
+        );
+        row.extend([cut(&r.filter, 80), cut(&r.note, 80)]);
+        row
+    });
+    let mut request = ListRepairsRequest {
+        subscription,
+        page_size: listing.page_size(),
+        ..Default::default()
+    };
+    while let page = admin.list_repairs(request.clone()).await?.into_inner()
+        && listing.print(&page.repairs, &page.next_page_token)?
+    {
+        request.page_token = page.next_page_token;
+    }
+    Ok(listing.or_say("There are no repairs.")?)
+}
+
+fn show(r: &Repair, json: bool) -> std::io::Result<()> {
+    if json {
+        return output::message(r);
+    }
+    let RepairCounts {
+        matched,
+        succeeded,
+        duplicate,
+        stale,
+        failed_as_before,
+        failed_differently,
+        passed_over,
+        open,
+    } = r.counts.unwrap_or_default();
+    let sum = format!(
+        "{matched} = {succeeded} succeeded + {duplicate} duplicate + {stale} stale + {failed_as_before} failed as before + \
+         {failed_differently} failed differently + {passed_over} passed over + {open} open"
+    );
+    output::facts([
+        ("id", r.id.clone()),
+        (
+            "state",
+            format!("{}: {}", r.state, r.detail)
+                .trim_end_matches(": ")
+                .into(),
+        ),
+        (r.kind.as_str(), r.filter.clone()),
+        ("target", r.target.clone()),
+        (
+            "rate",
+            if r.rate > 0.0 {
+                format!("{} a second", r.rate)
+            } else {
+                String::new()
+            },
+        ),
+        ("by", who(&r.user, &r.token)),
+        ("note", r.note.clone()),
+        ("started at", output::short_time(r.started_at)),
+        ("ended at", output::short_time(r.ended_at)),
+        ("handler versions", r.handler_versions.join(", ")),
+        ("matched", sum),
+        (
+            "left, at most",
+            output::number(Some(r.left).filter(|&left| left > 0)),
+        ),
+    ])
+}
+
+/// With `--json`, a line for each row, and a last one with the repair and the ids not found.
+async fn report(admin: &mut Admin, id: String, json: bool) -> anyhow::Result<()> {
+    let header = &[
+        "ID",
+        "SEQUENCE",
+        "RESULT",
+        "ATTEMPTS",
+        "HANDLER VERSION",
+        "CAUSE",
+        "REASON",
+    ];
+    let mut listing = Listing::new(json, None, header, |r: &RepairRow| {
+        vec![
+            r.id.clone(),
+            r.sequence.to_string(),
+            r.result.clone(),
+            r.attempts.to_string(),
+            r.handler_version.clone(),
+            r.cause.clone(),
+            cut(&r.reason, 120),
+        ]
+    });
+    let mut request = GetRepairReportRequest {
+        id,
+        page_token: String::new(),
+    };
+    let last = loop {
+        let page = admin.get_repair_report(request.clone()).await?.into_inner();
+        if !listing.print(&page.rows, &page.next_page_token)? {
+            break page;
+        }
+        request.page_token = page.next_page_token;
+    };
+    let repair = last.repair.unwrap_or_default();
+    if json {
+        return Ok(output::json(
+            &json!({ "repair": crate::json::of(&repair), "ids_not_found": last.ids_not_found }),
+        )?);
+    }
+    listing.or_say("No message has matched.")?;
+    output::line("")?;
+    show(&repair, false)?;
+    Ok(last
+        .ids_not_found
+        .iter()
+        .try_for_each(|id| output::line(format!("not found: {id}")))?)
+}
+
+/// Goes on through a restart of the gateway, as the repair does.
+pub(super) async fn wait(admin: &mut Admin, id: String, options: &Options) -> anyhow::Result<()> {
+    let (draws, mut said, mut pause) = (
+        std::io::stderr().is_terminal(),
+        String::new(),
+        Duration::from_millis(20),
+    );
+    let repair = loop {
+        let (bar, detail) = match admin
+            .get_repair(GetRepairRequest { id: id.clone() })
+            .await
+            .map(|answer| answer.into_inner().repair.unwrap_or_default())
+        {
+            Ok(repair) if matches!(repair.state.as_str(), "running" | "unknown") => {
+                (bar(&repair), repair.detail)
+            }
+            Ok(repair) => break repair,
+            Err(status) if is_passing(&status) => (String::new(), options.explain(&status)),
+            Err(status) => return Err(status.into()),
+        };
+        if draws {
+            eprint!("\r\x1b[K{bar}{}", printable(&cut(&detail, 36)));
+        } else if detail != said && !detail.is_empty() {
+            eprintln!("{id}: {}", printable(&detail));
+        }
+        said = detail;
+        tokio::time::sleep(pause).await;
+        pause = Duration::from_millis(500).min(2 * pause);
+    };
+    if draws {
+        eprint!("\r\x1b[K");
+    }
+    show(&repair, options.json)?;
+    let failed = repair.counts.map_or(0, |counts| {
+        counts.failed_as_before + counts.failed_differently
+    });
+    ensure!(
+        repair.state == "finished",
+        "the repair was {}",
+        repair.state
+    );
+    ensure!(
+        failed == 0,
+        "{} failed; `ackgate repairs report {id}` says why",
+        count(failed, "message")
+    );
+    Ok(())
+}
+
+fn bar(repair: &Repair) -> String {
+    const WIDTH: u64 = 20;
+    let counts = repair.counts.unwrap_or_default();
+    let (ended, all) = (counts.matched - counts.open, counts.matched + repair.left);
+    let filled = (ended * WIDTH).checked_div(all).unwrap_or(0) as usize;
+    format!(
+        "[{:<1$}] {ended} of {all} ",
+        "#".repeat(filled),
+        WIDTH as usize
+    )
+}

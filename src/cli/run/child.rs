@@ -1,0 +1,185 @@
+//! Runs the program for one delivery.
+
+use std::{
+    ffi::OsString,
+    io,
+    os::unix::process::ExitStatusExt,
+    process::{ExitStatus, Stdio},
+    time::Duration,
+};
+
+use rustix::process::{Pid, Signal, kill_process_group};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    process::{ChildStderr, Command},
+    time::timeout,
+};
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    policy::{Time, text::MAX_TEXT},
+    proto::api::{Ack, Defer, Delivery, Nak, Terminate, outcome::Verdict},
+};
+
+/// `EX_DATAERR` and `EX_TEMPFAIL` of sysexits.h.
+const TERMINATE: i32 = 65;
+const DEFER: i32 = 75;
+/// From SIGTERM to SIGKILL.
+const KILL_AFTER: Duration = Duration::from_secs(5);
+/// Linux refuses to start a program with a variable of 128 KiB.
+const MAX_VARIABLE: usize = 64 << 10;
+const PREFIX: &str = "ACKGATE_MESSAGE_";
+
+/// Kills the program and all that it has started, however this worker lets go of it.
+struct Group(Option<Pid>);
+
+impl Group {
+    fn signal(&self, signal: Signal) {
+        // It fails if they have all ended.
+        let _ = self.0.map(|group| kill_process_group(group, signal));
+    }
+}
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        self.signal(Signal::KILL);
+    }
+}
+
+/// Hands the message back, with no attempt spent.
+pub(super) fn hand_back(reason: &str) -> Verdict {
+    Verdict::Defer(Defer {
+        delay: Some(prost_types::Duration::default()),
+        reason: reason.into(),
+    })
+}
+
+/// An error means that the program could not be started.
+pub(super) async fn run(
+    command: &[OsString],
+    subscription: &str,
+    delivery: Delivery,
+    stop: CancellationToken,
+) -> io::Result<Verdict> {
+    let mut program = Command::new(&command[0]);
+    program
+        .args(&command[1..])
+        .process_group(0)
+        .stdin(Stdio::piped())
+        .stderr(Stdio::piped());
+    for (name, value) in variables(subscription, &delivery) {
+        // A variable cannot hold NUL.
+        match value.filter(|value| value.len() <= MAX_VARIABLE) {
+            Some(value) => program.env(format!("{PREFIX}{name}"), value.replace('\0', "\u{fffd}")),
+            None => program.env_remove(format!("{PREFIX}{name}")),
+        };
+    }
+    let mut child = program.spawn()?;
+    let group = Group(child.id().and_then(|id| Pid::from_raw(id as i32)));
+    let (stdin, stderr, mut tail) = (child.stdin.take(), child.stderr.take(), Vec::new());
+    let status = {
+        let feed = async {
+            if let Some(mut stdin) = stdin {
+                // It need not read its input.
+                let _ = stdin.write_all(&delivery.payload).await;
+            }
+        };
+        let mut pipes = std::pin::pin!(futures_util::future::maybe_done(async {
+            tokio::join!(feed, pass_on(stderr, &mut tail))
+        }));
+        let end = async {
+            if let Some(status) = stop.run_until_cancelled(child.wait()).await {
+                return status.map(Some);
+            }
+            group.signal(Signal::TERM);
+            // Work that it finishes now still counts.
+            let status = timeout(KILL_AFTER, child.wait()).await;
+            Ok(status.ok().transpose()?.filter(ExitStatus::success))
+        };
+        let status = tokio::select! {
+            status = end => status?,
+            never = async { pipes.as_mut().await; std::future::pending().await } => never,
+        };
+        drop(group);
+        // A process that has left the group may hold the pipe open for ever.
+        let _ = timeout(Duration::from_millis(500), pipes).await;
+        status
+    };
+    Ok(status.map_or_else(
+        || hand_back("the worker stopped it"),
+        |status| verdict(status, &tail),
+    ))
+}
+
+/// Copies the program's standard error to ours, and keeps its end.
+async fn pass_on(stderr: Option<ChildStderr>, tail: &mut Vec<u8>) {
+    let (Some(mut from), mut to, mut buffer) = (stderr, tokio::io::stderr(), vec![0; 8192]) else {
+        return;
+    };
+    while let Ok(n @ 1..) = from.read(&mut buffer).await {
+        tail.extend_from_slice(&buffer[..n]);
+        tail.drain(..tail.len().saturating_sub(2 * MAX_TEXT));
+        let _ = to.write_all(&buffer[..n]).await;
+        let _ = to.flush().await;
+    }
+}
+
+fn verdict(status: ExitStatus, stderr: &[u8]) -> Verdict {
+    let text = String::from_utf8_lossy(stderr);
+    let text = text.trim();
+    let start = (text.len().saturating_sub(MAX_TEXT)..).find(|&start| text.is_char_boundary(start));
+    let reason = match (&text[start.unwrap_or(0)..], status.code()) {
+        ("", Some(code)) => format!("exit code {code}"),
+        ("", None) => format!("ended by signal {}", status.signal().unwrap_or(0)),
+        (end, _) => end.to_owned(),
+    };
+    match status.code() {
+        Some(0) => Verdict::Ack(Ack {}),
+        Some(TERMINATE) => Verdict::Terminate(Terminate { reason }),
+        Some(DEFER) => Verdict::Defer(Defer {
+            delay: None,
+            reason,
+        }),
+        _ => Verdict::Nak(Nak {
+            delay: None,
+            reason,
+        }),
+    }
+}
+
+fn variables(subscription: &str, d: &Delivery) -> [(&'static str, Option<String>); 16] {
+    let filled = |text: &str| Some(text.to_owned()).filter(|text| !text.is_empty());
+    let headers: serde_json::Value = d.headers.iter().map(crate::json::of).collect();
+    let traceparent = d
+        .headers
+        .iter()
+        .find(|header| header.name.eq_ignore_ascii_case("traceparent"));
+    [
+        ("SUBSCRIPTION", filled(subscription)),
+        ("ID", filled(&d.id)),
+        ("SUBJECT", filled(&d.subject)),
+        ("SEQUENCE", Some(d.sequence.to_string())),
+        (
+            "PUBLISHED_AT",
+            d.published_at
+                .map(|time| Time::from_proto(time).to_string()),
+        ),
+        ("HEADERS", Some(headers.to_string())),
+        (
+            "TRACEPARENT",
+            traceparent.map(|header| header.value.clone()),
+        ),
+        ("KEY", filled(&d.key)),
+        ("VERSION", d.version.map(|version| version.to_string())),
+        ("ATTEMPT", Some(d.attempt.to_string())),
+        (
+            "MAX_ATTEMPTS",
+            (d.max_attempts > 0).then(|| d.max_attempts.to_string()),
+        ),
+        ("DEFERS", Some(d.defers.to_string())),
+        ("LAST_ERROR", filled(&d.last_error)),
+        ("IN_DOUBT", d.in_doubt.then(|| "1".into())),
+        ("REPAIR_ID", filled(&d.repair_id)),
+        ("FORCED", d.forced.then(|| "1".into())),
+    ]
+}

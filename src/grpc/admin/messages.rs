@@ -1,0 +1,140 @@
+//! Lists workers and open messages, and retries or skips those that wait.
+
+use std::sync::Arc;
+
+use tonic::Status;
+
+use super::{
+    audit::Audit,
+    paging::{self, Cursor},
+};
+use crate::{
+    engine::Engine,
+    grpc::{
+        auth::Caller,
+        call::{Call, Gateway},
+    },
+    policy::text::{count, cut},
+    proto::{
+        api::{selection::By, *},
+        store::Position,
+    },
+};
+
+const STATES: [&str; 5] = ["running", "ready", "waiting", "queued", "ending"];
+
+pub async fn workers(
+    gateway: Arc<Gateway>,
+    caller: Caller,
+    request: ListWorkersRequest,
+) -> Result<ListWorkersResponse, Status> {
+    let call = Call::new(&gateway, caller, &request.subscription).await?;
+    let (from, size) = (
+        Cursor::read(&request.page_token)?.unwrap_or_default().next,
+        paging::size(request.page_size),
+    );
+    let list = move |engine: &mut Engine| {
+        let mut page = ListWorkersResponse::default();
+        let rest = paging::fill(&mut page.workers, size, engine.workers(from));
+        page.next_page_token
+            .extend(rest.map(|next| Cursor::between(next, 0).token()));
+        page
+    };
+    call.owned(&request, async |handle| Ok(handle.look(list).await?))
+        .await
+}
+
+pub async fn list(
+    gateway: Arc<Gateway>,
+    caller: Caller,
+    request: ListMessagesRequest,
+) -> Result<ListMessagesResponse, Status> {
+    let call = Call::new(&gateway, caller, &request.subscription).await?;
+    if let Some(state) = request
+        .states
+        .iter()
+        .find(|state| !STATES.contains(&state.as_str()))
+    {
+        let (state, known) = (cut(state, 100), STATES.join(", "));
+        return Err(Status::invalid_argument(format!(
+            "an open message has no state {state:?}; there are {known}"
+        )));
+    }
+    let cursor = Cursor::read(&request.page_token)?.unwrap_or_default();
+    let (from, size) = (
+        Position::new(cursor.next, 0).in_repair(cursor.repair),
+        paging::size(request.page_size),
+    );
+    let wanted = STATES.map(|state| {
+        (request.states.is_empty() || request.states.iter().any(|s| s == state)).then_some(state)
+    });
+    let list = move |engine: &mut Engine| {
+        let mut page = ListMessagesResponse::default();
+        let rest = paging::fill(
+            &mut page.messages,
+            size,
+            engine.messages(from, |state, _| wanted.contains(&Some(state))),
+        );
+        let cursor = |next: Position| Cursor {
+            next: next.sequence,
+            repair: next.repair,
+            ..Cursor::default()
+        };
+        page.next_page_token
+            .extend(rest.map(|next| cursor(next).token()));
+        page
+    };
+    call.owned(&request, async |handle| Ok(handle.look(list).await?))
+        .await
+}
+
+/// With its words for the audit log.
+fn chosen(selection: Option<&Selection>) -> Result<(By, String), Status> {
+    let by = selection.and_then(|selection| selection.by.clone());
+    let words = match &by {
+        Some(By::Id(id)) => format!("id {id:?}"),
+        Some(By::Key(key)) => format!("key {key:?}"),
+        Some(By::All(true)) => "all".into(),
+        _ => {
+            return Err(Status::invalid_argument(
+                "set the selection's `id`, `key` or `all`",
+            ));
+        }
+    };
+    Ok((by.unwrap_or(By::All(false)), words))
+}
+
+pub async fn retry(
+    gateway: Arc<Gateway>,
+    caller: Caller,
+    request: RetryRequest,
+) -> Result<RetryResponse, Status> {
+    let call = Call::new(&gateway, caller, &request.subscription).await?;
+    let (by, filter) = chosen(request.selection.as_ref())?;
+    let change = move |engine: &mut Engine, dry_run| engine.retry(&by, dry_run);
+    let words = |done: &RetryResponse| format!("retried {}", count(done.retried, "message"));
+    Audit::of(&call, "retry", &filter, &request.note)?
+        .at_owner(&call, &request, request.dry_run, change, words)
+        .await
+}
+
+pub async fn skip(
+    gateway: Arc<Gateway>,
+    caller: Caller,
+    request: SkipRequest,
+) -> Result<SkipResponse, Status> {
+    let call = Call::new(&gateway, caller, &request.subscription).await?;
+    let (by, filter) = chosen(request.selection.as_ref())?;
+    let reason = if request.note.is_empty() {
+        "an operator skipped it".into()
+    } else {
+        request.note.clone()
+    };
+    let change = move |engine: &mut Engine, dry_run| SkipResponse {
+        skipped: engine.give_up(&by, &reason, dry_run),
+    };
+    let words = |done: &SkipResponse| format!("skipped {}", count(done.skipped, "message"));
+    Audit::of(&call, "skip", &filter, &request.note)?
+        .at_owner(&call, &request, request.dry_run, change, words)
+        .await
+}

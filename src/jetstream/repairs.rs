@@ -1,0 +1,140 @@
+//! The stream of repairs. Under `TARGET.NUMBER` a repair has its record on `summary`, the ids that
+//! it was given on `ids.N`, and the rows of its report on `page.N`.
+
+use std::time::Duration;
+
+use prost::Message;
+
+use super::{
+    Error, Link,
+    records::{Recent, Records},
+    streams::nanos,
+};
+use crate::{
+    ledger::FORMAT,
+    proto::store::{RepairIds, RepairPage, RepairRecord, RepairRow},
+};
+
+const KEPT_FOR: Duration = Duration::from_secs(90 * 86_400);
+/// Below the least `max_payload` that we accept.
+const IDS_BYTES: usize = 24 << 10;
+
+/// What is stored of one repair.
+#[derive(Clone)]
+pub struct RepairStore {
+    records: Records,
+    own: String,
+}
+
+fn records(link: Link) -> Records {
+    let (stream, root) = (link.names.repairs_stream(), link.names.repairs_subject());
+    Records { link, stream, root }
+}
+
+impl RepairStore {
+    pub fn new(link: Link, target: &str, number: u64) -> Self {
+        Self {
+            records: records(link),
+            own: format!("{target}.{number:012x}"),
+        }
+    }
+
+    /// `target` may be `*`.
+    pub async fn recent(
+        link: Link,
+        target: &str,
+        last: u64,
+        limit: usize,
+    ) -> Result<Recent<RepairRecord>, Error> {
+        records(link)
+            .read_back(&format!("{target}.*.summary"), last, limit)
+            .await
+    }
+
+    pub async fn delete_all(link: Link, target: &str) -> Result<(), Error> {
+        records(link).purge(&format!("{target}.>")).await
+    }
+
+    async fn get<M: Message + Default>(&self, part: &str) -> Result<Option<M>, Error> {
+        let found = self.records.get(&format!("{}.{part}", self.own)).await?;
+        Ok(found.map(|(_, record)| record))
+    }
+
+    async fn put(&self, part: &str, record: &impl Message) -> Result<(), Error> {
+        let subject = format!("{}.{part}", self.own);
+        let write = || self.records.put(&subject, record);
+        self.records
+            .or_create("repairs", nanos(KEPT_FOR), write)
+            .await
+    }
+
+    pub async fn record(&self) -> Result<Option<RepairRecord>, Error> {
+        self.get("summary").await
+    }
+
+    pub async fn put_record(&self, record: &RepairRecord) -> Result<(), Error> {
+        self.put("summary", record).await
+    }
+
+    /// Returns in how many parts.
+    pub async fn put_ids(&self, ids: &[String]) -> Result<u32, Error> {
+        let (mut ids, mut parts) = (ids.iter().peekable(), 0);
+        while ids.peek().is_some() {
+            let (mut part, mut bytes) = (
+                RepairIds {
+                    format: FORMAT,
+                    ids: Vec::new(),
+                },
+                0,
+            );
+            while let Some(id) = ids.next_if(|_| bytes < IDS_BYTES) {
+                bytes += id.len() + 3;
+                part.ids.push(id.clone());
+            }
+            self.put(&format!("ids.{parts}"), &part).await?;
+            parts += 1;
+        }
+        Ok(parts)
+    }
+
+    pub async fn ids(&self, record: &RepairRecord) -> Result<Vec<String>, Error> {
+        let mut ids = Vec::new();
+        for n in 0..record.id_parts {
+            let part = self.get::<RepairIds>(&format!("ids.{n}")).await?;
+            ids.extend(
+                part.ok_or_else(|| Error::other("its list of ids has been removed"))?
+                    .ids,
+            );
+        }
+        Ok(ids)
+    }
+
+    pub async fn page(&self, page: u64) -> Result<Option<Vec<RepairRow>>, Error> {
+        Ok(self
+            .get::<RepairPage>(&format!("page.{page}"))
+            .await?
+            .map(|page| page.rows))
+    }
+
+    /// Returns the rows that the page has then: these, unless it was there already.
+    pub async fn put_page(&self, page: u64, rows: Vec<RepairRow>) -> Result<Vec<RepairRow>, Error> {
+        let (subject, record) = (
+            format!("{}.page.{page}", self.own),
+            RepairPage {
+                format: FORMAT,
+                rows,
+            },
+        );
+        let write = || self.records.put_if(&subject, 0, &record);
+        if self
+            .records
+            .or_create("repairs", nanos(KEPT_FOR), write)
+            .await?
+        {
+            return Ok(record.rows);
+        }
+        self.page(page)
+            .await?
+            .ok_or_else(|| Error::other("another owner is storing them"))
+    }
+}

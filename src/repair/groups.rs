@@ -1,0 +1,43 @@
+//! Adds up dead letters by cause and reason, in bounded memory.
+
+use std::collections::BTreeMap;
+
+use crate::{policy::Time, proto::api::DeadLetterGroup};
+
+/// Beyond this, further reasons are counted under their cause alone.
+const MAX_GROUPS: usize = 500;
+
+#[derive(Default)]
+pub struct Groups(BTreeMap<(String, Option<String>), DeadLetterGroup>);
+
+impl Groups {
+    pub fn add(&mut self, mut group: DeadLetterGroup) {
+        let mut key = (group.cause.clone(), group.reason.clone());
+        if self.0.len() >= MAX_GROUPS && !self.0.contains_key(&key) {
+            (key.1, group.reason) = (None, None);
+        }
+        let (count, times) = (
+            std::mem::take(&mut group.count),
+            [group.first_dead_at, group.last_dead_at],
+        );
+        let sum = self.0.entry(key).or_insert(group);
+        let times = || {
+            [sum.first_dead_at, sum.last_dead_at]
+                .into_iter()
+                .chain(times)
+                .flatten()
+                .map(Time::from_proto)
+        };
+        (sum.first_dead_at, sum.last_dead_at) = (
+            times().min().map(Time::to_proto),
+            times().max().map(Time::to_proto),
+        );
+        sum.count += count;
+    }
+
+    pub fn largest_first(self) -> Vec<DeadLetterGroup> {
+        let mut groups: Vec<_> = self.0.into_values().collect();
+        groups.sort_by_key(|group| std::cmp::Reverse(group.count));
+        groups
+    }
+}

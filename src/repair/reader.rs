@@ -1,0 +1,169 @@
+//! Reads a repair's source: dead letters, or a range of a stream.
+
+use std::sync::Arc;
+
+use futures_util::{StreamExt, stream};
+
+use super::Filter;
+use crate::{
+    config,
+    engine::{Batch, Candidate, Read},
+    jetstream::{DeadLetters, Error, Link, Lookup, STRETCH_BYTES, Source, Stretch},
+    policy::{Message, Selector, identity},
+    proto::store::{Admission, DeadLetter, RepairRecord},
+};
+
+/// How many messages or letters one read looks at.
+const BATCH: usize = 256;
+
+pub struct Reader {
+    pub filter: Filter,
+    /// Those of the subscription that it reads from.
+    pub letters: DeadLetters,
+    source: Source,
+    stream: Arc<str>,
+    subjects: Vec<String>,
+    id: Option<Selector>,
+    window: usize,
+}
+
+impl Reader {
+    pub fn new(link: &Link, record: &RepairRecord, filter: Filter) -> Result<Self, Error> {
+        let id = match record.id_selector.as_str() {
+            "" => None,
+            text => {
+                config::subscription::restore(&format!("stream = \"S\"\nid = {text}"))
+                    .map_err(|mistake| Error::Other(mistake.message))?
+                    .id
+            }
+        };
+        Ok(Self {
+            filter,
+            letters: DeadLetters::new(link.clone(), &record.subscription),
+            source: Source::new(link.clone(), &record.stream),
+            stream: record.stream.as_str().into(),
+            subjects: record.subjects.clone(),
+            id,
+            window: link.window(),
+        })
+    }
+
+    pub fn is_redrive(&self) -> bool {
+        self.filter.criteria.dead_letters
+    }
+
+    pub async fn read(&self, next: u64, last: u64) -> Result<Batch, Error> {
+        match self.is_redrive() {
+            true => self.read_letters(next, last).await,
+            false => self.read_stream(next, last).await,
+        }
+    }
+
+    async fn read_stream(&self, next: u64, last: u64) -> Result<Batch, Error> {
+        let narrow = &self.filter.criteria.subject;
+        let filters = if narrow.is_empty() {
+            &self.subjects
+        } else {
+            std::slice::from_ref(narrow)
+        };
+        let Stretch { items, next } = self.source.read_on(filters, next, last, BATCH).await?;
+        let candidates = items
+            .into_iter()
+            .filter_map(|(place, (message, unreadable))| {
+                let id = identity::id(self.id.as_ref(), &self.stream, &message);
+                let known_as = id
+                    .clone()
+                    .unwrap_or_else(|_| identity::default_id(&self.stream, message.position));
+                let is_ours =
+                    crate::policy::subjects::any_matches(&self.subjects, &message.subject);
+                (is_ours && self.filter.takes_message(&known_as, &message)).then(|| Candidate {
+                    place,
+                    stream: self.stream.clone(),
+                    message,
+                    id,
+                    letter: None,
+                    unreadable: unreadable.map(str::to_owned),
+                    gone: false,
+                })
+            });
+        Ok(Batch {
+            candidates: candidates.collect(),
+            next,
+        })
+    }
+
+    async fn read_letters(&self, next: u64, last: u64) -> Result<Batch, Error> {
+        let Stretch { items, next } = self
+            .letters
+            .read_on(&self.filter.lookups(), next, last, BATCH)
+            .await?;
+        let matches = items
+            .into_iter()
+            .filter(|(_, letter)| self.filter.takes_letter(letter));
+        let reads: Vec<_> = matches
+            .map(|(place, letter)| self.candidate(place, letter))
+            .collect();
+        let (mut reads, mut candidates, mut bytes) =
+            (stream::iter(reads).buffered(self.window), Vec::new(), 0);
+        while let Some(candidate) = reads.next().await.transpose()? {
+            if bytes > STRETCH_BYTES {
+                return Ok(Batch {
+                    candidates,
+                    next: candidate.place,
+                });
+            }
+            bytes += candidate.message.size();
+            candidates.push(candidate);
+        }
+        Ok(Batch { candidates, next })
+    }
+
+    async fn candidate(&self, place: u64, letter: DeadLetter) -> Result<Candidate, Error> {
+        let (found, position) = (self.letters.message(&letter).await?, letter.position());
+        let (gone, known) = (found.is_none(), letter.message.unwrap_or_default());
+        let hollow = || {
+            (
+                Message {
+                    position,
+                    subject: known.subject.clone(),
+                    ..Message::default()
+                },
+                None,
+            )
+        };
+        let (message, unreadable) = found.unwrap_or_else(hollow);
+        // It keeps its id. One that had none of its own must not run without one now.
+        let id = match identity::id(self.id.as_ref(), &letter.stream, &message) {
+            Err(why) if known.id == identity::default_id(&letter.stream, position) => Err(why),
+            _ => Ok(known.id.clone()),
+        };
+        let (stream, unreadable) = (letter.stream.into(), unreadable.map(str::to_owned));
+        Ok(Candidate {
+            place,
+            stream,
+            message,
+            id,
+            letter: Some(known),
+            unreadable,
+            gone,
+        })
+    }
+
+    /// Reads again a message whose body was not kept.
+    pub async fn fetch(&self, message: &Admission) -> Result<Read, Error> {
+        let found = if !self.is_redrive() {
+            self.source
+                .message(message.position.unwrap_or_default().in_stream())
+                .await?
+        } else if let Some((_, letter)) = self.letters.find(Lookup::Of(message)).await? {
+            self.letters.message(&letter).await?
+        } else {
+            None
+        };
+        Ok(
+            found.map_or(Read::NoneUpTo(u64::MAX), |(message, unreadable)| {
+                Read::Found(message, unreadable)
+            }),
+        )
+    }
+}

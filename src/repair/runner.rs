@@ -1,0 +1,162 @@
+//! Carries out what an engine asks for one repair.
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use tokio::sync::OnceCell;
+
+use super::{Filter, Reader, RepairId, filing::Filing, row};
+use crate::{
+    engine::{Read, RepairReply, RepairRequest},
+    jetstream::{AuditLog, Error, Link, RepairStore, Source},
+    ledger::Open,
+    policy::{DeadLetterPolicy, Time},
+    proto::store::{Admission, Position, RepairProgress, RepairRecord, RepairResult, RepairRow},
+};
+
+pub struct Runner {
+    link: Link,
+    id: RepairId,
+    store: RepairStore,
+    loaded: OnceCell<(RepairRecord, Reader)>,
+}
+
+impl Runner {
+    pub fn new(link: Link, id: RepairId) -> Self {
+        let store = RepairStore::new(link.clone(), &id.target, id.number);
+        Self {
+            link,
+            id,
+            store,
+            loaded: OnceCell::new(),
+        }
+    }
+
+    pub async fn serve(
+        &self,
+        request: RepairRequest,
+        policy: DeadLetterPolicy,
+        now: Time,
+    ) -> RepairReply {
+        let words = |error: Error| error.to_string();
+        match request {
+            RepairRequest::Read { next, last } => {
+                let read = async { self.load().await?.1.read(next, last).await };
+                RepairReply::Read(read.await.map_err(words))
+            }
+            RepairRequest::File { page, messages } => {
+                RepairReply::Filed(self.file(page, &messages, policy).await.map_err(words))
+            }
+            RepairRequest::Finish(progress) => {
+                RepairReply::Finished(self.finish(*progress, now).await.map_err(words))
+            }
+        }
+    }
+
+    pub async fn fetch(&self, message: &Admission) -> Read {
+        let read = async { self.load().await?.1.fetch(message).await };
+        read.await
+            .unwrap_or_else(|error| Read::Failed(error.to_string()))
+    }
+
+    async fn load(&self) -> Result<&(RepairRecord, Reader), Error> {
+        let load = async || {
+            let gone = || Error::Other("its record has been removed; cancel it".into());
+            let record = self.store.record().await?.ok_or_else(gone)?;
+            let filter = Filter {
+                criteria: record.criteria.clone().unwrap_or_default(),
+                ids: self.store.ids(&record).await?,
+                ..Filter::default()
+            };
+            Reader::new(&self.link, &record, filter).map(|reader| (record, reader))
+        };
+        self.loaded.get_or_try_init(load).await
+    }
+
+    async fn file(
+        &self,
+        page: u64,
+        messages: &[Open],
+        policy: DeadLetterPolicy,
+    ) -> Result<Vec<(Position, RepairResult)>, Error> {
+        let rows = match self.store.page(page).await? {
+            Some(rows) => rows,
+            None => {
+                self.store
+                    .put_page(page, self.rows(messages, policy).await?)
+                    .await?
+            }
+        };
+        let result = |row: RepairRow| Some((row.message.as_ref()?.position?, row.result()));
+        Ok(rows.into_iter().filter_map(result).collect())
+    }
+
+    async fn rows(
+        &self,
+        messages: &[Open],
+        policy: DeadLetterPolicy,
+    ) -> Result<Vec<RepairRow>, Error> {
+        // These change no letter, so a repair whose record has gone can still be cancelled.
+        if messages
+            .iter()
+            .all(|open| open.standing.result() == RepairResult::PassedOver)
+        {
+            return Ok(messages
+                .iter()
+                .map(|open| row(open, RepairResult::PassedOver))
+                .collect());
+        }
+        let (record, reader) = self.load().await?;
+        let filing = Filing {
+            number: self.id.number,
+            reader,
+            source: Source::new(self.link.clone(), &record.stream),
+            stream: &record.stream,
+            policy: (record.subscription == self.id.target).then_some(policy),
+            has_letters: reader.is_redrive() || reader.letters.count().await? > 0,
+        };
+        let steps: Vec<_> = messages.iter().map(|open| filing.file(open)).collect();
+        stream::iter(steps)
+            .buffered(self.link.window())
+            .try_collect()
+            .await
+    }
+
+    async fn finish(&self, progress: RepairProgress, now: Time) -> Result<(), Error> {
+        let Some(mut record) = self
+            .store
+            .record()
+            .await?
+            .filter(|record| record.ended == 0)
+        else {
+            return Ok(());
+        };
+        let audit = record.audit.get_or_insert_default();
+        audit.result = in_words(&progress);
+        AuditLog::new(self.link.clone()).write(audit).await?;
+        tracing::info!(subscription = self.id.target, repair = %self.id, result = audit.result, "a repair has ended");
+        (record.progress, record.ended) = (Some(progress), now.0);
+        self.store.put_record(&record).await
+    }
+}
+
+fn in_words(progress: &RepairProgress) -> String {
+    let books = progress.books.unwrap_or_default();
+    let results = [
+        (books.succeeded, "succeeded"),
+        (books.duplicate, "duplicate"),
+        (books.stale, "stale"),
+        (books.failed_as_before, "failed as before"),
+        (books.failed_differently, "failed differently"),
+        (books.passed_over, "passed over"),
+    ];
+    let results: String = results
+        .iter()
+        .filter(|(n, _)| *n > 0)
+        .map(|(n, what)| format!(", {n} {what}"))
+        .collect();
+    let state = if progress.cancelled {
+        "cancelled"
+    } else {
+        "finished"
+    };
+    format!("{state}: {} matched{results}", books.matched)
+}

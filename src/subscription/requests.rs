@@ -1,0 +1,171 @@
+//! An engine's requests to JetStream, whose answers come back as events.
+
+use std::{
+    collections::HashMap,
+    sync::Arc,
+    task::{Context, Poll},
+    time::Instant,
+};
+
+use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
+use prometheus_client::metrics::histogram::Histogram;
+use tokio::sync::oneshot;
+
+use crate::{
+    engine::{Action, Engine, Event, RepairReply},
+    jetstream::{Consumer, DeadLetters, Journal, Link, Outgoing},
+    ledger,
+    policy::{Policy, Time},
+    repair::{RepairId, Runner},
+};
+
+pub(super) struct Stores {
+    pub name: String,
+    pub link: Link,
+    pub journal: Journal,
+    pub dead_letters: DeadLetters,
+    pub consumer: Consumer,
+}
+
+pub(super) struct Requests {
+    stores: Arc<Stores>,
+    /// The engine bounds their number.
+    under_way: FuturesUnordered<BoxFuture<'static, Option<Event>>>,
+    /// By number.
+    repairs: HashMap<u64, Arc<Runner>>,
+    commits: Histogram,
+}
+
+impl Requests {
+    pub fn new(stores: Stores, commits: Histogram) -> Self {
+        Self {
+            stores: Arc::new(stores),
+            under_way: FuturesUnordered::new(),
+            repairs: HashMap::new(),
+            commits,
+        }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.stores.name
+    }
+
+    pub fn poll(&mut self, cx: &mut Context<'_>, events: &mut Vec<Event>) {
+        while let Poll::Ready(Some(event)) = self.under_way.poll_next_unpin(cx) {
+            if let Some(Event::Repair(number, RepairReply::Finished(Ok(())))) = &event {
+                self.repairs.remove(number);
+            }
+            events.extend(event);
+        }
+    }
+
+    pub fn start(
+        &mut self,
+        action: Action,
+        engine: &Engine,
+        now: Time,
+        outgoing: &mut Vec<Outgoing>,
+    ) {
+        let (stores, policy) = (self.stores.clone(), engine.policy().dead_letter);
+        match action {
+            Action::Ledger(request) => {
+                let commits =
+                    matches!(request, ledger::Request::Append { .. }).then(|| self.commits.clone());
+                self.under_way.push(Box::pin(async move {
+                    let (start, reply) = (Instant::now(), stores.journal.serve(request).await);
+                    commits.inspect(|commits| commits.observe(start.elapsed().as_secs_f64()));
+                    reply.map(Event::Ledger)
+                }));
+            }
+            Action::Probe(round, probe) => {
+                self.push(async move { Event::Probed(round, stores.consumer.probe(probe).await) })
+            }
+            Action::Scan {
+                round,
+                from,
+                filter,
+            } => {
+                self.push(async move {
+                    Event::Scanned(round, stores.consumer.source.scan(from, &filter).await)
+                });
+            }
+            Action::Fetch(position) if position.is_live() => {
+                self.push(async move {
+                    Event::Fetched(
+                        position,
+                        stores.consumer.source.fetch(position.sequence).await,
+                    )
+                });
+            }
+            Action::Fetch(position) => {
+                let (runner, message) = (
+                    self.runner(position.repair),
+                    engine.admission(position).cloned(),
+                );
+                self.push(async move {
+                    Event::Fetched(position, runner.fetch(&message.unwrap_or_default()).await)
+                });
+            }
+            Action::ChangeConsumer(round, change) => {
+                let (marker, replies_sent) = oneshot::channel();
+                outgoing.push(Outgoing::Marker(marker));
+                self.push(async move {
+                    let result = match replies_sent.await {
+                        Ok(()) => stores
+                            .consumer
+                            .change(change)
+                            .await
+                            .map_err(|e| e.to_string()),
+                        Err(_) => Err("the connection is behind".to_owned()),
+                    };
+                    Event::ConsumerChanged(round, result)
+                });
+            }
+            Action::Bury(burial) => self.push(async move {
+                let position = burial.position;
+                let result = stores
+                    .dead_letters
+                    .bury(*burial, policy, &stores.consumer.source)
+                    .await;
+                Event::Buried(position, result.map_err(|e| e.to_string()))
+            }),
+            Action::Repair(number, request) => {
+                let runner = self.runner(number);
+                self.push(async move {
+                    Event::Repair(number, runner.serve(request, policy, now).await)
+                });
+            }
+            Action::Pull { .. }
+            | Action::Reply(..)
+            | Action::Tell(..)
+            | Action::Note(_)
+            | Action::Observe(_)
+            | Action::Fenced => {}
+        }
+    }
+
+    /// If this fails, the first dead letter tries again.
+    pub fn configure_dead_letters(&mut self, policy: &Policy) {
+        let (store, limits, stream) = (
+            self.stores.dead_letters.clone(),
+            policy.dead_letter,
+            policy.stream.clone(),
+        );
+        self.under_way.push(Box::pin(async move {
+            if let Err(error) = store.configure(limits, &stream).await {
+                tracing::warn!(stream, %error, "the dead-letter stream is not set up yet");
+            }
+            None
+        }));
+    }
+
+    fn runner(&mut self, number: u64) -> Arc<Runner> {
+        let Stores { name, link, .. } = &*self.stores;
+        let new = || Arc::new(Runner::new(link.clone(), RepairId::new(name, number)));
+        self.repairs.entry(number).or_insert_with(new).clone()
+    }
+
+    fn push(&mut self, request: impl Future<Output = Event> + Send + 'static) {
+        self.under_way.push(Box::pin(request.map(Some)));
+    }
+}

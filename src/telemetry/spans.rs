@@ -1,0 +1,108 @@
+//! A span for each attempt, exported by OTLP over gRPC.
+
+use std::{
+    collections::HashMap,
+    sync::OnceLock,
+    time::{Duration, SystemTime},
+};
+
+use opentelemetry::{
+    KeyValue,
+    propagation::TextMapPropagator,
+    trace::{Span, SpanBuilder, SpanKind, Status, TracerProvider},
+};
+use opentelemetry_otlp::{ExporterBuildError, SpanExporter, WithExportConfig, WithTonicConfig};
+use opentelemetry_sdk::{
+    Resource,
+    propagation::TraceContextPropagator,
+    trace::{SdkTracer, SdkTracerProvider},
+};
+use tonic::transport::ClientTlsConfig;
+
+use crate::{
+    engine::{Attempt, AttemptFacts},
+    policy::Time,
+};
+
+static TRACER: OnceLock<SdkTracer> = OnceLock::new();
+
+/// Spans wait in a bounded queue, which drops them when it is full, and never holds up a message.
+pub struct Tracing(SdkTracerProvider);
+
+impl Tracing {
+    /// The usual `OTEL_` variables set the rest: headers, sampling, resource and queue.
+    pub fn start(endpoint: &str) -> Result<Self, ExporterBuildError> {
+        let mut exporter = SpanExporter::builder().with_tonic().with_endpoint(endpoint);
+        if endpoint.starts_with("https://") {
+            exporter = exporter.with_tls_config(ClientTlsConfig::new().with_native_roots());
+        }
+        let service = std::env::var("OTEL_SERVICE_NAME").unwrap_or_else(|_| "ackgate".into());
+        let provider = SdkTracerProvider::builder()
+            .with_batch_exporter(exporter.build()?)
+            .with_resource(Resource::builder().with_service_name(service).build())
+            .build();
+        TRACER.get_or_init(|| provider.tracer("ackgate"));
+        Ok(Self(provider))
+    }
+
+    /// Sends what is left, if the collector takes it in time.
+    pub async fn stop(self, patience: Duration) {
+        let _ = tokio::task::spawn_blocking(move || self.0.shutdown_with_timeout(patience)).await;
+    }
+}
+
+pub fn is_tracing() -> bool {
+    TRACER.get().is_some()
+}
+
+pub fn span(subscription: &str, attempt: Attempt, ended: Time) {
+    let (Some(tracer), Some(facts)) = (TRACER.get(), attempt.facts) else {
+        return;
+    };
+    let AttemptFacts {
+        id,
+        subject,
+        sequence,
+        attempt: number,
+        worker_name,
+        handler_version,
+        repair_id,
+        traceparent,
+        tracestate,
+    } = *facts;
+    let headers = [("traceparent", traceparent), ("tracestate", tracestate)];
+    let headers: HashMap<_, _> = headers
+        .into_iter()
+        .filter_map(|(name, value)| Some((name.to_owned(), value?)))
+        .collect();
+    let attributes = [
+        KeyValue::new("messaging.system", "nats"),
+        KeyValue::new("messaging.operation.type", "process"),
+        KeyValue::new("messaging.destination.name", subject),
+        KeyValue::new(
+            "messaging.destination.subscription.name",
+            subscription.to_owned(),
+        ),
+        KeyValue::new("messaging.message.id", id),
+        KeyValue::new("ackgate.sequence", sequence as i64),
+        KeyValue::new("ackgate.attempt", i64::from(number)),
+        KeyValue::new("ackgate.outcome", attempt.outcome),
+        KeyValue::new("ackgate.worker_name", worker_name),
+        KeyValue::new("ackgate.handler_version", handler_version),
+    ];
+    let system_time = |time: Time| SystemTime::UNIX_EPOCH + time.since(Time(0));
+    let mut span = SpanBuilder::from_name(format!("process {subscription}"))
+        .with_kind(SpanKind::Consumer)
+        .with_start_time(system_time(attempt.sent))
+        .with_attributes(
+            attributes
+                .into_iter()
+                .chain(repair_id.map(|id| KeyValue::new("ackgate.repair_id", id))),
+        )
+        .start_with_context(tracer, &TraceContextPropagator::new().extract(&headers));
+    if matches!(attempt.outcome, "nak" | "terminate" | "timeout" | "loss") {
+        // Without the worker's reason, which may quote the payload.
+        span.set_status(Status::error(attempt.outcome));
+    }
+    span.end_with_timestamp(system_time(ended));
+}
