@@ -2,6 +2,7 @@
 
 import { inspect } from "node:util";
 
+import { Encoded } from "./frames.js";
 import type { Delivery } from "./gen/ackgate/v1/worker.js";
 import type { Message, TraceContext } from "./message.js";
 import { toMs } from "./numbers.js";
@@ -38,17 +39,22 @@ export class Cancellable {
 }
 
 export class Delivered extends Cancellable implements Message {
-  readonly #delivery: Delivery;
+  #source: Delivery | Encoded;
   readonly #holder: Holder;
 
-  constructor(delivery: Delivery, holder: Holder) {
+  constructor(delivery: Delivery | Encoded, holder: Holder) {
     super();
-    this.#delivery = delivery;
+    this.#source = delivery;
     this.#holder = holder;
   }
 
+  get #delivery(): Delivery {
+    if (this.#source instanceof Encoded) this.#source = this.#source.decode();
+    return this.#source;
+  }
+
   get lease(): string {
-    return this.#delivery.lease;
+    return this.#source.lease;
   }
 
   get id(): string {

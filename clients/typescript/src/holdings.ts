@@ -1,7 +1,7 @@
 /** The messages of one subscription whose handlers have yet to end, and the way to answer them. */
 
 import { Delivered, type Holder } from "./delivered.js";
-import { WorkResponse } from "./gen/ackgate/v1/worker.js";
+import { deliveriesIn } from "./frames.js";
 import type { Logger } from "./logger.js";
 import type { Command } from "./streams/port.js";
 import { ACK, isChosen, isError, type Verdict, verdictOf } from "./verdicts.js";
@@ -34,7 +34,7 @@ export class Holdings implements Holder {
 
   /** Each message that this returns needs one `finish`, cancelled or not. */
   accept(frame: Uint8Array): Delivered[] {
-    return WorkResponse.decode(frame).deliveries.map((delivery) => {
+    return deliveriesIn(frame).map((delivery) => {
       const message = new Delivered(delivery, this);
       this.#unfinished.set(delivery.lease, message);
       return message;

@@ -4,13 +4,13 @@ import { Client, type ClientDuplexStream, status, type StatusObject } from "@grp
 
 import { channelTo, metadataOf } from "../channel.js";
 import type { Endpoint } from "../endpoint.js";
+import { type Outline, outline } from "../frames.js";
 import {
   type Ready,
   type Revocation,
   RevocationReason,
   WorkerServiceService,
   type WorkRequest,
-  WorkResponse,
 } from "../gen/ackgate/v1/worker.js";
 import { toMs } from "../numbers.js";
 import type { Leases } from "./leases.js";
@@ -153,9 +153,9 @@ export class Stream {
   #receive(bytes: Buffer): void {
     if (this.#ended) return;
     this.#watchdog?.refresh();
-    let frame: WorkResponse;
+    let frame: Outline;
     try {
-      frame = WorkResponse.decode(bytes);
+      frame = outline(bytes);
     } catch (error) {
       this.end({ code: "INTERNAL", reason: `a frame could not be read: ${String(error)}` });
       return;
@@ -163,8 +163,8 @@ export class Stream {
     if (frame.ready) this.#ready(frame.ready);
     for (const lease of frame.recorded) this.#leases.recorded(lease);
     // Deliveries before revocations, since one frame may hold both for the same lease.
-    for (const { lease } of frame.deliveries) this.#leases.accept(lease);
-    if (frame.deliveries.length > 0 && !this.#leases.draining) this.#events.deliveries(bytes);
+    for (const lease of frame.delivered) this.#leases.accept(lease);
+    if (frame.delivered.length > 0 && !this.#leases.draining) this.#events.deliveries(bytes);
     for (const revocation of frame.revoked) this.#revoke(revocation);
     this.flush();
   }
