@@ -36,7 +36,7 @@ class Row:
 
 WORKER = Program("rust", "worker", SLOTS)
 DIRECT = Program("rust", "direct", BATCH)
-DIY = Program("rust", "diy", SLOTS)
+DIY = Program("rust", "diy", 256)
 NO_STATE = "async-nats, no state"
 
 PACED = Setup(pace=1000)
