@@ -32,7 +32,7 @@ groups:
         labels:
           severity: critical
         annotations:
-          summary: "No replica that is scraped owns {{ $labels.subscription }}."
+          summary: "No replica owns {{ $labels.subscription }}."
 
       - alert: AckgateHalted
         expr: >

@@ -24,9 +24,9 @@ tests:
     input_series:
       - &ready { series: ackgate_ready, values: 1x60 }
       - { series: 'ackgate_owned{instance="a", subscription="moved"}', values: 1x4 stale }
-      - { series: 'ackgate_owned{instance="b", subscription="moved"}', values: 0x5 1x9 }
+      - { series: 'ackgate_owned{instance="b", subscription="moved"}', values: _x5 0 1x9 }
       - { series: 'ackgate_owned{instance="a", subscription="orphan"}', values: 1x4 stale }
-      - { series: 'ackgate_owned{instance="b", subscription="orphan"}', values: 0x15 }
+      - { series: 'ackgate_owned{instance="b", subscription="orphan"}', values: _x5 0x9 }
     promql_expr_test:
       - expr: *firing
         eval_time: 8m

@@ -72,14 +72,17 @@ def test_every_metric_label_and_value_that_a_query_names_is_served(orders, serve
                 assert "$" in values or set(values.split("|")) <= served[name][label], query
 
 
-def test_what_the_alerts_wait_for_is_there_beforehand(rig, nats, orders, serve):
-    """`increase` misses a counter's first step, and `== 0` a gauge that is absent."""
-    owner = serve()
-    owner.wait_status(state="running")
-    other = rig.gateway(nats, owner.config).start()
+def test_the_counter_of_dead_letters_is_there_before_the_first(orders, serve):
+    """Or `increase` would miss that one."""
+    gateway = serve()
     dead = r'^ackgate_endings_total\{.*ending="dead".*\} 0'
-    eventually(lambda: re.search(dead, owner.http("/metrics")[1], re.MULTILINE))
-    eventually(lambda: 'ackgate_owned{subscription="billing"} 0' in other.http("/metrics")[1])
+    eventually(lambda: re.search(dead, gateway.http("/metrics")[1], re.MULTILINE))
+
+
+def test_a_subscription_that_nobody_can_claim_shows_as_unowned(rig):
+    gateway = rig.gateway(rig.nats_server(), {"subscriptions": BILLING}).start(ready=False)
+    unowned = 'ackgate_owned{subscription="billing"} 0'
+    eventually(lambda: gateway.http("/metrics")[1], lambda text: unowned in text)
 
 
 def test_the_compose_configuration_serves(rig, nats):
@@ -141,6 +144,5 @@ def test_serve_knows_the_variables_that_the_image_and_the_pod_set():
 def test_the_images_build_context_has_all_that_the_crate_includes():
     manifest = (REPOSITORY / "Cargo.toml").read_text()
     included = json.loads(re.search(r"^include = (\[.*?\])", manifest, re.M | re.S)[1])
-    benches = re.findall(r'\[\[bench\]\]\nname = "(\w+)"', manifest)
-    needed = {"/Cargo.toml", "/Cargo.lock", *included, *(f"/benches/{name}" for name in benches)}
+    needed = {"/Cargo.toml", "/Cargo.lock", *included}
     assert set(re.findall(r"^!(.*)", read("Dockerfile.dockerignore"), re.MULTILINE)) == needed
