@@ -9,16 +9,14 @@ from harness.ports import HOST
 from harness.wire import matches
 from security_support import (
     BILLING,
-    Code,
     apply,
     assert_flows,
     documented,
-    invoke,
     secret,
     secure_gateway,
 )
 
-from ackgate.v1.repairs_pb2 import GetRepairRequest, RedriveRequest
+from ackgate.v1.repairs_pb2 import GetRepairReportRequest
 
 LOGIN = {"user": "ackgate", "password": secret("nats")}
 ADMIN = {"user": "admin", "pass": "admin"}
@@ -80,23 +78,36 @@ def work_with_every_verdict(gateway, js) -> None:
     assert gateway.dead_letter(id="bad").payload == b'{"id": "bad"}'
 
 
-def redrive_and_discard(gateway) -> None:
-    """The dead letter fails again, so the books stay as they are."""
-    every_letter = {"subscription": "billing", "filter": {"all": True}}
-    worker = gateway.worker(lambda _: terminate())
-    repair = gateway.admin.Redrive(RedriveRequest(**every_letter), timeout=PATIENCE).repair
-    eventually(
-        lambda: gateway.admin.GetRepair(GetRepairRequest(id=repair.id), timeout=PATIENCE),
+def repair(gateway, verdict, *words: str) -> list[str]:
+    """Runs a repair to its end, and returns the results in its report."""
+    worker = gateway.worker(lambda _: verdict)
+    gateway.cli(*words, "--dry-run")
+    (started,) = gateway.cli_json(*words, "--yes")
+    request = GetRepairReportRequest(id=started["id"])
+    report = eventually(
+        lambda: gateway.admin.GetRepairReport(request, timeout=PATIENCE),
         lambda found: found.repair.state == "finished",
     )
     worker.leave()
-    for call, request in (
-        ("GetRepairReport", {"id": repair.id}),
-        ("DiscardDeadLetters", every_letter),
-        ("ListAudit", {}),
-    ):
-        assert invoke(gateway, f"ackgate.v1.AdminService/{call}", request) == (Code.OK, "")
+    assert started["id"] in [listed["id"] for listed in gateway.cli_json("repairs")]
+    return [row.result for row in report.rows]
+
+
+def repair_discard_and_audit(gateway) -> None:
+    """A repair has books of its own, so those of live traffic stay as they are."""
+    redrive = ("dead", "redrive", "billing", "--all")
+    assert repair(gateway, terminate(), *redrive) == ["failed_as_before"]
+    assert repair(gateway, ack(), *redrive) == ["succeeded"]
     assert gateway.dead_letters() == []
+
+    replay = ("replay", "billing", "--id", "retried", "--force")
+    assert repair(gateway, terminate(), *replay) == ["failed_differently"]
+    assert [letter["id"] for letter in gateway.dead_letters()] == ["retried"]
+    gateway.cli("dead", "discard", "billing", "--all", "--yes")
+    assert gateway.dead_letters() == []
+
+    actions = [entry["action"] for entry in gateway.cli_json("audit")]
+    assert actions == ["discard", "replay", "redrive", "redrive", "apply"]
 
 
 def compact(gateway, js) -> None:
@@ -160,7 +171,7 @@ def use_everything(rig, server, js, **nats) -> None:
     apply(gateway, {"billing": BILLING["billing"] | {"id": "json:/id"}})
 
     work_with_every_verdict(gateway, js)
-    redrive_and_discard(gateway)
+    repair_discard_and_audit(gateway)
     compact(gateway, js)
     restart_and_remember(gateway)
     change_and_reset(gateway, js)
