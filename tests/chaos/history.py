@@ -1,6 +1,7 @@
 """What was seen of one subscription, put together from the logs. Times are monotonic seconds."""
 
 import json
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,6 +12,8 @@ from .settings import ORDERS
 
 ENDINGS = ("succeeded", "duplicate", "stale", "dead", "expired")
 COUNTS = ("received", *ENDINGS, "open")
+FAILED = ("failed_as_before", "failed_differently")
+RESULTS = ("succeeded", "duplicate", "stale", *FAILED, "passed_over")
 
 
 class Message(NamedTuple):
@@ -26,6 +29,37 @@ class DeadLetter(NamedTuple):
     cause: str
     reason: str
     attempts: int
+    # The last repair that has written it.
+    repair: str = ""
+
+
+class Row(NamedTuple):
+    """Of a repair's report."""
+
+    sequence: int
+    id: str
+    key: str
+    version: int | None
+    result: str
+    cause: str = ""
+    reason: str = ""
+    attempts: int = 0
+
+
+@dataclass
+class Repair:
+    # What the operator asked for, and the time before which it had not.
+    id: str
+    kind: str
+    sequences: list[int]
+    asked: float
+    cancel: bool = False
+    force: bool = False
+    include_stale: bool = False
+    # What the gateway reports at the end.
+    state: str = ""
+    counts: dict[str, int] = field(default_factory=dict)
+    rows: list[Row] = field(default_factory=list)
 
 
 @dataclass(slots=True, eq=False)
@@ -39,6 +73,8 @@ class Lease:
     defers: int
     in_doubt: bool
     last_error: str
+    repair: str
+    forced: bool
     # It was granted between these two. A frozen worker reads its deliveries late.
     call_made: float
     received: float
@@ -47,6 +83,8 @@ class Lease:
     # Its outcome was not sent before this.
     answered: float = 0.0
     receipts: int = 0
+    # When its receipt came.
+    recorded: float = 0.0
     timed_out: bool = False
     # Revoked before any receipt. That proves nothing of an outcome that was sent earlier.
     revoked: bool = False
@@ -55,6 +93,10 @@ class Lease:
     def current_at(self) -> float:
         """It was its message's lease at this time or later. A receipt proves it to the outcome."""
         return self.answered if self.receipts else self.call_made
+
+    @property
+    def run(self) -> tuple[str, int]:
+        return self.repair, self.sequence
 
     @property
     def turn(self) -> tuple[int, int]:
@@ -72,7 +114,12 @@ class History:
     leases: list[Lease] = field(default_factory=list)
     # Receipts for leases that their worker never got.
     stray_receipts: list[str] = field(default_factory=list)
+    # As live traffic has made them, and all that the store holds at the end.
     dead_letters: list[DeadLetter] = field(default_factory=list)
+    kept_letters: list[DeadLetter] = field(default_factory=list)
+    repairs: list[Repair] = field(default_factory=list)
+    # By repair, how many entries of the audit log give its result.
+    audited: Counter[str] = field(default_factory=Counter)
     # Messages for which JetStream has no ack or term at the end.
     unsettled: int = 0
     # The gateway's own counts: during the run, with the owner that gave them, and at the end.
@@ -80,6 +127,11 @@ class History:
     counts: dict[str, int] = field(default_factory=dict)
     # What JetStream itself did wrong, which no guarantee covers.
     notes: list[str] = field(default_factory=list)
+
+    def erased(self) -> set[int]:
+        """The messages whose dead letter a replay may have removed or changed unseen."""
+        rows = (row for repair in self.repairs if repair.kind == "replay" for row in repair.rows)
+        return {row.sequence for row in rows if row.result in ("succeeded", *FAILED)}
 
     def add_worker(self, log: Iterable[list]) -> None:
         own: dict[str, Lease] = {}
@@ -99,6 +151,7 @@ class History:
                 for token in items:
                     if token in own:
                         own[token].receipts += 1
+                        own[token].recorded = time
                     else:
                         self.stray_receipts.append(token)
             elif kind == "revoked":
@@ -114,10 +167,20 @@ def load(folder: Path, name: str) -> History:
         name,
         ordered=name == ORDERS,
         last_sequence=end["last_sequence"],
-        dead_letters=[DeadLetter(*letter) for letter in end["dead_letters"]],
+        audited=Counter(end["audited"]),
+        kept_letters=[DeadLetter(*letter) for letter in end["dead_letters"]],
         unsettled=end["unsettled"],
         counts=end["counts"],
     )
+    seen = list(history.kept_letters)
+    for kind, subscription, what in records.read(folder / "repairs.jsonl"):
+        if subscription == name and kind == "listed":
+            seen += (DeadLetter(*letter) for letter in what)
+        elif subscription == name:
+            state, counts, rows = end["reports"].get(what["id"], ("not listed", {}, []))
+            rows = [Row(*row) for row in rows]
+            history.repairs.append(Repair(**what, state=state, counts=counts, rows=rows))
+    history.dead_letters = sorted({letter for letter in seen if not letter.repair})
     for path in sorted(folder.glob(f"worker-*/{name}-*.jsonl")):
         history.add_worker(records.read(path))
     for _, subscription, state, _, _, owner, counts in records.read(folder / "statuses.jsonl"):

@@ -6,17 +6,19 @@ import json
 import threading
 import time
 from collections.abc import Callable, Iterator
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import grpc
 from harness.ports import HOST
 
 from ackgate.v1 import admin_pb2 as pb
 from ackgate.v1.admin_pb2_grpc import AdminServiceStub
+from ackgate.v1.audit_pb2 import ListAuditRequest
 from ackgate.v1.dead_letters_pb2 import ListDeadLettersRequest
+from ackgate.v1.repairs_pb2 import GetRepairReportRequest, ListRepairsRequest
 
 from .connection import Connection
-from .history import COUNTS
+from .history import COUNTS, RESULTS, DeadLetter, Row
 from .records import Log
 from .settings import JOBS, ORDERS, SUBSCRIPTIONS, stream_of
 from .system import System
@@ -59,9 +61,21 @@ class Observer:
             self.api(f"STREAM.CREATE.{stream}", name=stream, subjects=subjects, **config)
 
     def status(self, name: str, timeout: float = 5) -> pb.SubscriptionStatus:
-        with self._admin() as admin:
-            request = pb.GetStatusRequest(subscription=name)
-            return admin.GetStatus(request, timeout=timeout).subscriptions[0]
+        request = pb.GetStatusRequest(subscription=name)
+        return self.call("GetStatus", request, timeout).subscriptions[0]
+
+    def call(self, method: str, request: Any, timeout: float) -> Any:
+        """Makes an admin call, to the gateway whose turn it is."""
+        with grpc.insecure_channel(f"{HOST}:{next(self._gateways)}", OPTIONS) as channel:
+            return getattr(AdminServiceStub(channel), method)(request, timeout=timeout)
+
+    def dead_letters(self, name: str, timeout: float = 30) -> list[DeadLetter]:
+        request = ListDeadLettersRequest(subscription=name, page_size=1000)
+        return [
+            DeadLetter(d.sequence, d.cause, d.reason, d.attempts, d.repair_id)
+            for page in self._pages("ListDeadLetters", request, timeout)
+            for d in page.dead_letters
+        ]
 
     def unsettled(self, name: str) -> int:
         """How many messages JetStream has yet to deliver, or has no ack or term for."""
@@ -99,26 +113,40 @@ class Observer:
             "stored": state["messages"],
             "unsettled": self.unsettled(name),
             "counts": _counts(persist(lambda: self.status(name))),
-            "dead_letters": persist(lambda: self._dead_letters(name)),
+            "dead_letters": persist(lambda: self.dead_letters(name)),
+            "audited": persist(lambda: self._audited(name)),
+            "reports": persist(lambda: self._reports(name)),
         }
         if name == ORDERS:
             persist(lambda: self._save_stream(name, state["last_seq"]))
         (self._folder / f"end-{name}.json").write_text(json.dumps(end))
 
-    @contextlib.contextmanager
-    def _admin(self) -> Iterator[AdminServiceStub]:
-        with grpc.insecure_channel(f"{HOST}:{next(self._gateways)}", OPTIONS) as channel:
-            yield AdminServiceStub(channel)
+    def _pages(self, method: str, request: Any, timeout: float = 30) -> Iterator[Any]:
+        while True:
+            yield (page := self.call(method, request, timeout))
+            if not page.next_page_token:
+                return
+            request.page_token = page.next_page_token
 
-    def _dead_letters(self, name: str) -> list[tuple]:
-        letters, request = [], ListDeadLettersRequest(subscription=name, page_size=1000)
-        with self._admin() as admin:
-            while True:
-                page = admin.ListDeadLetters(request, timeout=30)
-                letters += [(d.sequence, d.cause, d.reason, d.attempts) for d in page.dead_letters]
-                if not page.next_page_token:
-                    return letters
-                request.page_token = page.next_page_token
+    def _audited(self, name: str) -> list[str]:
+        pages = self._pages("ListAudit", ListAuditRequest(subscription=name))
+        entries = (entry for page in pages for entry in page.entries)
+        starts = (entry for entry in entries if entry.action in ("redrive", "replay"))
+        # A start that failed, and was tried again, has an entry of its own.
+        return [e.repair_id for e in starts if e.result.startswith(("finished", "cancelled"))]
+
+    def _reports(self, name: str) -> dict[str, tuple]:
+        pages = self._pages("ListRepairs", ListRepairsRequest(subscription=name))
+        return {repair.id: self._report(repair.id) for page in pages for repair in page.repairs}
+
+    def _report(self, id: str) -> tuple[str, dict[str, int], list[Row]]:
+        pages, rows = list(self._pages("GetRepairReport", GetRepairReportRequest(id=id))), []
+        for r in (row for page in pages for row in page.rows):
+            message = (r.sequence, r.id, r.key, r.version if r.HasField("version") else None)
+            rows.append(Row(*message, r.result, r.cause, r.reason, r.attempts))
+        repair = pages[-1].repair
+        counts = {name: getattr(repair.counts, name) for name in ("matched", *RESULTS, "open")}
+        return repair.state, counts, rows
 
     def _save_stream(self, name: str, last: int) -> None:
         """Logs batches of [sequence, number, id, key, version]."""

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from . import records
 from .checker import Violation, check
-from .history import ENDINGS, History, load
+from .history import ENDINGS, RESULTS, History, load
 from .schedule import ACTIONS, PROCESSES
 from .settings import SUBSCRIPTIONS
 
@@ -31,7 +31,9 @@ def report(folder: Path) -> bool:
         verdict = check(history)
         violations += verdict.violations
         print(f"{name}: {len(history.messages)} messages")
-        print("  endings: " + ", ".join(f"{verdict.endings[each]} {each}" for each in ENDINGS))
+        endings = "".join(f"{verdict.endings[each]} {each}, " for each in ENDINGS)
+        print(f"  endings: {endings}{len(history.messages) - verdict.endings.total()} undecided")
+        _describe_repairs(history)
         _describe(history, [fault[1] for fault in faults])
 
     print(f"violations: {len(violations)}")
@@ -43,6 +45,19 @@ def report(folder: Path) -> bool:
         if count > SHOWN:
             print(f"  {guarantee} and {count - SHOWN} more")
     return not violations
+
+
+def _describe_repairs(history: History) -> None:
+    repairs = history.repairs
+    kinds = Counter(repair.kind for repair in repairs)
+    forced = sum(repair.force for repair in repairs)
+    cancelled = sum(repair.state == "cancelled" for repair in repairs)
+    print(
+        f"  repairs: {kinds['redrive']} redrives, {kinds['replay']} replays; "
+        f"{forced} forced, {cancelled} cancelled"
+    )
+    results = Counter(row.result for repair in repairs for row in repair.rows)
+    print("  their rows: " + ", ".join(f"{results[each]} {each}" for each in RESULTS))
 
 
 def _describe(history: History, fault_times: list[float]) -> None:

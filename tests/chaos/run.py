@@ -1,4 +1,4 @@
-"""One run: start all, publish through the faults, heal, wait for the end, and save the evidence."""
+"""One run: start all, publish and repair amid faults, heal, wait, and save the evidence."""
 
 import contextlib
 import time
@@ -7,6 +7,7 @@ from pathlib import Path
 from .injector import SLOW_PACE, Injector
 from .observer import Observer, persist
 from .records import Log
+from .repairer import repairing
 from .schedule import PROCESSES, plan
 from .settings import SUBSCRIPTIONS, shares
 from .system import Member, System
@@ -23,6 +24,7 @@ def run(folder: Path, seed: int, messages: int, fault_count: int) -> None:
     with (
         contextlib.closing(System(folder, messages, lifetime)) as system,
         contextlib.closing(Log(folder / "faults.jsonl")) as log,
+        contextlib.closing(Log(folder / "repairs.jsonl")) as repairs,
     ):
         print(system.versions(), flush=True)
         observer, injector = Observer(system), Injector(system, log)
@@ -42,7 +44,8 @@ def run(folder: Path, seed: int, messages: int, fault_count: int) -> None:
         for publisher in publishers:
             publisher.start()
         with observer.sampling():
-            injector.run(faults, lambda: seconds * sum(observer.received.values()) / messages)
+            with repairing(observer, repairs, seed):
+                injector.run(faults, lambda: seconds * sum(observer.received.values()) / messages)
             if trouble := _wait_for_the_end(observer, injector, publishers):
                 log.write("trouble", trouble)
         for name in SUBSCRIPTIONS:
@@ -72,10 +75,10 @@ def _wait_for_the_end(observer: Observer, injector: Injector, publishers: list[M
         publishing = any(publisher.running for publisher in publishers)
         unsettled = [observer.unsettled(name) for name in SUBSCRIPTIONS]
         statuses = [persist(lambda name=name: observer.status(name)) for name in SUBSCRIPTIONS]
-        busy = any(status.counts.open or status.state != "running" for status in statuses)
+        busy = any(s.counts.open or s.repairs or s.state != "running" for s in statuses)
         if not (publishing or any(unsettled) or busy):
             return ""
-        now, progress = time.monotonic(), (unsettled, [status.counts for status in statuses])
+        now, progress = time.monotonic(), (unsettled, [(s.counts, s.demand) for s in statuses])
         if progress != before:
             moved, before = now, progress
         if now > min(moved + STALL_PATIENCE, healed + END_PATIENCE):

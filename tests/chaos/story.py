@@ -3,7 +3,7 @@
 import itertools
 
 from .checker import check
-from .history import COUNTS, DeadLetter, History, Message
+from .history import COUNTS, RESULTS, DeadLetter, History, Message, Repair, Row
 
 
 class Story:
@@ -33,11 +33,13 @@ class Story:
         in_doubt: bool = False,
         last_error: str = "",
         token: str = "",
+        repair: Repair | None = None,
     ) -> str:
         """`then` is what the worker heard afterwards: any of recorded, timed_out and not_held."""
         token, until = token or next(self._tokens), got + 0.1 if until is None else until
         message = self.history.messages[sequence][:3]
         delivery = [token, sequence, *message, attempt, defers, in_doubt, last_error]
+        delivery += [repair.id, repair.force] if repair else ["", False]
         log = [["open", call_made, []], ["got", got, [delivery]]]
         if verdict:
             log.append(["answered", until, [[token, verdict, delay]]])
@@ -51,6 +53,20 @@ class Story:
 
     def bury(self, sequence: int, cause: str, reason: str = "", attempts: int = 1) -> None:
         self.history.dead_letters.append(DeadLetter(sequence, cause, reason, attempts))
+        self.history.kept_letters.append(self.history.dead_letters[-1])
+
+    def repair(self, kind: str, *sequences: int, asked: float = 0, **options: bool) -> Repair:
+        id = f"R{len(self.history.repairs)}"
+        books = dict.fromkeys(("matched", *RESULTS, "open"), 0)
+        repair = Repair(id, kind, list(sequences), asked, **options, state="finished", counts=books)
+        self.history.repairs.append(repair)
+        self.history.audited[id] += 1
+        return repair
+
+    def row(self, repair: Repair, sequence: int, result: str, **failure: object) -> None:
+        repair.rows.append(Row(sequence, *self.history.messages[sequence][:3], result, **failure))
+        repair.counts["matched"] += 1
+        repair.counts[result] += 1
 
     def broken(self, **endings: int) -> set[str]:
         """The guarantees that are violated, if the gateway's final counts are these."""

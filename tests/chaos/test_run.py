@@ -1,6 +1,7 @@
 """The schedule, and a short run of the whole."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -39,3 +40,4 @@ def test_the_guarantees_hold_through_a_dozen_faults():
             run.terminate()
     assert run.returncode == 0, summary
     assert "faults: 12\n" in summary and "orders: 10000 messages" in summary
+    assert re.search(r"their rows: [1-9]\d* succeeded", summary), summary

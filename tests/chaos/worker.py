@@ -3,7 +3,8 @@
 There is a log for each run of the process and subscription. A record is [kind, time, items]:
 
     open      before a call is made
-    got       [lease, sequence, id, key, version, attempt, defers, in_doubt, last_error]
+    got       [lease, sequence, id, key, version, attempt, defers, in_doubt, last_error,
+               repair_id, forced]
     answered  [lease, verdict, delay], before the outcome is first sent
     recorded  lease
     revoked   [lease, timed out]
@@ -31,6 +32,7 @@ from ackgate.v1.worker_pb2_grpc import WorkerServiceStub
 
 from .records import Log
 from .settings import BACKOFF, SUBSCRIPTIONS
+from .workload import plan_in_repair
 
 SLOTS = 200
 # Seconds.
@@ -167,14 +169,19 @@ class Subscriber:
     def _start(self, delivery: pb.Delivery, now: float) -> tuple:
         lease, attempt, defers = delivery.lease, delivery.attempt, delivery.defers
         turn = attempt - 1 + defers
-        letter = json.loads(delivery.payload)["plan"][turn : turn + 1]
+        if delivery.repair_id:
+            plan = plan_in_repair(delivery.repair_id, delivery.sequence)
+        else:
+            plan = json.loads(delivery.payload)["plan"]
+        letter = plan[turn : turn + 1]
         self._held[lease] = None
         if letter != "h":
             takes = self._random.uniform(0.1, 2.0) if letter == "s" else 0
             heapq.heappush(self._running, (now + takes, lease, letter))
         version = delivery.version if delivery.HasField("version") else None
         message = (delivery.sequence, delivery.id, delivery.key, version)
-        return (lease, *message, attempt, defers, delivery.in_doubt, delivery.last_error)
+        past = (attempt, defers, delivery.in_doubt, delivery.last_error)
+        return (lease, *message, *past, delivery.repair_id, delivery.forced)
 
 
 def main() -> None:

@@ -27,6 +27,8 @@ PLANS = {
     "h": 3,
     "nhd": 2,
 }
+# In a repair far more fail, so that even a small one has every result.
+PLANS_IN_REPAIRS = PLANS | {"": 1500, "t": 150}
 
 
 class Event(NamedTuple):
@@ -34,6 +36,12 @@ class Event(NamedTuple):
     key: str
     version: int | None
     plan: str
+
+
+def plan_in_repair(repair: str, sequence: int) -> str:
+    """The same on every worker."""
+    rng = random.Random(f"{repair} {sequence}")
+    return rng.choices(list(PLANS_IN_REPAIRS), list(PLANS_IN_REPAIRS.values()))[0]
 
 
 def events(subscription: str, seed: int) -> Iterator[Event]:

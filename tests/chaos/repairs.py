@@ -1,0 +1,149 @@
+"""Judges each repair's report against what workers saw, and the dead letters that are left."""
+
+import bisect
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+from . import retries
+from .history import FAILED, RESULTS, DeadLetter, History, Lease, Repair, Row
+from .proofs import Breach, Leases, follows, is_acked, is_fatal, judge_death
+from .settings import TIMEOUT_REASON
+
+# In place of a guarantee's number.
+REPAIR = "repair"
+# How the reason starts when a message is left to live traffic.
+LEFT_TO_LIVE = "live traffic"
+
+
+class Repairs:
+    def __init__(self, history: History, leases: Leases) -> None:
+        self._history, self._leases = history, leases
+        self._repairs = {repair.id: repair for repair in history.repairs}
+        # By sequence and repair.
+        self._rows: dict[int, dict[str, Row]] = defaultdict(dict)
+        for repair in history.repairs:
+            for row in repair.rows:
+                self._rows[row.sequence][repair.id] = row
+
+    def judge(self) -> Iterator[Breach]:
+        for repair in self._history.repairs:
+            for text in self._reconcile(repair):
+                yield REPAIR, None, f"{repair.id} {text}"
+            for row in repair.rows:
+                for guarantee, at, text in self._judge_row(repair, row):
+                    yield guarantee, at, f"in {repair.id}, {text}"
+        for id in sorted(self._history.audited.keys() - self._repairs.keys()):
+            yield REPAIR, None, f"{id} was started by nobody"
+        yield from self._judge_runs()
+        yield from self._judge_versions()
+        yield from self._judge_letters()
+
+    def _reconcile(self, repair: Repair) -> Iterator[str]:
+        if repair.state != "finished" and (repair.state, repair.cancel) != ("cancelled", True):
+            yield f"is {repair.state}"
+        results = Counter(row.result for row in repair.rows)
+        own = {name: results[name] for name in RESULTS} | {"matched": len(repair.rows), "open": 0}
+        if own != repair.counts or results.keys() - set(RESULTS):
+            yield f"counts {repair.counts}, and its rows {dict(results)}"
+        met, chosen = {row.sequence for row in repair.rows}, set(repair.sequences)
+        if len(met) < len(repair.rows):
+            yield "has two rows for one message"
+        if met - chosen:
+            yield f"matched {sorted(met - chosen)[:5]}, which nobody asked for"
+        # Another repair may have removed a dead letter, or written it anew behind the range.
+        missed = [at for at in chosen - met if repair.kind == "replay" or at not in self._rows]
+        if missed and repair.state == "finished":
+            yield f"has no row for {len(missed)} messages, such as #{min(missed)}"
+        if (entries := self._history.audited[repair.id]) != 1:
+            yield f"has {entries} results in the audit log"
+
+    def _judge_row(self, repair: Repair, row: Row) -> Iterator[Breach]:
+        at, run = row.sequence, self._leases.repaired.get((repair.id, row.sequence), [])
+        message, letter = self._history.messages.get(at), None
+        if message is None or message[:3] != (row.id, row.key, row.version):
+            yield REPAIR, at, f"the stream has {message}, and the report {row}"
+        if row.result in FAILED:
+            letter = DeadLetter(at, row.cause, row.reason, row.attempts)
+            yield from judge_death(letter, run)
+        elif any(map(is_fatal, run)) or (is_acked(run) and row.result != "succeeded"):
+            yield "G1", at, f"its recorded outcome is not the report's: {row.result}"
+        if not self._is_explained(repair, row, run):
+            yield REPAIR, at, f"nothing accounts for {row}"
+        yield from (("G5", at, text) for text in retries.judge(repair.asked, run, letter))
+
+    def _is_explained(self, repair: Repair, row: Row, run: list[Lease]) -> bool:
+        leases = self._leases
+        if row.result == "succeeded":
+            return any(map(leases.ack_may_have_counted, run))
+        if row.result == "duplicate":
+            others = (x for x in leases.by_id.get(row.id, ()) if x not in run)
+            return not repair.force and any(map(leases.ack_may_have_counted, others))
+        if row.result == "stale":
+            keyed = reversed(leases.by_key.get(row.key, ()))
+            newer = (x for x in keyed if x.version >= row.version + repair.force and x not in run)
+            return not repair.include_stale and any(map(leases.ack_may_have_counted, newer))
+        if row.result == "failed_as_before":
+            # Every other reason is the name of a lease.
+            return row.reason.startswith(TIMEOUT_REASON)
+        if row.result == "passed_over" and row.reason.startswith(LEFT_TO_LIVE):
+            acks = (x for x in leases.live.get(row.sequence, ()) if is_acked([x]))
+            return not run and not any(ack.recorded < repair.asked for ack in acks)
+        if row.result == "passed_over":
+            # Another repair may have removed the dead letter that held its payload.
+            return repair.state == "cancelled" or (
+                repair.kind == "redrive" and "succeeded" in self._results(row.sequence)
+            )
+        return True
+
+    def _judge_runs(self) -> Iterator[Breach]:
+        for (id, at), run in self._leases.repaired.items():
+            if id not in self._rows.get(at, ()):
+                yield "G1", at, f"it ran in {id}, and is not in the report"
+            elif any(lease.forced != self._repairs[id].force for lease in run):
+                yield REPAIR, at, f"its delivery in {id} is wrong about `forced`"
+            if any(follows(live, run[0]) for live in self._leases.live.get(at, ())):
+                yield REPAIR, at, f"it ran in {id} while live traffic had it open"
+            for ack in (lease for lease in run if is_acked([lease])):
+                if any(follows(lease, ack) for lease in run):
+                    yield "G2", at, f"it ran in {id} again after its ack under {ack.token}"
+
+    def _judge_versions(self) -> Iterator[Breach]:
+        """G3 by the clock, since a repair does not keep the stream's order."""
+        unbound = {repair.id for repair in self._history.repairs if repair.include_stale}
+        for leases in self._leases.by_key.values():
+            if not any(lease.repair for lease in leases):
+                continue
+            acks = [lease for lease in leases if lease.verdict == "ack" and lease.receipts]
+            times = [ack.received for ack in acks]
+            floors = [-1, *itertools.accumulate((ack.version for ack in acks), max)]
+            for lease in leases:
+                held_at = lease.received if lease.receipts else lease.call_made
+                floor = floors[bisect.bisect_left(times, held_at)]
+                if lease.version + lease.forced <= floor and lease.repair not in unbound:
+                    text = f"lease {lease.token} had version {lease.version}, after {floor}"
+                    yield "G3", lease.sequence, text
+
+    def _judge_letters(self) -> Iterator[Breach]:
+        """Only a success removes a dead letter, and of repairs only a replay makes one."""
+        kept = {letter.sequence: letter for letter in self._history.kept_letters}
+        died = {letter.sequence for letter in self._history.dead_letters}
+        died |= {at for at, run in self._leases.live.items() if any(map(is_fatal, run))}
+        for at in kept.keys() | self._rows.keys():
+            rows, letter = self._rows.get(at, {}), kept.get(at)
+            replays = (row for id, row in rows.items() if self._repairs[id].kind == "replay")
+            died_again = any(row.result in FAILED for row in replays)
+            succeeded = "succeeded" in self._results(at)
+            if letter is None and (at in died or died_again) and not succeeded:
+                yield "G1", at, "its dead letter is gone, and no repair of it succeeded"
+            if letter and succeeded and not died_again:
+                yield REPAIR, at, "its dead letter has stayed, though a repair of it succeeded"
+            if letter and letter.repair and letter.repair not in rows:
+                yield REPAIR, at, f"its dead letter names {letter.repair}, which never met it"
+        for at in (
+            {x.sequence for x in self._history.dead_letters} - kept.keys() - self._rows.keys()
+        ):
+            yield "G1", at, "its dead letter is gone, and no repair met it"
+
+    def _results(self, at: int) -> set[str]:
+        return {row.result for row in self._rows.get(at, {}).values()}
