@@ -38,6 +38,7 @@ const element = (id) => document.getElementById(id);
 const main = element("view");
 // They end the polling of status, and all that the present view does.
 let session, view;
+let shownPath;
 
 /** A view gets `{ signal, query }`, and returns its nodes. */
 function resolve([section, name, ...rest], context) {
@@ -65,17 +66,17 @@ function route() {
   view?.abort();
   view = new AbortController();
   const { path, query } = currentRoute();
+  shownPath = path.join("/");
   show(resolve(path, { signal: view.signal, query }));
 }
 
 /** A tab or a search box that had the focus keeps it, although it is built anew. */
 function navigate() {
   const { id } = document.activeElement;
-  const moved = main.dataset.path !== currentRoute().path.join("/");
-  main.dataset.path = currentRoute().path.join("/");
+  const before = shownPath;
   route();
   (element(id) ?? main).focus({ preventScroll: true });
-  if (moved) scrollTo(0, 0);
+  if (shownPath !== before) scrollTo(0, 0);
 }
 
 function begin() {

@@ -29,7 +29,7 @@ export function table(columns, rows, keyOf) {
   );
   return h(
     "div.scroller",
-    { "data-key": "table" },
+    { "data-key": "table", tabindex: 0 },
     h("table", null, h("thead", null, h("tr", null, head)), h("tbody", null, body)),
   );
 }

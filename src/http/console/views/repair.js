@@ -49,7 +49,7 @@ function progress(r, chosen) {
         "Handler versions": r.handler_versions.join(", "),
         By: author(r),
         Started: moment(r.started_at),
-        Ended: r.ended_at && [moment(r.ended_at), ` (after ${took})`],
+        Ended: r.ended_at && [moment(r.ended_at), took !== "0s" && ` (after ${took})`],
         Note: r.note,
       }),
     ),
