@@ -66,7 +66,7 @@ def as_async(handler: Callable[[Message], None]) -> Callable:
 def working(address: str, handler: Callable, concurrency: int = 1, **settings):
     """Runs a worker on a thread, and at the end stops it and raises what it raised."""
     worker = Worker(address, token="", ca_file="", cert_file="", key_file="", **settings)
-    worker.handler(SUBSCRIPTION, concurrency=concurrency, version="v7")(handler)
+    worker.handler(SUBSCRIPTION, concurrency=concurrency, handler_version="v7")(handler)
     errors = []
 
     def run() -> None:

@@ -113,7 +113,6 @@ class Worker:
         *,
         concurrency: int = 1,
         handler_version: str = "",
-        version: str = "",  # INTERIM
         max_in_flight_bytes: int = 64 << 20,
     ) -> Callable[[H], H]:
         """Makes the decorated function, plain or async, the handler of a subscription.
@@ -126,7 +125,6 @@ class Worker:
             handler_version: Stored with failures, so that those of one release can be found.
             max_in_flight_bytes: Payload bytes held at once. One message is always allowed.
         """
-        handler_version = handler_version or version  # INTERIM
         return self._register(subscription, concurrency, handler_version, max_in_flight_bytes, None)
 
     def batch_handler(
