@@ -52,6 +52,19 @@ def test_the_trace_context_and_what_a_message_lacks(orders, serve, launch):
     assert (both["traceparent"], both["tracestate"]) == (TRACEPARENT, "a=1,b=2")
 
 
+def test_a_repair_marks_its_deliveries(orders, serve, launch):
+    gateway = serve()
+    orders.publish(id="a")
+    worker = launch(gateway)
+    worker.wait("start")
+    gateway.wait_books(succeeded=1)
+    gateway.cli("replay", SUBSCRIPTION, "--all", "--force", "--yes")
+
+    _, again = worker.wait("start", 2)
+    (repair,) = gateway.cli_json("repairs")
+    assert (again["id"], again["repair_id"], again["forced"]) == ("a", repair["id"], True)
+
+
 class TestWithAServerThatTakes8MiB:
     @pytest.fixture
     def nats(self, rig):
