@@ -363,7 +363,7 @@ class Selection(google.protobuf.message.Message):
     id: builtins.str
     key: builtins.str
     all: builtins.bool
-    """All that are `waiting` or `queued`. A retry of all leaves embargoes alone."""
+    """All that are `waiting` or `queued`. Embargoes are left alone."""
     def __init__(
         self,
         *,
@@ -456,12 +456,16 @@ class SkipResponse(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     SKIPPED_FIELD_NUMBER: builtins.int
+    EMBARGOED_FIELD_NUMBER: builtins.int
     skipped: builtins.int
+    embargoed: builtins.int
+    """Left alone, because they were not named by id or key."""
     def __init__(
         self,
         *,
         skipped: builtins.int = ...,
+        embargoed: builtins.int = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["skipped", b"skipped"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["embargoed", b"embargoed", "skipped", b"skipped"]) -> None: ...
 
 global___SkipResponse = SkipResponse
