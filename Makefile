@@ -25,7 +25,7 @@ each_sdk = set -e; $(foreach sdk,$(SDKS),$(MAKE) -C clients/$(sdk) $(1);)
 # The console's linters, and the accessibility checker of its tests.
 CONSOLE_TOOLS := tests/console/node_modules/.package-lock.json
 
-.PHONY: build build-sdks generate demo simulate chaos \
+.PHONY: build build-sdks generate release-fixtures demo simulate chaos \
 	bench bench-growth bench-soak bench-tools bench-docs bench-failover lint-benches \
 	lint lint-rust lint-proto lint-python lint-sdks lint-console lint-deploy test-console \
 	test test-rust test-sdks test-process test-conformance test-examples test-chaos test-install
@@ -91,6 +91,7 @@ lint-proto:
 	@scripts/tools.sh buf
 	cd proto && buf lint
 	cd proto && buf format --diff --exit-code
+	cd proto && buf breaking --against released.binpb
 
 lint-python:
 	@scripts/tools.sh python-dev
@@ -127,6 +128,12 @@ lint-deploy:
 generate:
 	@scripts/tools.sh buf
 	$(call each_sdk,generate)
+
+# For a release: the protos and a store, which all later ones are held against.
+release-fixtures: build
+	@scripts/tools.sh nats-server buf python-dev
+	cd proto && buf build --exclude-source-info --output released.binpb
+	python tests/process/write_released_store.py
 
 # ARGS chooses rows and more: `make bench ARGS=--help`.
 SPEED = ACKGATE_BIN=$(RELEASE_BIN) PYTHONPATH=benches:tests/process python -m speed
