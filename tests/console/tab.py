@@ -16,7 +16,7 @@ AXE = Path(__file__).parent / "node_modules/axe-core/axe.min.js"
 def from_disk(route: Route) -> None:
     """Keeps the gateway's headers, and swaps in the file as it is now."""
     name = route.request.url.split("/console/")[1].split("#")[0] or "index.html"
-    route.fulfill(response=route.fetch(), body=(SOURCES / name).read_bytes())
+    route.fulfill(response=route.fetch(), status=200, path=SOURCES / name)
 
 
 class Tab:

@@ -121,6 +121,22 @@ def test_a_discard_takes_what_was_filtered_and_counted_and_no_more(console, orde
     assert [letter["id"] for letter in gateway.dead_letters()] == ["evt-2", "late"]
 
 
+def test_the_buttons_of_a_group_take_that_reason_alone(console, orders, serve):
+    gateway = serve()
+    bury(gateway, orders, ["card", "card expired", "card"])
+    tab = console(gateway, DEAD)
+    counts = tab.rows("By reason").locator(".meter")
+    expect(counts).to_have_text(["2", "1"])
+
+    press(tab.row("By reason", "card expired"), "Redrive")
+    expect(fact(tab.dialog, "Would run")).to_have_text("1")
+    press(tab.dialog, "Close")
+    press(tab.rows("By reason").first, "Discard")
+    tab.confirm("Discard 2 dead letters")
+    expect(counts).to_have_text(["1"])
+    assert [letter["id"] for letter in gateway.dead_letters()] == ["evt-2"]
+
+
 def test_a_replay_runs_done_messages_only_when_told_to(console, orders, serve):
     gateway = serve()
     worker = gateway.worker(lambda _: ack())

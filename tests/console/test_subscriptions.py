@@ -10,8 +10,9 @@ BILLING = "subscriptions/billing"
 
 
 def test_trouble_comes_first_with_its_reason(console, rig, nats, orders):
-    subscriptions = {name: {"stream": "ORDERS"} for name in ("archive", "billing", "mail")}
-    subscriptions["refunds"] = {"stream": "ORDERS"}
+    subscriptions = {
+        name: {"stream": "ORDERS"} for name in ("archive", "billing", "mail", "refunds")
+    }
     gateway = rig.gateway(nats, {"subscriptions": subscriptions}).start()
     gateway.worker(lambda _: ack(), subscription="archive")
     gateway.worker(lambda _: ack(), subscription="refunds")
@@ -37,7 +38,9 @@ def test_trouble_comes_first_with_its_reason(console, rig, nats, orders):
     orders.fill(5)
     expect(tab.card("Throughput").locator(".good .line")).to_have_attribute("d", risen)
     expect(tab.card("Needs attention")).to_contain_text(
-        re.compile(r"mail is failing\. 8 failures in the last \d+s, while 0 succeeded\.")
+        re.compile(
+            r"mail is failing\. 8 failures in the last \d+s, while 0 live messages succeeded\."
+        )
     )
 
     tab.page.get_by_label("Filter by name").fill("REF")
@@ -133,6 +136,16 @@ def test_it_says_when_the_gateway_is_gone_and_comes_back_with_it(console, orders
     gateway.start()
     tab.wait_loaded()
     expect(tab.page.get_by_text("The gateway does not answer")).to_be_hidden()
+
+
+def test_those_with_the_same_trouble_share_a_notice(console, rig, nats, orders):
+    gateway = rig.gateway(nats, {"subscriptions": {n: {"stream": "ORDERS"} for n in "abcde"}})
+    tab = console(gateway.start())
+    tab.wait_loaded()
+    nats.kill()
+    expect(tab.card("Needs attention").locator(".notice")).to_have_text(
+        [re.compile(r"^a, b, c and 2 more are blocked\. .*NATS")]
+    )
 
 
 def test_where_there_is_nothing_it_says_so(console, orders, serve):

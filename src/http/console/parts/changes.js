@@ -93,13 +93,14 @@ export function messageButtons(subscription, { id, state }) {
 
 /** `what` says what the filter chooses. */
 export function discard(subscription, filter, what, done) {
-  async function sweep(fields, signal, firstToken) {
+  async function sweep(fields, { signal, firstToken, soFar }) {
     const request = (page_token) => ({ subscription, filter, ...fields, page_token });
     let total = 0;
     let start;
     for await (const page of pages("DiscardDeadLetters", request, signal, firstToken)) {
       total += Number(page.discarded);
       start ??= page.start_page_token;
+      if (page.next_page_token) soFar?.(total);
     }
     return { total, start };
   }
@@ -109,13 +110,13 @@ export function discard(subscription, filter, what, done) {
     lead: what,
     verb: "Discard",
     danger: true,
-    async dryRun(_, signal) {
-      const { total, start } = await sweep({ dry_run: true }, signal);
+    async dryRun(_, signal, soFar) {
+      const { total, start } = await sweep({ dry_run: true }, { signal, soFar });
       const warning = total > 0 && "This cannot be undone. Any that arrive from now on will stay.";
       return { ...tally("Discard", total, "dead letter", "be removed for good", warning), start };
     },
     async run({ note }, { start }) {
-      const { total } = await sweep({ note }, undefined, start);
+      const { total } = await sweep({ note }, { firstToken: start });
       done?.();
       return `Discarded ${count(total, "dead letter")}`;
     },

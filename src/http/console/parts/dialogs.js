@@ -1,5 +1,6 @@
 import { events } from "../lib/api.js";
 import { h, patch } from "../lib/dom.js";
+import { number } from "../lib/format.js";
 import { button, field, form, input, valuesOf } from "./forms.js";
 import { failure, loading } from "./layout.js";
 
@@ -25,9 +26,9 @@ export const closeDialog = () => document.querySelector("dialog[open]")?.close()
 /**
  * Asks before a change, and takes a note for the audit log.
  *
- * `dryRun(values, signal)` gives `{ view, verb, possible }`, and runs again when one of `options`
- * changes. Nothing can be confirmed until it has answered. `run(values, result of the dry run)`
- * makes the change, and returns what to tell.
+ * `dryRun(values, signal, soFar)` gives `{ view, verb, possible }`, and runs again when one of
+ * `options` changes. Nothing can be confirmed until it has answered; meanwhile it may pass a count
+ * to `soFar`. `run(values, result of the dry run)` makes the change, and returns what to tell.
  */
 export function confirmChange({ title, lead, options, verb, danger, dryRun, run, noteLabel }) {
   const preview = h("div.preview", { "aria-live": "polite" });
@@ -44,6 +45,10 @@ export function confirmChange({ title, lead, options, verb, danger, dryRun, run,
     return ready;
   }
 
+  function soFar(count) {
+    patch(preview, h("p.note", null, `Still counting: ${number(count)}`), loading());
+  }
+
   async function replan() {
     planning?.abort();
     const { signal } = (planning = new AbortController());
@@ -51,7 +56,7 @@ export function confirmChange({ title, lead, options, verb, danger, dryRun, run,
     refreshButtons();
     patch(preview, loading());
     try {
-      plan = await dryRun(valuesOf(body), signal);
+      plan = await dryRun(valuesOf(body), signal, soFar);
       patch(preview, plan.view);
     } catch (error) {
       if (!signal.aborted) patch(preview, failure(error, replan));

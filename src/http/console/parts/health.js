@@ -1,6 +1,6 @@
 // How a subscription is doing.
 
-import { count, number, span } from "../lib/format.js";
+import { count, span } from "../lib/format.js";
 import { isMeasured, samplesOf, status } from "../lib/status.js";
 import { amount, none } from "./text.js";
 
@@ -14,11 +14,17 @@ function failing(name) {
   const recent = samplesOf(name).filter(({ at }) => at > status.readAt - LATELY_MS);
   const sum = (rate) => Math.round(recent.reduce((n, s) => n + (rate(s) * s.seconds || 0), 0));
   // An invalid message is dead without an attempt.
-  const failed = sum((s) => Math.max(s.failed ?? 0, s.dead));
+  const failed = Math.max(
+    sum((s) => s.failed),
+    sum((s) => s.dead),
+  );
   const succeeded = sum((s) => s.succeeded);
   if (failed < FEWEST_FAILURES || failed <= succeeded) return undefined;
   const failures = `${count(failed, "failure")} in the last ${span(sum(() => 1))}`;
-  return { state: "failing", detail: `${failures}, while ${number(succeeded)} succeeded` };
+  return {
+    state: "failing",
+    detail: `${failures}, while ${count(succeeded, "live message")} succeeded`,
+  };
 }
 
 /** `{ state, detail }`, or undefined if all is well. */

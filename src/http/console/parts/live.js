@@ -8,10 +8,13 @@ import { failure, loading } from "./layout.js";
 
 const PAGE_SIZE = 25;
 
-/** Shows `draw(await load(signal))`. After a failure it keeps what it had, below the error. */
+/**
+ * Shows `draw(await load(signal, soFar))`. After a failure it keeps what it had, below the error.
+ * A long `load` may pass parts to `soFar`, which are shown until one load has ended.
+ */
 export function live(signal, { load, draw, interval = 2000 }) {
   const node = h("div.live");
-  let data, error;
+  let data, error, whole;
 
   function redraw() {
     // The page's own banner already tells of an outage.
@@ -24,9 +27,16 @@ export function live(signal, { load, draw, interval = 2000 }) {
     );
   }
 
+  function soFar(part) {
+    if (whole) return;
+    data = part;
+    redraw();
+  }
+
   const refresh = poll(signal, interval, async (signal) => {
     try {
-      data = await load(signal);
+      data = await load(signal, soFar);
+      whole = true;
       error = undefined;
     } catch (caught) {
       if (signal.aborted) return;

@@ -86,10 +86,13 @@ export function startRepair(method, subscription, filter, what) {
     lead: what,
     options: optionFields(subscription),
     verb: method,
-    async dryRun({ to, force, include_stale }, signal) {
+    async dryRun({ to, force, include_stale }, signal, soFar) {
       const page = (page_token) => request({ to, force, include_stale, dry_run: true, page_token });
       let plan;
-      for await (const answer of pages(method, page, signal)) plan = answer.plan;
+      for await (const answer of pages(method, page, signal)) {
+        plan = answer.plan;
+        if (answer.next_page_token) soFar(plan.matched);
+      }
       return {
         view: planView(method, plan),
         verb: `${method} ${count(plan.matched, "message")}`,

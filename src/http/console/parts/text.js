@@ -29,6 +29,9 @@ export const mono = (text) => (text ? h("span.mono", null, text) : none());
 /** Text of any length, in two lines at most. */
 export const clipped = (text) => (text ? h("span.clipped", { title: text }, text) : none());
 
+/** A worker's reason in full. One of several lines is most likely a stack trace. */
+export const inFull = (text) => (text.includes("\n") ? h("span.lines", null, text) : text);
+
 export const note = (...content) => h("div.note", null, content);
 
 export const link = (address, ...content) => h("a", { href: address }, content);

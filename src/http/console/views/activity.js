@@ -76,10 +76,11 @@ function messages(signal, subscription, states, columns, nothing) {
     method: "ListMessages",
     request: { subscription, states, ...PAGE },
     field: "messages",
-    draw: (rows) =>
-      rows.length
-        ? table(all, rows, (m) => `${m.repair_id} ${m.sequence}`)
-        : empty(nothing, "", "check"),
+    draw(rows) {
+      if (rows.length) return table(all, rows, (m) => `${m.repair_id} ${m.sequence}`);
+      const known = !statusOf(subscription) || isMeasured(statusOf(subscription));
+      return known ? empty(nothing, "", "check") : empty("Not known now", "", "help");
+    },
   }).node;
 }
 

@@ -9,7 +9,7 @@ import { button } from "../parts/forms.js";
 import { card, empty, failure, loading, padded, table } from "../parts/layout.js";
 import { payloadCard } from "../parts/payload.js";
 import { startRepair } from "../parts/start-repair.js";
-import { facts, link, moment, mono, note, sentence, tag } from "../parts/text.js";
+import { facts, inFull, link, moment, mono, note, sentence, tag } from "../parts/text.js";
 
 function summary(subscription, d) {
   const filter = { sequences: [d.sequence] };
@@ -17,7 +17,7 @@ function summary(subscription, d) {
   const back = () => go(subscriptionHref(subscription, ["dead-letters"]));
   const byKey = subscriptionHref(subscription, ["explain"], { key: d.key });
   const body = padded(
-    h("div.reason", null, tag(d.cause), h("p", null, d.reason || "(no reason given)")),
+    h("div.reason", null, tag(d.cause), h("p", null, inFull(d.reason) || "(no reason given)")),
     facts({
       Id: mono(d.id),
       Subject: mono(d.subject),
@@ -53,7 +53,7 @@ function history(failures) {
         tag(f.kind),
         note(moment(f.failed_at)),
       ),
-      f.reason && h("p", null, f.reason),
+      f.reason && h("p", null, inFull(f.reason)),
       note([f.worker_name, f.handler_version].filter(Boolean).join(" · ")),
     );
   return h("ol.timeline", null, failures.toReversed().map(entry));

@@ -28,8 +28,9 @@ const MOST_GROUPS = 500;
 const MOST_SELECTED = 1000;
 
 /** Adds up the pages. Reasons beyond the bound join the group that has none, as in the gateway. */
-async function countGroups(subscription, filter, signal) {
+async function countGroups(subscription, filter, signal, soFar) {
   const groups = new Map();
+  const sorted = () => [...groups.values()].sort((a, b) => b.count - a.count);
   const request = (page_token) => ({ subscription, filter, page_token });
   for await (const page of pages("GroupDeadLetters", request, signal)) {
     for (const { cause, reason, count, last_dead_at } of page.groups) {
@@ -40,8 +41,9 @@ async function countGroups(subscription, filter, signal) {
       if (!(new Date(group.last) > new Date(last_dead_at))) group.last = last_dead_at;
       groups.set(key, group);
     }
+    if (page.next_page_token) soFar({ groups: sorted(), counting: true });
   }
-  return [...groups.values()].sort((a, b) => b.count - a.count);
+  return { groups: sorted() };
 }
 
 function repairButtons(subscription, filter, what, { suffix = "", primary, key, done } = {}) {
@@ -88,10 +90,10 @@ function groupsCard(signal, subscription, terms) {
     list.redraw();
   }
 
-  function draw(groups) {
+  function draw({ groups, counting }) {
     const total = groups.reduce((sum, group) => sum + group.count, 0);
-    node.hidden = total === 0;
-    patch(totals, count(total, "dead letter"));
+    node.hidden = total === 0 && !counting;
+    patch(totals, counting && "Still counting: ", count(total, "dead letter"));
     const label = expanded ? "Show fewer" : `Show all ${number(groups.length)} reasons`;
     return [
       groupTable(subscription, terms, expanded ? groups : groups.slice(0, FIRST_GROUPS), total),
@@ -100,7 +102,7 @@ function groupsCard(signal, subscription, terms) {
     ];
   }
 
-  const load = (signal) => countGroups(subscription, toFilter(terms), signal);
+  const load = (signal, soFar) => countGroups(subscription, toFilter(terms), signal, soFar);
   const list = live(signal, { load, draw, interval: INTERVAL_MS });
   const node = card("By reason", list.node, totals);
   return node;

@@ -6,7 +6,7 @@ import { repairHref, subscriptionHref } from "../lib/routes.js";
 import { messageButtons } from "../parts/changes.js";
 import { card, empty } from "../parts/layout.js";
 import { live } from "../parts/live.js";
-import { ago, badge, facts, link, moment, mono, told } from "../parts/text.js";
+import { ago, badge, facts, inFull, link, moment, mono, told } from "../parts/text.js";
 
 export const EXPLAIN_BY = ["id", "key", "sequence"];
 
@@ -22,7 +22,7 @@ function answer(subscription, m) {
       "div.verdict",
       null,
       badge(m.state),
-      h("p", null, told(m.detail)),
+      h("p.clipped", { title: m.detail }, told(m.detail)),
       h(
         "div.tools",
         null,
@@ -44,7 +44,7 @@ function answer(subscription, m) {
       Behind: m.behind_id && explained(m.behind_id),
       "Failed attempts": m.attempts || undefined,
       Defers: m.defers || undefined,
-      "Last error": m.last_error,
+      "Last error": inFull(m.last_error),
       Repair: m.repair_id && link(repairHref(m.repair_id), m.repair_id),
     }),
   );

@@ -13,6 +13,7 @@ import { badge, link, note, rowLink, sentence, told, toneOf } from "../parts/tex
 import { FAILED, SUCCEEDED, trafficCharts } from "../parts/traffic.js";
 
 const MOST_TROUBLES = 5;
+const MOST_NAMES = 3;
 const MOST_ROWS = 200;
 
 const gauge = (title, name) => ({ title, kind: "number", cell: (s) => measured(s, name) });
@@ -27,16 +28,18 @@ function deadLetters(s) {
   return h("a.alarm", { href: subscriptionHref(s.name, ["dead-letters"]) }, number(s.dead_letters));
 }
 
+function stateAndWhy(s) {
+  const why = s.blocked_by || troubleOf(s)?.state;
+  return [badge(s.state), why && why !== s.state && note(words(why))];
+}
+
 const COLUMNS = [
   {
     title: "Subscription",
     kind: "name",
     cell: (s) => [rowLink(subscriptionHref(s.name), s.name), note(s.stream)],
   },
-  {
-    title: "State",
-    cell: (s) => [badge(s.state), s.state !== s.blocked_by && note(words(s.blocked_by))],
-  },
+  { title: "State", cell: stateAndWhy },
   gauge("Backlog", "backlog"),
   { title: "Oldest", kind: "number", cell: oldestAge },
   gauge("In flight", "in_flight"),
@@ -47,12 +50,25 @@ const COLUMNS = [
   trend("Failed /s", FAILED),
 ];
 
+/** Those with the same trouble, as when NATS is down, share one notice. */
 function troubles(subscriptions) {
   const troubled = byUrgency(subscriptions).filter(troubleOf);
-  const rest = troubled.length - MOST_TROUBLES;
-  function tell(s) {
-    const { state, detail } = troubleOf(s);
-    const headline = h("strong", null, link(subscriptionHref(s.name), s.name), ` is ${state}. `);
+  const wording = (s) => `${troubleOf(s).state} ${troubleOf(s).detail}`;
+  const groups = [...Map.groupBy(troubled, wording).values()];
+  const rest = groups.slice(MOST_TROUBLES).flat().length;
+  function tell(group) {
+    const { state, detail } = troubleOf(group[0]);
+    const names = group
+      .slice(0, MOST_NAMES)
+      .map(({ name }, n) => [n > 0 && ", ", link(subscriptionHref(name), name)]);
+    const more = group.length > MOST_NAMES && ` and ${number(group.length - MOST_NAMES)} more`;
+    const headline = h(
+      "strong",
+      null,
+      names,
+      more,
+      ` ${group.length > 1 ? "are" : "is"} ${state}. `,
+    );
     return notice(toneOf(state), headline, told(detail));
   }
   return (
@@ -60,7 +76,7 @@ function troubles(subscriptions) {
     h(
       "section.troubles",
       { "aria-label": "Needs attention" },
-      troubled.slice(0, MOST_TROUBLES).map(tell),
+      groups.slice(0, MOST_TROUBLES).map(tell),
       rest > 0 && note(`And ${number(rest)} more, at the top of the table.`),
     )
   );

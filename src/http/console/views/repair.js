@@ -94,7 +94,6 @@ function report(signal, id, chosen) {
     request: { id },
     field: "rows",
     keep: (row) => !chosen || row.result === chosen,
-    interval: 5000,
     draw: (rows, { repair, ids_not_found }) => [
       ids_not_found.length > 0 && notFound(ids_not_found),
       rows.length ? reportTable(repair?.target ?? id.slice(0, -13), rows) : empty(nothing),
