@@ -60,9 +60,11 @@ class Repairer:
             self._repair(*deck.pop())
 
     def _repair(self, kind: str, name: str, reach: dict) -> None:
-        if len(self._insist(lambda: self._observer.status(name, 1)).repairs) >= MAX_RUNNING:
+        status = self._insist(lambda: self._observer.status(name, 1))
+        if len(status.repairs) >= MAX_RUNNING:
             return
-        sequences = self._range(name) if kind == "replay" else self._letters(name)
+        mark = status.counts.received
+        sequences = self._range(name, mark) if kind == "replay" else self._letters(name)
         if not sequences:
             return
         cancel = self._random.random() < CANCELLED
@@ -82,9 +84,10 @@ class Repairer:
             self._over.wait(self._random.uniform(*CANCEL_AFTER))
             self._call("CancelRepair", pb.CancelRepairRequest(id=id))
 
-    def _range(self, name: str) -> list[int]:
-        """Most end with the newest message, where live traffic is at work."""
-        last = self._observer.api(f"STREAM.INFO.{stream_of(name)}")["state"]["last_seq"]
+    def _range(self, name: str, mark: int) -> list[int]:
+        """Most reach a little past the mark, where live traffic is at work."""
+        state = self._observer.api(f"STREAM.INFO.{stream_of(name)}")["state"]
+        last = min(state["last_seq"], mark + 50)
         if self._random.random() < 0.3:
             last = self._random.randint(0, last)
         return list(range(max(1, last - self._random.choice((100, 400, 1500))), last + 1))
