@@ -3,11 +3,15 @@
 Each timed line reports what the publisher, the worker or the gateway has just said.
 """
 
+import argparse
+import collections
 import contextlib
 import io
+import itertools
 import json
 import os
 import queue
+import random
 import signal
 import subprocess
 import sys
@@ -56,8 +60,20 @@ def tour(demo: "Demo") -> None:
     demo.follow_gateway_until(DEAD)
     demo.wait_settled()
 
-    demo.show("status")
+    demo.show("status", "billing")
     demo.show("dead", "list", "billing")
+
+
+def stay(demo: "Demo") -> None:
+    print(f"\nThe console is at {demo.console}")
+    print("Orders keep coming, and some fail. Redrive those whose card had expired. Ctrl-C stops.")
+    chance = random.Random(0)
+    troubles = [{"card": "expired"}, *[{"bank": "flaky"}] * 3, *[{}] * 16]
+    for number, trouble in zip(itertools.count(4), itertools.cycle(troubles)):
+        amount = chance.randrange(5, 200)
+        demo.send(str(number), event=f"evt-{number}", version=1, amount=amount, **trouble)
+        if not demo.idle(chance.uniform(0.05, 0.6)):
+            return
 
 
 class DemoError(Exception):
@@ -70,7 +86,7 @@ class Child:
     def __init__(self, name: str, command: list[str], env: dict[str, str]) -> None:
         self.name = name
         self._lines: queue.SimpleQueue[str | None] = queue.SimpleQueue()
-        self._seen: list[str] = []
+        self._seen: collections.deque[str] = collections.deque(maxlen=10)
         # In a session of its own it misses Ctrl-C, so that the demo can stop things in order.
         self._process = subprocess.Popen(
             command,
@@ -100,7 +116,7 @@ class Child:
         return line
 
     def failure(self, what: str) -> DemoError:
-        return DemoError("\n".join([f"the {self.name} {what}. Its last lines:", *self._seen[-10:]]))
+        return DemoError("\n".join([f"the {self.name} {what}. Its last lines:", *self._seen]))
 
     def close(self) -> None:
         self._process.terminate()
@@ -120,21 +136,35 @@ class Demo:
         command += ["--listen", "127.0.0.1:0", "--http-listen", "127.0.0.1:0", "--log-format=json"]
         self._gateway = Child("gateway", command, self._env)
         cleanup.callback(self._gateway.close)
-        address = self._env["ACKGATE_SERVER"] = self._logged("listening")["grpc"]
+        listening = self._logged("listening")
+        address = self._env["ACKGATE_SERVER"] = listening["grpc"]
+        self.console = f"http://{listening['http']}/console/"
 
         self._worker = Child("worker", [sys.executable, str(HERE / "worker.py")], self._env)
         cleanup.callback(self._worker.close)
         self._started = time.monotonic()
         self._wait_status("got no worker", lambda status: status["workers"] > 0)
         print(f"Ackgate is on {address}, with a private nats-server and a Python worker.")
+        print(f"Its console is at {self.console}")
 
     def chapter(self, title: str) -> None:
         print(f"\n{title}")
 
     def publish(self, order: str, **event: object) -> None:
+        self._say("publish", self.send(order, **event))
+
+    def send(self, order: str, **event: object) -> str:
         subject, payload = f"orders.{order}.updated", json.dumps(event)
         self._run("publish", subject, payload)
-        self._say("publish", f"{subject} {payload}")
+        return f"{subject} {payload}"
+
+    def idle(self, seconds: float) -> bool:
+        """Drops what the gateway and the worker say. False once a signal has come."""
+        time.sleep(seconds)
+        for child in (self._gateway, self._worker):
+            while child.line(timeout=0) is not None:
+                pass
+        return not self._signals
 
     def follow_worker_until(self, verdict: str) -> None:
         for line in self._lines(self._worker):
@@ -192,6 +222,9 @@ class Demo:
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description="A short tour of Ackgate.")
+    parser.add_argument("--stay", action="store_true", help="stay up afterwards, until Ctrl-C")
+    stays = parser.parse_args().stay
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(line_buffering=True)
     signals: list[int] = []
@@ -199,10 +232,15 @@ def main() -> None:
         signal.signal(number, lambda number, _frame: signals.append(number))
     try:
         with contextlib.ExitStack() as cleanup:
-            tour(Demo(cleanup, signals))
+            demo = Demo(cleanup, signals)
+            tour(demo)
+            if stays:
+                stay(demo)
     except (DemoError, OSError) as error:
         sys.exit(f"demo: {error}")
     print(f"\nAll is stopped. The worker and its configuration are in {os.path.relpath(HERE)}.")
+    if not stays:
+        print("To look around in the console, run `make demo STAY=1`.")
 
 
 if __name__ == "__main__":

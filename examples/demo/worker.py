@@ -12,6 +12,10 @@ def charge(message: Message) -> None:
     if "amount" not in order:
         print(call, "terminate, the order has no amount", flush=True)
         raise Terminate("the order has no amount")
+    # By the time that someone redrives the order, its customer has a new card.
+    if order.get("card") == "expired" and not message.repair_id:
+        print(call, "terminate, the card has expired", flush=True)
+        raise Terminate("the card has expired")
     if order.get("bank") == "flaky" and message.attempt < 3:
         print(call, "nak, the bank did not answer", flush=True)
         raise Nak("the bank did not answer")

@@ -1,5 +1,8 @@
 """The program that `make demo` runs."""
 
+import contextlib
+import http.client
+import json
 import re
 import shutil
 import signal
@@ -7,7 +10,7 @@ import sys
 
 import pytest
 from commands import REPOSITORY, processes_naming
-from harness import eventually
+from harness import PATIENCE, eventually
 from harness.gateway import binary
 
 
@@ -25,8 +28,8 @@ def demo(rig):
     assert list((demo.folder / "tmp").iterdir()) == []
 
 
-def start(demo):
-    demo.spawn(sys.executable, "copy/demo.py")
+def start(demo, *flags):
+    demo.spawn(sys.executable, "copy/demo.py", *flags)
     return demo
 
 
@@ -45,8 +48,35 @@ def test_it_shows_each_ending(demo):
         "evt-3, attempt 1: terminate, the order has no amount",
         "evt-3 is kept as a dead letter, with the cause `terminated`",
     ]
-    assert re.search(r"^billing +running .* 5 +2 +1 +1 +1 +0 +0$", output, re.MULTILINE)
+    assert re.search(r"^billing +running .* 2 +1$", output, re.MULTILINE)
+    assert "5 = 2 succeeded + 1 duplicate + 1 stale + 1 dead + 0 expired + 0 open" in output
     assert re.search(r"^evt-3 .* terminated .* the order has no amount$", output, re.MULTILINE)
+    assert re.search(r"console is at http://127\.0\.0\.1:\d+/console/$", output, re.MULTILINE)
+    assert "make demo STAY=1" in output
+
+
+def test_it_stays_up_with_a_console_and_something_to_repair(demo):
+    start(demo, "--stay")
+    eventually(lambda: "Ctrl-C stops" in demo.output())
+    (address,) = set(re.findall(r"http://(\S+)/console/", demo.output()))
+    connection = http.client.HTTPConnection(address, timeout=PATIENCE)
+
+    def call(method, **request):
+        headers = {"Content-Type": "application/json", "Ackgate-Console": "1"}
+        connection.request("POST", f"/console/api/{method}", json.dumps(request), headers)
+        return json.load(connection.getresponse())
+
+    with contextlib.closing(connection):
+        connection.request("GET", "/console/")
+        assert b"<title>Ackgate</title>" in connection.getresponse().read()
+        expired = {"subscription": "billing", "filter": {"reason": "the card has expired"}}
+        eventually(lambda: call("ListDeadLetters", **expired)["dead_letters"])
+        id = call("Redrive", **expired)["repair"]["id"]
+        eventually(lambda: int(call("GetRepair", id=id)["repair"]["counts"]["succeeded"]))
+
+    demo.signal(signal.SIGINT)
+    assert demo.wait() == 0
+    assert "All is stopped" in demo.output()
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
