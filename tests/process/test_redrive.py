@@ -334,3 +334,15 @@ def test_it_shows_the_plan_and_asks(orders, serve):
 
     done = gateway.cli(*REDRIVE, "--all", "--wait", "--json", stdin=b"y\n")
     assert json.loads(done.stdout)["counts"]["succeeded"] == 2
+
+
+def test_a_mistyped_id_is_told(orders, serve):
+    gateway = serve()
+    orders.publish(id="a")
+    bury(gateway, 1)
+    gateway.worker(lambda _: ack())
+
+    assert b"nothing matches" in gateway.cli(*REDRIVE, "--id", "typo", code=1).stderr
+    assert gateway.cli_json("repairs") == []
+    done = gateway.cli(*REDRIVE, "--id", "a", "--id", "typo", "--yes", "--wait")
+    assert b"1 of the listed ids not found" in done.stderr

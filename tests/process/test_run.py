@@ -13,6 +13,7 @@ from harness import eventually
 from harness.gateway import binary
 from harness.process import Process
 from repair_support import REPLAY, VERSIONED, event, publish_ids, repair
+from security_support import secret, token, with_tokens
 
 # Notes its start in a file, and ends when the test says so or its worker has gone.
 HOLD = """
@@ -158,7 +159,7 @@ def test_concurrency_is_how_many_programs_run_at_once(orders, serve, run, flags,
 
 @pytest.mark.parametrize("trap", ["trap 'echo TERM > told; exit 1' TERM", "trap '' TERM"])
 def test_a_timeout_ends_the_whole_process_group(orders, serve, run, trap):
-    gateway = serve(timeout="1s", max_attempts=1)
+    gateway = serve(timeout="2s", max_attempts=1)
     worker = run(gateway, ["sh"])
     orders.publish(f"{trap}; sleep 60 & echo $! >> pids; echo $$ >> pids; wait", id="hangs")
     orders.publish("true")
@@ -194,11 +195,14 @@ def test_a_signal_lets_running_programs_finish_and_starts_no_other(orders, serve
     gateway.wait_status(succeeded=1, in_flight=0, workers=0)
 
 
-def test_what_outlasts_the_drain_is_handed_back_without_blame(orders, serve, run):
+@pytest.mark.parametrize("patience", ["100ms", "1h"], ids=["timeout", "second signal"])
+def test_what_outlasts_the_drain_is_handed_back_without_blame(orders, serve, run, patience):
     gateway = serve(max_attempts=1, backoff=["1h"])
     orders.publish()
-    worker = run(gateway, "echo $$ >> pids; exec sleep 60", "--drain-timeout", "100ms")
+    worker = run(gateway, "echo $$ >> pids; exec sleep 60", "--drain-timeout", patience)
     (pid,) = lines(worker, "pids", 1)
+    if patience == "1h":
+        worker.signal(signal.SIGINT)
 
     assert (worker.terminate(), is_running(pid)) == (0, False)
     assert gateway.worker().take().attempt == 1
@@ -221,6 +225,25 @@ def test_a_long_job_runs_once_through_a_restart_of_the_gateway(orders, serve, ru
 
     gateway.wait_books(succeeded=1)
     assert lines(worker, "started", 1) == ["long"]
+
+
+def test_a_program_is_told_that_an_earlier_run_may_have_had_its_effect(orders, serve, run):
+    gateway = serve()
+    orders.publish()
+    lost = gateway.worker()
+    lost.take()
+    lost.close()
+    worker = run(gateway, 'echo "$ACKGATE_MESSAGE_IN_DOUBT" >> doubt')
+    assert lines(worker, "doubt", 1) == ["1"]
+
+
+def test_a_token_that_is_refused_ends_the_worker(rig, nats, orders, run):
+    gateway = with_tokens(rig, nats, reader=token("reader", allow=["read"]))
+    orders.publish()
+    refused = run(gateway, ["true"], ACKGATE_TOKEN=secret("reader"))
+    assert (refused.wait(), "`work`" in refused.output()) == (1, True)
+    run(gateway, ["true"], ACKGATE_TOKEN=secret("root"))
+    gateway.wait_books(succeeded=1)
 
 
 def test_it_waits_for_a_gateway_that_starts_later(orders, serve, run):

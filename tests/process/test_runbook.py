@@ -64,8 +64,9 @@ def test_a_poison_message(orders, serve, operator):
     for output in operator.step():
         assert "bad amount" in output and "behind order-17" in output
     operator.step()
-    assert json.loads((operator.folder / "order-17.json").read_text())["amount"] == "ten"
     gateway.wait_books(succeeded=1, dead=1)
+    operator.step()
+    assert json.loads((operator.folder / "order-17.json").read_text())["amount"] == "ten"
 
     old.leave()
     fixed = gateway.worker(lambda _: ack())
