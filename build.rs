@@ -35,6 +35,10 @@ fn main() -> Result<(), Box<dyn Error>> {
     named.enable_type_names();
     tonic_prost_build::configure()
         .bytes(".")
+        .extern_path(
+            ".ackgate.v1.WorkResponse",
+            "crate::proto::api::WorkResponse",
+        )
         .compile_fds_with_config(api, named)?;
 
     tonic_prost_build::configure()

@@ -5,6 +5,27 @@
 pub mod api {
     include!(concat!(env!("OUT_DIR"), "/ackgate.v1.rs"));
 
+    /// As in `worker.proto`, but its deliveries stay encoded, which is the same on the wire.
+    #[derive(Clone, PartialEq, prost::Message)]
+    pub struct WorkResponse {
+        #[prost(message, optional, tag = 1)]
+        pub ready: Option<Ready>,
+        #[prost(bytes = "bytes", repeated, tag = 2)]
+        pub deliveries: Vec<bytes::Bytes>,
+        #[prost(string, repeated, tag = 3)]
+        pub recorded: Vec<String>,
+        #[prost(message, repeated, tag = 4)]
+        pub revoked: Vec<Revocation>,
+    }
+
+    impl WorkResponse {
+        pub fn deliveries(&self) -> impl Iterator<Item = Delivery> {
+            self.deliveries
+                .iter()
+                .filter_map(|bytes| prost::Message::decode(bytes.clone()).ok())
+        }
+    }
+
     /// What reflection serves.
     pub const DESCRIPTOR: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/api_descriptor.bin"));
 }

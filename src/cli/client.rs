@@ -113,7 +113,7 @@ impl Options {
             .user
             .clone()
             .or_else(|| std::env::var("USER").ok())
-            .unwrap_or_default();
+            .unwrap_or_else(|| format!("uid {}", rustix::process::getuid().as_raw()));
         let mut metadata = vec![(
             "ackgate-user",
             utf8_percent_encode(&cut(&user, 128), NON_ALPHANUMERIC)

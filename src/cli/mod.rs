@@ -27,7 +27,7 @@ use std::{
     process::ExitCode,
 };
 
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, parser::ValueSource};
 
 use crate::policy::text::printable;
 
@@ -86,8 +86,42 @@ enum Command {
     Completions { shell: clap_complete::Shell },
 }
 
+/// Client options go anywhere on the line. A server must not seem to have taken `--cert-file`.
+fn parse() -> Cli {
+    const NO_CLIENTS: [&str; 3] = ["serve", "dev", "check"];
+    let mut cli = Cli::command();
+    let options: Vec<_> = cli
+        .get_arguments()
+        .filter(|arg| arg.is_global_set() && arg.get_id() != "json")
+        .cloned()
+        .collect();
+    for name in NO_CLIENTS {
+        cli = cli.mut_subcommand(name, |command| {
+            command.args(options.iter().map(|arg| arg.clone().hide(true)))
+        });
+    }
+    let matches = cli.get_matches_mut();
+    let is_given = |arg: &&clap::Arg| {
+        matches.value_source(arg.get_id().as_str()) == Some(ValueSource::CommandLine)
+    };
+    if let (Some(name), Some(arg)) = (
+        matches
+            .subcommand_name()
+            .filter(|name| NO_CLIENTS.contains(name)),
+        options.iter().find(is_given),
+    ) {
+        let flag = arg.get_long().unwrap_or_default();
+        let why = format!(
+            "--{flag} is for commands that call a gateway; `{name}` has `listen`, [tls] and [tokens] in its file"
+        );
+        cli.error(clap::error::ErrorKind::ArgumentConflict, why)
+            .exit();
+    }
+    Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())
+}
+
 pub fn main() -> ExitCode {
-    let Cli { client, command } = Cli::parse();
+    let Cli { client, command } = parse();
     let Err(error) = run(command, &client) else {
         return ExitCode::SUCCESS;
     };

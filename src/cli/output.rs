@@ -50,8 +50,8 @@ pub(super) fn time(time: Option<prost_types::Timestamp>) -> Option<String> {
 
 /// To the second, for tables.
 pub(super) fn short_time(time: Option<prost_types::Timestamp>) -> String {
-    let second = time.map(|time| Time::from_second(Time::from_proto(time).second()));
-    second.map(|time| time.to_string()).unwrap_or_default()
+    time.map(|time| format!("{:.0}", Time::from_proto(time)))
+        .unwrap_or_default()
 }
 
 /// In its two largest units: `3h 20m`.
@@ -59,12 +59,17 @@ pub(super) fn age(duration: Option<prost_types::Duration>) -> String {
     let Some(seconds) = duration.map(|duration| duration_from_proto(duration).as_secs()) else {
         return "-".into();
     };
-    match seconds {
-        ..60 => format!("{seconds}s"),
-        60..3600 => format!("{}m {}s", seconds / 60, seconds % 60),
-        3600..86_400 => format!("{}h {}m", seconds / 3600, seconds % 3600 / 60),
-        _ => format!("{}d {}h", seconds / 86_400, seconds % 86_400 / 3600),
-    }
+    let (large, small) = match seconds {
+        ..60 => return format!("{seconds}s"),
+        60..3600 => ((seconds / 60, 'm'), (seconds % 60, 's')),
+        3600..86_400 => ((seconds / 3600, 'h'), (seconds % 3600 / 60, 'm')),
+        _ => ((seconds / 86_400, 'd'), (seconds % 86_400 / 3600, 'h')),
+    };
+    let parts = [large, small].into_iter().filter(|&(n, _)| n > 0);
+    parts
+        .map(|(n, unit)| format!("{n}{unit}"))
+        .collect::<Vec<_>>()
+        .join(" ")
 }
 
 pub(super) fn number(number: Option<u64>) -> String {

@@ -90,7 +90,7 @@ async fn start(source: Source, how: How, options: &Options) -> anyhow::Result<()
                 .await?;
         }
         let plan = page.plan.unwrap_or_default();
-        let mut lines = source.describe(&plan).into_iter();
+        let lines = source.describe(&plan).into_iter();
         if how.dry_run {
             return Ok(match options.json {
                 true => output::message(&plan),
@@ -99,10 +99,12 @@ async fn start(source: Source, how: How, options: &Options) -> anyhow::Result<()
                     .try_for_each(output::line),
             }?);
         }
+        lines.for_each(|line| eprintln!("{}", printable(&line)));
+        anyhow::ensure!(
+            plan.matched > 0 || plan.ids_not_found == 0,
+            "nothing matches, so no repair was started"
+        );
         if plan.matched > 1 {
-            lines
-                .by_ref()
-                .for_each(|line| eprintln!("{}", printable(&line)));
             let target = how.to.as_ref().unwrap_or(&how.subscription);
             output::confirm(&format!(
                 "This gives {} to the workers of {target}.",
@@ -116,7 +118,11 @@ async fn start(source: Source, how: How, options: &Options) -> anyhow::Result<()
         .repair
         .unwrap_or_default();
     if how.wait {
-        return repairs::wait(&mut admin, repair.id, options).await;
+        let lists_ids = match &source {
+            Source::Letters(filter) => filter.iter().any(|filter| !filter.ids.is_empty()),
+            Source::Stream(filter) => filter.iter().any(|filter| !filter.ids.is_empty()),
+        };
+        return repairs::wait(&mut admin, repair.id, lists_ids, options).await;
     }
     Ok(match options.json {
         true => output::message(&repair),
@@ -179,15 +185,13 @@ impl Source {
 
     fn describe(&self, plan: &RepairPlan) -> Vec<String> {
         let removed = match self {
-            Self::Letters(_) => "have no payload any more",
-            Self::Stream(_) => {
-                "more in the range, on any subject, have been removed from the stream"
-            }
+            Self::Letters(_) => "with no payload any more",
+            Self::Stream(_) => "more in the range, on any subject, removed from the stream",
         };
         let parts = [
             (
                 plan.beyond_dedupe_window,
-                "of those are older than the dedupe window, so they may have run before",
+                "of those older than the dedupe window, and so perhaps run before",
             ),
             (
                 plan.duplicate,
@@ -198,9 +202,9 @@ impl Source {
                 "would be skipped as stale (--include-stale runs them)",
             ),
             (plan.passed_over, "would be passed over"),
-            (plan.invalid, "are invalid or unreadable"),
+            (plan.invalid, "invalid or unreadable"),
             (plan.removed, removed),
-            (plan.ids_not_found, "of the listed ids were not found"),
+            (plan.ids_not_found, "of the listed ids not found"),
         ];
         let lines = [(plan.matched, "matched"), (plan.would_run, "would run")]
             .into_iter()

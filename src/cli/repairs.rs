@@ -17,21 +17,18 @@ use crate::{
 
 #[derive(clap::Args)]
 pub(super) struct Args {
+    /// List only those that feed this subscription
+    #[arg(value_name = "SUB")]
+    subscription: Option<String>,
+    /// Stop the list after this many
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    limit: Option<u64>,
     #[command(subcommand)]
     command: Option<Command>,
 }
 
 #[derive(clap::Subcommand)]
 enum Command {
-    /// List repairs, the most recent first. This is the default
-    List {
-        /// Only those that feed this subscription
-        #[arg(value_name = "SUB")]
-        subscription: Option<String>,
-        /// Stop after this many
-        #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
-        limit: Option<u64>,
-    },
     /// Show how a repair stands
     Show {
         id: String,
@@ -52,24 +49,18 @@ enum Command {
 
 pub(super) async fn run(args: Args, options: &Options) -> anyhow::Result<()> {
     let mut admin = options.admin().await?;
-    let repair = match args.command.unwrap_or(Command::List {
-        subscription: None,
-        limit: None,
-    }) {
-        Command::List {
-            subscription,
-            limit,
-        } => {
-            return list(
-                &mut admin,
-                subscription.unwrap_or_default(),
-                limit,
-                options.json,
-            )
-            .await;
-        }
+    let Some(command) = args.command else {
+        return list(
+            &mut admin,
+            args.subscription.unwrap_or_default(),
+            args.limit,
+            options.json,
+        )
+        .await;
+    };
+    let repair = match command {
         Command::Report { id } => return report(&mut admin, id, options.json).await,
-        Command::Show { id, wait: true } => return wait(&mut admin, id, options).await,
+        Command::Show { id, wait: true } => return wait(&mut admin, id, false, options).await,
         Command::Show { id, .. } => {
             admin
                 .get_repair(GetRepairRequest { id })
@@ -194,7 +185,7 @@ async fn report(admin: &mut Admin, id: String, json: bool) -> anyhow::Result<()>
         "ID",
         "SEQUENCE",
         "RESULT",
-        "ATTEMPTS",
+        "FAILURES",
         "HANDLER VERSION",
         "CAUSE",
         "REASON",
@@ -210,17 +201,7 @@ async fn report(admin: &mut Admin, id: String, json: bool) -> anyhow::Result<()>
             cut(&r.reason, 120),
         ]
     });
-    let mut request = GetRepairReportRequest {
-        id,
-        page_token: String::new(),
-    };
-    let last = loop {
-        let page = admin.get_repair_report(request.clone()).await?.into_inner();
-        if !listing.print(&page.rows, &page.next_page_token)? {
-            break page;
-        }
-        request.page_token = page.next_page_token;
-    };
+    let last = last_page(admin, id, |rows| listing.print(rows, "").map(drop)).await?;
     let repair = last.repair.unwrap_or_default();
     if json {
         return Ok(output::json(
@@ -236,8 +217,32 @@ async fn report(admin: &mut Admin, id: String, json: bool) -> anyhow::Result<()>
         .try_for_each(|id| output::line(format!("not found: {id}")))?)
 }
 
+async fn last_page(
+    admin: &mut Admin,
+    id: String,
+    mut each: impl FnMut(&[RepairRow]) -> std::io::Result<()>,
+) -> anyhow::Result<GetRepairReportResponse> {
+    let mut request = GetRepairReportRequest {
+        id,
+        page_token: String::new(),
+    };
+    loop {
+        let page = admin.get_repair_report(request.clone()).await?.into_inner();
+        each(&page.rows)?;
+        if page.next_page_token.is_empty() {
+            return Ok(page);
+        }
+        request.page_token = page.next_page_token;
+    }
+}
+
 /// Goes on through a restart of the gateway, as the repair does.
-pub(super) async fn wait(admin: &mut Admin, id: String, options: &Options) -> anyhow::Result<()> {
+pub(super) async fn wait(
+    admin: &mut Admin,
+    id: String,
+    lists_ids: bool,
+    options: &Options,
+) -> anyhow::Result<()> {
     let (draws, mut said, mut pause) = (
         std::io::stderr().is_terminal(),
         String::new(),
@@ -269,6 +274,16 @@ pub(super) async fn wait(admin: &mut Admin, id: String, options: &Options) -> an
         eprint!("\r\x1b[K");
     }
     show(&repair, options.json)?;
+    if lists_ids
+        && let n @ 1.. = last_page(admin, id.clone(), |_| Ok(()))
+            .await?
+            .ids_not_found
+            .len()
+    {
+        eprintln!(
+            "note: {n} of the listed ids not found; `ackgate repairs report {id}` lists them"
+        );
+    }
     let failed = repair.counts.map_or(0, |counts| {
         counts.failed_as_before + counts.failed_differently
     });

@@ -17,7 +17,7 @@ pub(super) struct Args {
     /// The messages of this key
     #[arg(long, group = "which", allow_hyphen_values = true)]
     key: Option<String>,
-    /// All that wait
+    /// All that wait, but for those under embargo
     #[arg(long, group = "which")]
     all: bool,
     /// Only count them
@@ -47,16 +47,23 @@ impl Args {
         !(self.yes || self.dry_run || self.id.is_some())
     }
 
-    fn say(&self, would: &str, did: &str, n: u64) -> anyhow::Result<()> {
+    fn say(&self, would: &str, did: &str, n: u64, embargoed: u64) -> anyhow::Result<()> {
         anyhow::ensure!(
             n > 0 || self.all || self.dry_run,
             "no such message is waiting; `ackgate explain` says where it is"
         );
-        Ok(output::line(format!(
+        output::line(format!(
             "{} {}.",
             if self.dry_run { would } else { did },
             count(n, "message")
-        ))?)
+        ))?;
+        if embargoed > 0 {
+            output::line(format!(
+                "Left {} under embargo, which only --id or --key overrules.",
+                count(embargoed, "message")
+            ))?;
+        }
+        Ok(())
     }
 }
 
@@ -77,14 +84,7 @@ pub(super) async fn retry(args: Args, options: &Options) -> anyhow::Result<()> {
     if options.json {
         return Ok(output::message(&done)?);
     }
-    args.say("Would retry", "Retried", done.retried)?;
-    if done.embargoed > 0 {
-        output::line(format!(
-            "Left {} under embargo, which only --id or --key ends.",
-            count(done.embargoed, "message")
-        ))?;
-    }
-    Ok(())
+    args.say("Would retry", "Retried", done.retried, done.embargoed)
 }
 
 pub(super) async fn skip(args: Args, options: &Options) -> anyhow::Result<()> {
@@ -104,5 +104,5 @@ pub(super) async fn skip(args: Args, options: &Options) -> anyhow::Result<()> {
     if options.json {
         return Ok(output::message(&done)?);
     }
-    args.say("Would skip", "Skipped", done.skipped)
+    args.say("Would skip", "Skipped", done.skipped, done.embargoed)
 }

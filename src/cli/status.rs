@@ -10,10 +10,7 @@ use super::{
     output::{self, Listing},
 };
 use crate::{
-    policy::{
-        Time,
-        text::{cut, printable},
-    },
+    policy::text::{cut, printable},
     proto::api::*,
     subscription::wall_clock,
 };
@@ -76,7 +73,7 @@ async fn show(args: &Args, admin: &mut Admin, json: bool) -> anyhow::Result<()> 
         } else {
             b"\n"
         })?;
-        output::line(Time::from_second(wall_clock().second()).to_string())?;
+        output::line(format!("{:.0}", wall_clock()))?;
     }
     if args.workers {
         return workers(admin, subscription, json, None).await;

@@ -3,11 +3,13 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use futures_util::{StreamExt, stream};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::{Manager, RegistryError, Replica};
 use crate::{
     config::Config,
     engine::{BlockedBy, Blocker},
+    jetstream::{AuditLog, Link, RepairStore},
     policy::Policy,
 };
 
@@ -16,15 +18,17 @@ const RETRY: Duration = Duration::from_millis(500);
 pub(super) async fn run(replica: Arc<Replica>, config: Config) {
     let mut streams = BTreeMap::new();
     let mut subscriptions = BTreeMap::new();
+    let mut _own;
     loop {
         // NATS may have come back without its memory streams, or without anything.
         tokio::select! {
-            () = replica.provide_again.notified() => {
-                streams.extend(config.streams.iter().map(|(name, settings)| (name, (settings, None))));
-                subscriptions.extend(&config.subscriptions);
-            }
-            () = tokio::time::sleep(RETRY), if streams.len() + subscriptions.len() > 0 => {}
-        }
+                    () = replica.provide_again.notified() => {
+                        streams.extend(config.streams.iter().map(|(name, settings)| (name, (settings, None))));
+                        subscriptions.extend(&config.subscriptions);
+        _own = Some(AbortOnDropHandle::new(tokio::spawn(provide_own(replica.link.clone()))));
+                    }
+                    () = tokio::time::sleep(RETRY), if streams.len() + subscriptions.len() > 0 => {}
+                }
         for (name, (settings, last_error)) in std::mem::take(&mut streams) {
             match replica.link.provide_stream(name, settings).await {
                 Ok(true) => tracing::info!(stream = name, "created a stream"),
@@ -45,6 +49,15 @@ pub(super) async fn run(replica: Arc<Replica>, config: Config) {
         for name in done.into_iter().flatten() {
             subscriptions.remove(name);
         }
+    }
+}
+
+/// Their first write makes them too, but that may be needed just while a NATS node is down, when
+/// no stream with three replicas can be placed.
+async fn provide_own(link: Link) {
+    let audit = AuditLog::new(link.clone());
+    if let Err(error) = tokio::try_join!(audit.create(), RepairStore::create(link)) {
+        tracing::warn!(%error, "the streams of the audit log and of repairs are not set up yet");
     }
 }
 

@@ -57,11 +57,11 @@ pub struct Token {
     /// NATS filters.
     pub publish: Vec<String>,
     pub allow: Vec<Permission>,
-    pub max_streams: usize,
+    pub max_workers: usize,
 }
 
 impl Token {
-    pub const MAX_STREAMS: usize = 4096;
+    pub const MAX_WORKERS: usize = 4096;
 }
 
 pub(super) fn tls(value: &Value) -> Result<TlsSettings> {
@@ -105,7 +105,7 @@ fn token(name: &str, value: &Value) -> Result<Token> {
         "allow",
         "streams",
         "publish",
-        "max_streams",
+        "max_workers",
     ];
     let table = value.table(&keys)?;
     table.exclusive(&["secret", "secret_file"])?;
@@ -129,9 +129,9 @@ fn token(name: &str, value: &Value) -> Result<Token> {
         allow: table
             .read("allow", |v| v.list(|v| v.one_of(&Permission::ALL)))?
             .unwrap_or_default(),
-        max_streams: table
-            .read("max_streams", |v| v.integer(1..=1_000_000))?
-            .unwrap_or(Token::MAX_STREAMS),
+        max_workers: table
+            .read("max_workers", |v| v.integer(1..=1_000_000))?
+            .unwrap_or(Token::MAX_WORKERS),
     })
 }
 

@@ -1,6 +1,6 @@
 //! Grants leases: the oldest ready message first, to the worker with the most room to spare.
 
-use std::{cmp::Reverse, collections::BinaryHeap, ops::Bound};
+use std::{cmp::Reverse, collections::BinaryHeap, fmt::Write, ops::Bound};
 
 use prost::Message as _;
 
@@ -8,14 +8,13 @@ use super::{
     Engine, Session,
     effects::Effect,
     slots::Stage,
+    token::Token,
     workers::{Held, Worker},
 };
 use crate::{
+    ledger::Open,
     policy::{Time, time::duration_to_proto},
-    proto::{
-        api::Delivery,
-        store::{Lease, Position},
-    },
+    proto::store::{Lease, Position},
 };
 
 /// How many messages that fit nowhere one pass looks past.
@@ -50,10 +49,10 @@ impl Engine {
             && passed_over < MAX_PASSED_OVER
             && self.slots.index().leased < self.policy.max_in_flight as usize
             && let Some(position) = self.next_ready(&mut after)
-            && let Some((delivery, needs)) = self.prepare(position)
+            && let Some(needs) = self.prepare(position)
         {
             if let Some(session) = self.choose(&mut candidates, needs) {
-                self.grant(session, position, delivery, needs);
+                self.grant(session, position, needs);
                 candidates.extend(self.workers.get(&session).and_then(|w| rank(session, w)));
                 continue;
             }
@@ -109,46 +108,69 @@ impl Engine {
         chosen
     }
 
-    fn prepare(&self, position: Position) -> Option<(Box<Delivery>, Needs)> {
-        let body = self.slots.get(position)?.body()?;
-        let open = self.open(position)?;
-        let (admission, standing) = (&open.admission, &open.standing);
-        let repair = self.ledger.state().repairs.get(&position.repair);
-        let delivery = Box::new(Delivery {
-            lease: format!("{:016x}{:x}", self.ledger.run(), self.leases_granted + 1),
-            id: admission.id.clone(),
-            subject: body.subject.clone(),
-            payload: body.payload.clone(),
-            headers: body.headers.clone(),
-            attempt: standing.attempts.saturating_add(1),
-            max_attempts: self.policy.max_attempts.unwrap_or(0),
-            sequence: position.sequence,
-            published_at: Some(Time(position.time).to_proto()),
-            key: admission.key.clone().unwrap_or_default(),
-            version: admission.version,
-            timeout: Some(duration_to_proto(self.policy.timeout)),
-            last_error: standing.last_error.clone(),
-            in_doubt: standing.in_doubt,
-            defers: standing.defers,
-            repair_id: repair.map(|repair| repair.id.clone()).unwrap_or_default(),
-            forced: repair.is_some_and(|repair| repair.force),
-        });
+    fn next_token(&self) -> Token {
+        Token {
+            run: self.ledger.run(),
+            number: self.leases_granted + 1,
+        }
+    }
+
+    /// Fills in `self.delivery`.
+    fn prepare(&mut self, position: Position) -> Option<Needs> {
+        let (body, state, token) = (
+            self.slots.get(position)?.body()?,
+            self.ledger.state(),
+            self.next_token(),
+        );
+        let Open {
+            admission,
+            standing,
+            ..
+        } = &**state.open.get(&position)?;
+        let (repair, delivery) = (state.repairs.get(&position.repair), &mut self.delivery);
+        let set = |field: &mut String, text: &str| text.clone_into(field);
+        delivery.lease.clear();
+        write!(delivery.lease, "{token}").ok()?;
+        set(&mut delivery.id, &admission.id);
+        set(&mut delivery.subject, &body.subject);
+        delivery.payload = body.payload.clone();
+        delivery
+            .headers
+            .resize_with(body.headers.len(), Default::default);
+        for (header, own) in delivery.headers.iter_mut().zip(&body.headers) {
+            set(&mut header.name, &own.name);
+            set(&mut header.value, &own.value);
+        }
+        delivery.attempt = standing.attempts.saturating_add(1);
+        delivery.max_attempts = self.policy.max_attempts.unwrap_or(0);
+        delivery.sequence = position.sequence;
+        delivery.published_at = Some(Time(position.time).to_proto());
+        set(
+            &mut delivery.key,
+            admission.key.as_deref().unwrap_or_default(),
+        );
+        delivery.version = admission.version;
+        delivery.timeout = Some(duration_to_proto(self.policy.timeout));
+        set(&mut delivery.last_error, &standing.last_error);
+        delivery.in_doubt = standing.in_doubt;
+        delivery.defers = standing.defers;
+        set(
+            &mut delivery.repair_id,
+            repair.map_or("", |repair| &repair.id),
+        );
+        delivery.forced = repair.is_some_and(|repair| repair.force);
         let size = delivery.encoded_len();
-        let needs = Needs {
+        Some(Needs {
             frame: 1 + prost::length_delimiter_len(size) + size,
             bytes: body.payload.len() as u64,
             group: standing.group,
-        };
-        Some((delivery, needs))
+        })
     }
 
-    fn grant(
-        &mut self,
-        session: Session,
-        position: Position,
-        delivery: Box<Delivery>,
-        needs: Needs,
-    ) {
+    /// Of the delivery that has just been prepared.
+    fn grant(&mut self, session: Session, position: Position, needs: Needs) {
+        let (token, delivery) = (self.next_token(), self.delivery.encode_to_vec().into());
+        self.delivery.payload = Default::default();
         let Some(worker) = self.workers.get_mut(&session) else {
             return;
         };
@@ -161,9 +183,9 @@ impl Engine {
             group: needs.group,
             sent: None,
         };
-        worker.hold(delivery.lease.clone(), held);
+        worker.hold(token, held);
         let mut lease = Lease {
-            token: delivery.lease.clone(),
+            token: self.delivery.lease.clone(),
             grace_millis: u32::try_from(worker.terms.grace.as_millis()).unwrap_or(u32::MAX),
             ..Lease::default()
         };
@@ -178,6 +200,6 @@ impl Engine {
             .update(position, |standing| standing.lease = Some(lease));
         self.slots
             .set_stage(position, Stage::Leased(session, Time::NEVER));
-        self.after_commit(Effect::Deliver(session, delivery));
+        self.after_commit(Effect::Deliver(session, token, delivery));
     }
 }

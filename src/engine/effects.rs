@@ -2,11 +2,13 @@
 
 use std::time::Duration;
 
+use bytes::Bytes;
+
 use super::{
     Action, ConsumerChange, Coordinates, Engine, Note, Notice, RepairRequest, Reply, Round,
-    Session, slots::Stage, source::Phase,
+    Session, slots::Stage, source::Phase, token::Token,
 };
-use crate::proto::{api::Delivery, store::Position};
+use crate::proto::store::Position;
 
 /// A third of the consumer's ack wait.
 const IN_PROGRESS_EVERY: Duration = Duration::from_secs(10);
@@ -14,7 +16,7 @@ const IN_PROGRESS_EVERY: Duration = Duration::from_secs(10);
 const MAX_NAK: Duration = Duration::from_secs(7 * 24 * 3600);
 
 pub(super) enum Effect {
-    Deliver(Session, Box<Delivery>),
+    Deliver(Session, Token, Bytes),
     Tell(Session, Notice),
     /// An ack or a term.
     Settle(Coordinates, Reply),
@@ -51,7 +53,7 @@ impl Engine {
     fn release(&mut self, effect: Effect) {
         let source = &mut self.source;
         match effect {
-            Effect::Deliver(session, delivery) => self.send(session, delivery),
+            Effect::Deliver(session, token, delivery) => self.send(session, token, delivery),
             Effect::Tell(session, notice) => self.actions.push(Action::Tell(session, notice)),
             Effect::Settle(to, reply) if source.is_verified() => {
                 self.actions.push(Action::Reply(to, reply));
@@ -80,9 +82,9 @@ impl Engine {
     }
 
     /// Sends a delivery, unless its lease was taken back during the commit.
-    fn send(&mut self, session: Session, delivery: Box<Delivery>) {
+    fn send(&mut self, session: Session, token: Token, delivery: Bytes) {
         let worker = self.workers.get_mut(&session);
-        if let Some(held) = worker.and_then(|worker| worker.lease(&delivery.lease))
+        if let Some(held) = worker.and_then(|worker| worker.lease(token))
             && let Some(position) = held.position
         {
             held.sent = Some(self.now);

@@ -7,14 +7,14 @@ use std::time::Duration;
 
 use prost::Message;
 
-use super::{Engine, RepairRequest, effects::Effect, slots::Stage};
+use super::{Engine, Map, RepairRequest, effects::Effect, slots::Stage};
 use crate::{
     policy::text::cut,
     proto::store::{Position, RepairProgress, RepairResult},
 };
 
 const PAGE_ROWS: usize = 512;
-/// So that a slow repair does not make a page of each row.
+/// So that a slow repair does not make a page of each row. It grows to a minute for a long one.
 const PAGE_EVERY: Duration = Duration::from_millis(500);
 const MAX_HANDLER_VERSIONS: usize = 16;
 
@@ -85,16 +85,19 @@ impl Engine {
                 .get(&number)
                 .is_some_and(is_last);
         if repair.page.is_empty() && !repair.unfiled.is_empty() && is_due {
-            repair.next_page = self.now + PAGE_EVERY;
-            self.ledger
-                .update_repair(number, |progress| progress.pages += 1);
+            let pages = self
+                .ledger
+                .state()
+                .repairs
+                .get(&number)
+                .map_or(0, |progress| progress.pages);
+            repair.next_page = self.now + PAGE_EVERY * (1 + pages / 100).min(120) as u32;
             let mut room = self.ledger.record_bytes();
             while room > 0
                 && repair.page.len() < PAGE_ROWS
                 && let Some(position) = repair.unfiled.pop_first()
             {
-                self.ledger
-                    .update(position, |standing| standing.filing = true);
+                self.ledger.put_on_page(position, repair.page.is_empty());
                 let open = self.ledger.state().open.get(&position);
                 let size = open.map_or(0, |open| {
                     open.admission.encoded_len() + open.standing.encoded_len()
@@ -126,12 +129,20 @@ impl Engine {
     }
 
     pub(super) fn on_filed(&mut self, number: u64, results: Vec<(Position, RepairResult)>) {
-        self.repairs
-            .entry(number)
-            .and_modify(|repair| repair.page.clear());
-        for (position, result) in results {
-            self.slots.remove(position);
-            self.ledger.file(position, result);
+        let Some(repair) = self.repairs.get_mut(&number) else {
+            return;
+        };
+        let results: Map<_, _> = results.into_iter().collect();
+        for position in std::mem::take(&mut repair.page) {
+            if let Some(&result) = results.get(&position) {
+                self.slots.remove(position);
+                self.ledger.file(position, result);
+            } else {
+                // The ledger has lost its newest records, and the page is from before that.
+                self.ledger
+                    .update(position, |standing| standing.filing = false);
+                repair.unfiled.insert(position);
+            }
         }
     }
 }

@@ -170,9 +170,13 @@ impl Engine {
                     failures.collect::<Vec<_>>().join(" and "),
                     &standing.last_error,
                 ) {
-                    _ if open.is_embargoed() => format!("embargoed by its publisher until {due}"),
-                    (failures, why) if why.is_empty() => format!("until {due}, after {failures}"),
-                    (failures, why) => format!("until {due}, after {failures}: {why}"),
+                    _ if open.is_embargoed() => {
+                        format!("embargoed by its publisher until {due:.0}")
+                    }
+                    (failures, why) if why.is_empty() => {
+                        format!("until {due:.0}, after {failures}")
+                    }
+                    (failures, why) => format!("until {due:.0}, after {failures}: {why}"),
                 }
             }
             Stage::Queued => {
@@ -240,9 +244,11 @@ impl Engine {
             self.now.since(Time(position.time)) >= self.window_covered().unwrap_or_default();
         let (state, detail) = match skip {
             _ if !subjects::any_matches(self.subjects(), &message.subject) => {
-                ("filtered", "it is not on the subscription's `subjects`".into())
-            }
-            _ if self.policy.live && position.sequence > self.admitted_to() => {
+// It may be another team's, so nothing of it is shown.
+let status = MessageStatus { sequence: Some(position.sequence), ..MessageStatus::default() };
+return (admission, status.saying("filtered", "it is not on the subscription's `subjects`"));
+}
+_ if self.policy.live && position.sequence > self.admitted_to() => {
                 let why = self.blocker().map(|blocker| format!(": {}", blocker.detail)).unwrap_or_default();
                 let then = match skip {
                     Some(Ending::Stale) => format!("; it will be stale, since {}", versions()),
@@ -301,7 +307,8 @@ impl Engine {
                         ),
                     ),
                     None => {
-                        status.saying("unknown", format!("{unseen}, and has no recorded version"))
+                        status.saying("unknown", "it has no recorded version, and no message that is open or in the stream near the mark; \
+                         `ackgate dead list --key` finds its dead letters")
                     }
                 }
             }

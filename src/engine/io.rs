@@ -1,12 +1,14 @@
 //! What goes into the engine and what comes out.
 
-use std::{sync::Arc, time::Duration};
+use std::{ops::RangeInclusive, sync::Arc, time::Duration};
+
+use bytes::Bytes;
 
 use crate::{
     ledger,
-    policy::{Message, Time},
+    policy::{Message, Time, identity},
     proto::{
-        api::{Delivery, Revocation, WorkRequest},
+        api::{Revocation, WorkRequest},
         store::{Admission, Cause, DeadLetter, Position, RepairProgress, RepairResult},
     },
 };
@@ -33,7 +35,8 @@ pub enum Event {
     Disturbed,
     Probed(Round, Result<Box<View>, ProbeError>),
     ConsumerChanged(Round, Result<(), String>),
-    Scanned(Round, Read),
+    /// In order. A `NoneUpTo` or a `Failed` can only be the last.
+    Scanned(Round, Vec<Read>),
     Fetched(Position, Read),
     Buried(Position, Result<(), String>),
     /// For the repair with this number.
@@ -55,10 +58,12 @@ pub enum Action {
     Probe(Round, Probe),
     /// Must not overtake an earlier `Reply`. Answered with [`Event::ConsumerChanged`].
     ChangeConsumer(Round, ConsumerChange),
-    /// Read the first message at or after `from` that matches. Answered with [`Event::Scanned`].
+    /// Read the first messages of this range that match, at most `limit`. Answered with
+    /// [`Event::Scanned`].
     Scan {
         round: Round,
-        from: u64,
+        range: RangeInclusive<u64>,
+        limit: usize,
         filter: String,
     },
     /// Read this very message, from its repair's source if it is in one. Answered with
@@ -98,7 +103,8 @@ pub enum Fault {
 
 #[derive(Debug, PartialEq)]
 pub enum Notice {
-    Delivery(Box<Delivery>),
+    /// Encoded. That is one allocation to pass to another thread, where its fields would be many.
+    Delivery(Bytes),
     Recorded(String),
     Revoked(Revocation),
     /// The last notice of a session.
@@ -265,6 +271,15 @@ pub struct Candidate {
     pub unreadable: Option<String>,
     /// Its payload is nowhere to be found.
     pub gone: bool,
+}
+
+impl Candidate {
+    /// The id that it has in the repair.
+    pub fn known_as(&self) -> String {
+        self.id
+            .clone()
+            .unwrap_or_else(|_| identity::default_id(&self.stream, self.message.position))
+    }
 }
 
 /// A delivery that was sent, once its lease has ended.

@@ -26,6 +26,7 @@ mod status;
 mod survey;
 #[cfg(test)]
 mod tests;
+mod token;
 mod turns;
 mod workers;
 
@@ -42,6 +43,7 @@ pub use self::{
     inspect::Wanted,
     io::*,
     observe::Tally,
+    outcomes::FAILURES_KEPT,
     repairs::{MAX_REPAIRS, Reach, RepairView},
     settings::Forget,
     status::{BlockedBy, Blocker},
@@ -49,7 +51,7 @@ pub use self::{
 use crate::{
     ledger::{Ledger, Ticket},
     policy::{Policy, Time},
-    proto::store::Position,
+    proto::{api::Delivery, store::Position},
 };
 
 /// With a fixed seed, so that a simulation replays. No key is chosen by an outsider.
@@ -76,6 +78,8 @@ pub struct Engine {
     woken: VecDeque<Position>,
     workers: BTreeMap<Session, Worker>,
     leases_granted: u64,
+    /// The delivery that is being made. It is kept so that its strings need no allocation.
+    delivery: Delivery,
     fetches: Fetches,
     burials: Burials,
     /// By number, as in the ledger.
@@ -112,6 +116,7 @@ impl Engine {
             woken: VecDeque::new(),
             workers: BTreeMap::new(),
             leases_granted: 0,
+            delivery: Delivery::default(),
             fetches: Fetches::default(),
             burials: Burials::default(),
             repairs: BTreeMap::new(),
@@ -247,9 +252,12 @@ impl Engine {
 
     /// Whether new work may be started.
     fn is_active(&self) -> bool {
-        let congested =
-            self.ledger.is_congested() || self.effects.len() > 4 * self.policy.capacity() + 4096;
+        let congested = self.ledger.is_congested() || self.effects.len() > self.max_effects();
         self.mismatch.is_none() && !self.draining && !self.policy.paused && !congested
+    }
+
+    fn max_effects(&self) -> usize {
+        4 * self.policy.capacity() + 4096
     }
 
     fn age(&mut self) {

@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use super::{Engine, Notice, Reply, Session, Terms, effects::Effect, slots::Stage, workers::Held};
+use super::{
+    Engine, Notice, Reply, Session, Terms, effects::Effect, slots::Stage, token::Token,
+    workers::Held,
+};
 use crate::{
     ledger::Proof,
     policy::{
@@ -17,7 +20,7 @@ use crate::{
 };
 
 /// How many of its last failures a message keeps.
-const FAILURES_KEPT: usize = 5;
+pub const FAILURES_KEPT: usize = 5;
 /// A worker's delay below this is no delay.
 const NO_DELAY: Duration = Duration::from_millis(1);
 
@@ -63,7 +66,7 @@ impl Engine {
         }
         for progress in frame.progress {
             match self.sent_lease(session, &progress.lease) {
-                Some(held) => held
+                Some((_, held)) => held
                     .position
                     .into_iter()
                     .for_each(|p| self.restart_timeout(p)),
@@ -75,9 +78,10 @@ impl Engine {
         }
     }
 
-    fn sent_lease(&mut self, session: Session, token: &str) -> Option<Held> {
+    fn sent_lease(&mut self, session: Session, lease: &str) -> Option<(Token, Held)> {
+        let token = Token::parse(lease)?;
         let held = self.workers.get_mut(&session)?.lease(token)?;
-        held.sent.map(|_| *held)
+        held.sent.map(|_| (token, *held))
     }
 
     pub(super) fn restart_timeout(&mut self, position: Position) {
@@ -89,13 +93,13 @@ impl Engine {
 
     fn on_outcome(&mut self, session: Session, outcome: Outcome) {
         let Outcome { lease, verdict } = outcome;
-        let Some(held) = self.sent_lease(session, &lease) else {
+        let Some((token, held)) = self.sent_lease(session, &lease) else {
             return self.revoke(session, lease, RevocationReason::NotHeld);
         };
         let (Some(worker), Some(verdict)) = (self.workers.get_mut(&session), verdict) else {
             return;
         };
-        worker.release(&lease);
+        worker.release(token);
         let wants_receipt = worker.terms.want_receipts;
         let Some(position) = held.position else {
             return;
@@ -137,7 +141,7 @@ impl Engine {
         let (Some(slot), Some(open)) = (self.slots.get(position), self.open(position)) else {
             return;
         };
-        let orphaned = open.standing.orphaned;
+        let orphaned = open.standing.orphaned || self.is_of_an_old_stream(position);
         // The old stream's sequences must not be held against the new one's.
         let counts = |by: &Option<Selector>| !(orphaned && by.iter().any(Selector::uses_sequence));
         let version = slot.key.zip(open.admission.version);
@@ -159,11 +163,12 @@ impl Engine {
             return;
         };
         let lease = self.open(position).and_then(|o| o.standing.lease.as_ref());
-        let token = lease.map(|lease| lease.token.clone()).unwrap_or_default();
+        let lease = lease.map(|lease| lease.token.clone()).unwrap_or_default();
         let held = self
-            .sent_lease(session, &token)
+            .sent_lease(session, &lease)
             .zip(self.workers.get(&session));
-        let attempt = held.and_then(|(held, worker)| self.attempt("timeout", &held, &worker.terms));
+        let attempt =
+            held.and_then(|((_, held), worker)| self.attempt("timeout", &held, &worker.terms));
         self.actions.extend(attempt);
         let timeout = humantime::format_duration(self.policy.timeout);
         let failed = Failed {
@@ -173,12 +178,13 @@ impl Engine {
         };
         self.fail(position, Some(session), failed);
         if let Some(worker) = self.workers.get_mut(&session)
-            && let Some(mut held) = worker.release(&token)
+            && let Some(token) = Token::parse(&lease)
+            && let Some(mut held) = worker.release(token)
         {
             (held.position, held.group) = (None, 0);
-            worker.hold(token.clone(), held);
+            worker.hold(token, held);
             if worker.is_attached() {
-                self.revoke(session, token, RevocationReason::TimedOut);
+                self.revoke(session, lease, RevocationReason::TimedOut);
             }
         }
     }

@@ -121,7 +121,7 @@ impl Engine {
         let delay = || {
             let (due, _) = delayed.next()?;
             Some(format!(
-                "{} delayed; the next is due at {due}",
+                "{} delayed; the next is due at {due:.0}",
                 count(1 + delayed.count(), "message")
             ))
         };
@@ -198,6 +198,23 @@ impl Engine {
         }
     }
 
+    /// Whether a repair's message is of an earlier stream of this name, where that matters: its sequence
+    /// would be held against live messages that have yet to run.
+    pub(super) fn is_of_an_old_stream(&self, position: Position) -> bool {
+        if position.is_live() || !self.policy.live {
+            return false;
+        }
+        let mut earlier = self
+            .ledger
+            .state()
+            .open
+            .range(..=Position::new(position.sequence, u64::MAX));
+        position.sequence > self.admitted_to()
+            || earlier
+                .next_back()
+                .is_some_and(|(live, _)| live.time > position.time)
+    }
+
     /// How a message starts out in a repair.
     fn examine(&self, candidate: &Candidate) -> (Admission, Standing) {
         let Candidate {
@@ -228,7 +245,14 @@ impl Engine {
         } else if candidate.gone {
             "its payload is neither in its dead letter nor in its stream"
         } else {
-            return (admission, standing);
+            let orphaned = self.policy.live && !is_ours;
+            return (
+                admission,
+                Standing {
+                    orphaned,
+                    ..standing
+                },
+            );
         };
         let standing = Standing {
             result: RepairResult::PassedOver.into(),

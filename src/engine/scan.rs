@@ -3,6 +3,8 @@
 use super::{Action, BlockedBy, Blocker, ConsumerView, Engine, Read, Round, source::Phase};
 use crate::policy::{Time, subjects};
 
+const MAX_READ: usize = 256;
+
 pub(super) struct Scan {
     next: u64,
     /// The consumer had delivered nothing above this by `consumer_sequence`.
@@ -37,7 +39,11 @@ impl Engine {
     }
 
     pub(super) fn drive_scan(&mut self) {
-        let has_room = self.is_active() && self.slots.live().open < self.policy.capacity();
+        let room = self
+            .policy
+            .capacity()
+            .saturating_sub(self.slots.live().open);
+        let has_room = self.is_active() && room > 0;
         if let Phase::Scanning(scan) = &mut self.source.phase
             && !scan.reading
             && has_room
@@ -45,13 +51,20 @@ impl Engine {
             scan.reading = true;
             self.actions.push(Action::Scan {
                 round: self.source.round,
-                from: scan.next,
+                range: scan.next..=scan.last,
+                limit: room.min(MAX_READ),
                 filter: subjects::cover(self.subjects()),
             });
         }
     }
 
-    pub(super) fn on_scanned(&mut self, round: Round, read: Read) {
+    pub(super) fn on_scanned(&mut self, round: Round, reads: Vec<Read>) {
+        for read in reads {
+            self.on_read(round, read);
+        }
+    }
+
+    fn on_read(&mut self, round: Round, read: Read) {
         let Phase::Scanning(scan) = &mut self.source.phase else {
             return;
         };

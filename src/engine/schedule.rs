@@ -99,7 +99,7 @@ impl Engine {
         let (id, key, version) = (slot.id, slot.key, open.admission.version);
         let (has_body, has_key_room) = (slot.body().is_some(), slot.has_key_room());
         let (due, doomed) = (Time(open.standing.due), open.is_doomed());
-        if open.standing.orphaned && !doomed {
+        if open.standing.orphaned && !doomed && position.is_live() {
             return self.doom(position, Cause::Expired, "its stream was recreated");
         }
 
@@ -110,9 +110,15 @@ impl Engine {
             Some(repair) if repair.cancelled => {
                 return self.pass_over(position, "the repair was cancelled");
             }
+            // An embargo must not keep a repair open for a message that it would only skip.
+            Some(_) if due > self.now => {
+                let recorded = key.and_then(|key| self.recorded_version(key));
+                if let Some(ending) = self.reason_to_skip(id, version, recorded, reach) {
+                    return self.skip(position, ending, recorded);
+                }
+            }
             _ => {}
         }
-
         // In order, a message holds its place from admission to its end, whatever it waits for.
         let has_key = key.is_none_or(|key| {
             let has_place =

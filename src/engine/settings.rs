@@ -19,6 +19,9 @@ impl Engine {
     /// Goes on under another policy for the same stream, disturbing no running work.
     pub fn configure(&mut self, policy: Policy) {
         let reordered = policy.ordered != self.policy.ordered;
+        self.workers
+            .values_mut()
+            .for_each(|worker| worker.cap = policy.max_in_flight);
         self.policy = policy;
         if reordered {
             self.requeue();

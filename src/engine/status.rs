@@ -134,7 +134,7 @@ impl Engine {
             status.detail = trouble;
         } else if let Some((due, _)) = index.delayed.first() {
             let delayed = count(index.delayed.len(), "message");
-            status.detail = format!("{delayed} delayed; the next is due at {due}");
+            status.detail = format!("{delayed} delayed; the next is due at {due:.0}");
         } else if self.slots.waiting() > index.doomed {
             let queued = count(self.slots.waiting() - index.doomed, "message");
             status.detail = format!("{queued} queued behind another with the same key or id");

@@ -84,8 +84,8 @@ impl Rig {
                 };
                 return Some(Event::Probed(round, Ok(Box::new(view))));
             }
-            Action::Scan { round, from, .. } => {
-                return Some(Event::Scanned(round, self.read(from)));
+            Action::Scan { round, range, .. } => {
+                return Some(Event::Scanned(round, vec![self.read(*range.start())]));
             }
             Action::Fetch(position) => {
                 return Some(Event::Fetched(position, self.read(position.sequence)));
@@ -96,7 +96,8 @@ impl Rig {
                 return Some(Event::Buried(burial.position, Ok(())));
             }
             Action::Tell(session, Notice::Delivery(delivery)) => {
-                self.deliveries.push((session, self.now, *delivery))
+                self.deliveries
+                    .push((session, self.now, prost::Message::decode(delivery).unwrap()))
             }
             Action::Reply(to, reply) if reply != Reply::InProgress => {
                 self.replies.push((to.sequence, reply))
@@ -122,6 +123,7 @@ impl Rig {
         let sequence = self.stream.len() as u64 + 1;
         let message = Message {
             position: Position {
+                repair: 0,
                 sequence,
                 time: self.now.0,
             },

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::{
     Engine, Farewell, Fault, Map, Note, Notice, Session, Terms, effects::Effect, slots::Stage,
+    token::Token,
 };
 use crate::{
     policy::Time,
@@ -15,10 +16,11 @@ use crate::{
 
 pub(super) struct Worker {
     pub terms: Terms,
+    /// The subscription's `max_in_flight`, which bounds its own.
+    pub cap: u32,
     /// Set while its stream is broken: how long its leases are kept, and who broke it.
     away: Option<(Time, Fault)>,
-    /// By token.
-    leases: Map<String, Held>,
+    leases: Map<Token, Held>,
     bytes: u64,
     /// The `group` of each lease that has one.
     groups: Vec<u32>,
@@ -42,6 +44,7 @@ impl Worker {
     fn new(terms: Terms, joined: Time, away: Option<(Time, Fault)>) -> Self {
         Self {
             terms,
+            cap: 0,
             away,
             leases: Map::default(),
             bytes: 0,
@@ -61,7 +64,7 @@ impl Worker {
     }
 
     pub fn limit(&self) -> usize {
-        usize::from(self.is_attached()) * self.terms.max_in_flight as usize
+        usize::from(self.is_attached()) * self.terms.max_in_flight.min(self.cap) as usize
     }
 
     pub fn held(&self) -> usize {
@@ -89,23 +92,23 @@ impl Worker {
         self.terms.grace.is_zero() && self.running() > 0
     }
 
-    pub fn lease(&mut self, token: &str) -> Option<&mut Held> {
-        self.leases.get_mut(token)
+    pub fn lease(&mut self, token: Token) -> Option<&mut Held> {
+        self.leases.get_mut(&token)
     }
 
     pub fn sent(&self, token: &str) -> Option<Time> {
-        self.leases.get(token)?.sent
+        self.leases.get(&Token::parse(token)?)?.sent
     }
 
-    pub fn hold(&mut self, token: String, held: Held) {
+    pub fn hold(&mut self, token: Token, held: Held) {
         self.bytes += held.bytes;
         self.groups.extend(Some(held.group).filter(|&g| g > 0));
         self.timed_out += usize::from(held.position.is_none());
         self.leases.insert(token, held);
     }
 
-    pub fn release(&mut self, token: &str) -> Option<Held> {
-        let held = self.leases.remove(token)?;
+    pub fn release(&mut self, token: Token) -> Option<Held> {
+        let held = self.leases.remove(&token)?;
         self.bytes -= held.bytes;
         if let Some(place) = self.groups.iter().position(|&g| g == held.group) {
             self.groups.swap_remove(place);
@@ -117,8 +120,8 @@ impl Worker {
     /// Takes back the leases whose deliveries still wait for their commit.
     fn release_unsent(&mut self) -> Vec<Position> {
         let unsent = self.leases.iter().filter(|(_, held)| held.sent.is_none());
-        let tokens: Vec<_> = unsent.map(|(token, _)| token.clone()).collect();
-        let released = tokens.iter().filter_map(|token| self.release(token));
+        let tokens: Vec<_> = unsent.map(|(&token, _)| token).collect();
+        let released = tokens.iter().filter_map(|&token| self.release(token));
         released.filter_map(|held| held.position).collect()
     }
 }
@@ -128,12 +131,16 @@ impl Engine {
         let tokens = std::mem::take(&mut terms.held_leases);
         let earlier = self.find_worker(&terms.worker_id);
         let mut earlier = earlier.and_then(|session| self.workers.remove_entry(&session));
-        let mut worker = Worker::new(terms, self.now, None);
-        for token in tokens {
-            let held = earlier.as_mut().and_then(|(_, old)| old.release(&token));
-            let Some(held) = held else {
-                if worker.lease(&token).is_none() {
-                    self.revoke(session, token, RevocationReason::NotHeld);
+        let mut worker = Worker {
+            cap: self.policy.max_in_flight,
+            ..Worker::new(terms, self.now, None)
+        };
+        for lease in tokens {
+            let token = Token::parse(&lease);
+            let held = earlier.as_mut().and_then(|(_, old)| old.release(token?));
+            let Some((token, held)) = token.zip(held) else {
+                if token.and_then(|token| worker.lease(token)).is_none() {
+                    self.revoke(session, lease, RevocationReason::NotHeld);
                 }
                 continue;
             };
@@ -142,7 +149,7 @@ impl Engine {
                     let stage = Stage::Leased(session, deadline);
                     self.slots.set_stage(position, stage);
                 }
-                _ => self.revoke(session, token.clone(), RevocationReason::TimedOut),
+                _ => self.revoke(session, lease, RevocationReason::TimedOut),
             }
             worker.hold(token, held);
         }
@@ -165,7 +172,7 @@ impl Engine {
     pub(super) fn set_limit(&mut self, session: Session, limit: u32) {
         if let Some(worker) = self.workers.get_mut(&session) {
             worker.terms.max_in_flight = limit;
-            if worker.held() > worker.limit() {
+            if worker.held() > limit as usize {
                 for position in worker.release_unsent() {
                     self.take_back(position, false);
                 }
@@ -216,12 +223,12 @@ impl Engine {
         let Some(lease) = open.standing.lease.clone() else {
             return;
         };
-        if lease.grace_millis == 0 {
+        let Some(token) = Token::parse(&lease.token).filter(|_| lease.grace_millis > 0) else {
             return self.ledger.update(position, |standing| {
                 standing.lease = None;
                 standing.in_doubt = true;
             });
-        }
+        };
         let held = Held {
             position: Some(position),
             bytes: open.admission.size.into(),
@@ -244,7 +251,7 @@ impl Engine {
             };
             Worker::new(terms, self.now, Some((self.now + grace, Fault::Gateway)))
         });
-        worker.hold(lease.token, held);
+        worker.hold(token, held);
         let stage = Stage::Leased(session, self.now + self.policy.timeout);
         self.slots.set_stage(position, stage);
     }
@@ -305,6 +312,10 @@ impl Engine {
     }
 
     pub(super) fn revoke(&mut self, session: Session, lease: String, reason: RevocationReason) {
+        // While nothing commits, a worker that goes on naming unknown leases must not fill the memory.
+        if reason == RevocationReason::NotHeld && self.effects.len() > 2 * self.max_effects() {
+            return;
+        }
         let reason = reason.into();
         self.tell(session, Notice::Revoked(Revocation { lease, reason }));
     }

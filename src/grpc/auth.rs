@@ -205,7 +205,7 @@ impl Caller {
     pub fn open_stream(&self) -> Result<OwnedSemaphorePermit, Status> {
         let permit = self.streams.clone().try_acquire_owned();
         permit.map_err(|_| {
-            Status::resource_exhausted("this replica has as many streams as `max_streams` allows")
+            Status::resource_exhausted("this replica has as many workers as `max_workers` allows")
         })
     }
 

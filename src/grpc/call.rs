@@ -32,8 +32,6 @@ pub(super) struct Gateway {
     pub peers: Peers,
     /// The streams that are passed on to other replicas.
     pub relays: TaskTracker,
-    /// Held while a repair starts, so that two calls with one `request_id` start one.
-    pub starting: tokio::sync::Mutex<()>,
 }
 
 pub(super) struct Call {

@@ -43,13 +43,13 @@ impl Keyring {
         let holder = |token: &Token| {
             Ok(Arc::new(Holder {
                 digests: watch::Sender::new(digests(token)?),
-                streams: Arc::new(Semaphore::new(token.max_streams)),
+                streams: Arc::new(Semaphore::new(token.max_workers)),
                 token: token.clone(),
             }))
         };
         Ok(Self {
             holders: tokens.iter().map(holder).collect::<Result<_, _>>()?,
-            open_streams: Arc::new(Semaphore::new(Token::MAX_STREAMS)),
+            open_streams: Arc::new(Semaphore::new(Token::MAX_WORKERS)),
         })
     }
 

@@ -118,12 +118,7 @@ async fn pump(
         };
         if let (Some(running), Ok(frame)) = (&running, &frame) {
             running.send_modify(|leases| {
-                leases.extend(
-                    frame
-                        .deliveries
-                        .iter()
-                        .map(|delivery| delivery.lease.clone()),
-                );
+                leases.extend(frame.deliveries().map(|delivery| delivery.lease));
                 frame
                     .revoked
                     .iter()

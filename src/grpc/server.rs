@@ -57,7 +57,6 @@ impl Server {
             replica,
             peers: Peers::new(peer_tls),
             relays,
-            starting: Default::default(),
         };
         Self {
             gateway: Arc::new(gateway),

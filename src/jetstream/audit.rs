@@ -2,7 +2,7 @@
 
 use super::{
     Error, Link,
-    records::{Recent, Records},
+    records::{Recent, Records, or_create},
 };
 use crate::proto::store::AuditRecord;
 
@@ -15,15 +15,15 @@ impl AuditLog {
         Self(Records { link, stream, root })
     }
 
+    pub async fn create(&self) -> Result<(), Error> {
+        self.0.create("the audit log", 0).await
+    }
+
     /// Replaces what was stored of the same entry. A full disk is no error here, since the changes
     /// that make room must still be possible. The gateway's log has the entry then.
     pub async fn write(&self, record: &AuditRecord) -> Result<(), Error> {
         let subject = format!("{}.{:016x}", record.subscription, record.entry);
-        match self
-            .0
-            .or_create("the audit log", 0, || self.0.put(&subject, record))
-            .await
-        {
+        match or_create(self.create(), || self.0.put(&subject, record)).await {
             Err(error) if error.is_full() => {
                 let AuditRecord {
                     subscription,
@@ -47,7 +47,12 @@ impl AuditLog {
         limit: usize,
     ) -> Result<Recent<AuditRecord>, Error> {
         self.0
-            .read_back(&format!("{subscription}.*"), last, limit)
+            .read_back(
+                &format!("{subscription}.*"),
+                last,
+                limit,
+                |record: &AuditRecord| record.entry,
+            )
             .await
     }
 }

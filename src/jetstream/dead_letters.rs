@@ -1,10 +1,10 @@
 //! A subscription's dead-letter stream.
 //!
 //! A letter is one record on `letter.IDHASH.SEQUENCE.TIME`. Large content goes before it, in
-//! records on `part.SEQUENCE.TIME.SIZE.N`. Each subject is written only if it is empty, so a write
+//! records on `part.IDHASH.SEQUENCE.TIME.PARTSID.N`. Each subject is written only if it is empty, so a write
 //! can be repeated any number of times. A letter that is updated moves to the end of the stream.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use bytes::{Bytes, BytesMut};
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -67,15 +67,21 @@ impl DeadLetter {
         Lookup::Of(self.message.as_ref().unwrap_or(&Admission::default())).subject()
     }
 
+    /// Of all parts that any writer has stored for its message, followed by `rest`.
+    fn parts_subject(&self, rest: &str) -> String {
+        format!("part{}.{rest}", self.subject().trim_start_matches("letter"))
+    }
+
     fn part_subject(&self, n: impl std::fmt::Display) -> String {
-        let Position { sequence, time, .. } = self.position();
-        format!("part.{sequence}.{time}.{}.{n}", self.part_size)
+        self.parts_subject(&format!("{:016x}.{n}", self.parts_id))
     }
 }
 
 #[derive(Clone)]
 pub struct DeadLetters {
     records: Records,
+    /// Random. No two writers share parts, so each may take back its own.
+    writer: u64,
     /// The limits that the stream is known to have.
     configured: Arc<Mutex<Option<DeadLetterPolicy>>>,
 }
@@ -88,6 +94,7 @@ impl DeadLetters {
         );
         Self {
             records: Records { link, stream, root },
+            writer: fastrand::u64(..),
             configured: Arc::default(),
         }
     }
@@ -165,24 +172,76 @@ impl DeadLetters {
         let content = Bytes::from(content.encode_to_vec());
         if content.len() <= INLINE_BYTES {
             letter.content = content;
-        } else {
-            let size = PART_BYTES.min(self.records.link.max_payload() - 1024);
-            letter.part_size = size as u32;
-            for part in content.chunks(size) {
+            return self
+                .records
+                .put_if(&letter.subject(), 0, &letter)
+                .await
+                .map(drop);
+        }
+        let size = PART_BYTES.min(self.records.link.max_payload() - 1024);
+        letter.parts_id = SipHasher13::new_with_keys(self.writer, size as u64)
+            .hash(&content)
+            .h1;
+        letter.parts = content.len().div_ceil(size) as u32;
+        let written = async {
+            for (n, part) in content.chunks(size).enumerate() {
                 let record = DeadLetterPart {
                     format: FORMAT,
                     content: content.slice_ref(part),
                 };
                 self.records
-                    .put_if(&letter.part_subject(letter.parts), 0, &record)
+                    .put_if(&letter.part_subject(n), 0, &record)
                     .await?;
-                letter.parts += 1;
+            }
+            self.records.put_if(&letter.subject(), 0, &letter).await
+        };
+        match written.await {
+            Ok(_) => self.remove_stray_parts(&letter).await,
+            // They would take the room of smaller letters, and no discard could remove them.
+            Err(error)
+                if error.is_full()
+                    && self
+                        .records
+                        .get::<DeadLetter>(&letter.subject())
+                        .await?
+                        .is_none() =>
+            {
+                self.records
+                    .purge(&letter.part_subject('*'))
+                    .await
+                    .and(Err(error))
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Removes what other tries have left of the same message, now that one has become its letter.
+    async fn remove_stray_parts(&self, ours: &DeadLetter) -> Result<(), Error> {
+        let Some((_, letter)) = self.records.get::<DeadLetter>(&ours.subject()).await? else {
+            return Ok(());
+        };
+        let request =
+            json!({ "subjects_filter": self.records.subject(&letter.parts_subject(">")) });
+        let info: Value = self
+            .records
+            .link
+            .api(&format!("STREAM.INFO.{}", self.records.stream), request)
+            .await?;
+        let stored = info["state"]["subjects"]
+            .as_object()
+            .into_iter()
+            .flat_map(|subjects| subjects.keys());
+        let ids: BTreeSet<_> = stored
+            .filter_map(|subject| subject.rsplit('.').nth(1))
+            .collect();
+        for id in ids {
+            if u64::from_str_radix(id, 16) != Ok(letter.parts_id) {
+                self.records
+                    .purge(&letter.parts_subject(&format!("{id}.*")))
+                    .await?;
             }
         }
-        self.records
-            .put_if(&letter.subject(), 0, &letter)
-            .await
-            .map(drop)
+        Ok(())
     }
 
     /// Returns whether the letter was still at `place`, and so has been replaced.

@@ -1,7 +1,6 @@
 //! Pulls from a consumer, and answers its deliveries.
 
 use std::{
-    fmt::Write,
     task::{Context, Poll, ready},
     time::Duration,
 };
@@ -165,9 +164,16 @@ async fn write(consumer: Consumer, inbox: String, mut queue: mpsc::Receiver<Vec<
             // An error means that the client is closed, and then there is nobody to tell.
             let _ = match outgoing {
                 Outgoing::Reply(to, reply) => {
-                    let mut subject = String::with_capacity(ack_prefix.len() + 48);
+                    let (mut digits, mut subject) = (
+                        itoa::Buffer::new(),
+                        String::with_capacity(ack_prefix.len() + 48),
+                    );
                     subject.push_str(&ack_prefix);
-                    let _ = write!(subject, "{}.{}.0.0", to.sequence, to.consumer_sequence);
+                    for number in [to.sequence, to.consumer_sequence] {
+                        subject.push_str(digits.format(number));
+                        subject.push('.');
+                    }
+                    subject.push_str("0.0");
                     link.client.publish(subject, reply_body(reply)).await
                 }
                 Outgoing::Pull { number, batch } => {

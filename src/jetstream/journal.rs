@@ -186,6 +186,10 @@ impl Journal {
                 if delivered.position.sequence >= last {
                     return Ok(());
                 }
+                if message.length > 16 << 10 {
+                    // Other subscriptions share this thread.
+                    tokio::task::yield_now().await;
+                }
                 left -= 1;
                 bytes_left = bytes_left.saturating_sub(message.length);
             }

@@ -117,7 +117,11 @@ impl Link {
     /// Returns at once, and connects and reconnects for as long as it lives.
     pub async fn open(settings: Arc<NatsSettings>, name: &str) -> Result<Self, Error> {
         let (report, events) = watch::channel(None);
-        let (names, connection) = (Names::new(&settings.prefix), name.to_owned());
+        let (names, connection, own) = (
+            Names::new(&settings.prefix),
+            name.to_owned(),
+            settings.clone(),
+        );
         let options = secure(&settings)
             .await?
             .name(name)
@@ -131,20 +135,7 @@ impl Link {
                 n => Duration::from_millis(fastrand::u64(25..=50) * n.min(10) as u64),
             })
             .event_callback(move |event| {
-                report.send_modify(|complaint| match event {
-                    Event::Connected => *complaint = None,
-                    Event::ServerError(error) => {
-                        // A refused permission otherwise shows only as a request with no answer.
-                        let detail = error.to_string();
-                        if complaint.as_ref() != Some(&detail) {
-                            tracing::warn!(connection, detail, "NATS reports an error");
-                        }
-                        *complaint = Some(detail);
-                    }
-                    Event::ClientError(error) => *complaint = Some(error.to_string()),
-                    _ => {}
-                });
-                std::future::ready(())
+                note(event, report.clone(), connection.clone(), own.clone())
             });
         let client = options.connect(&settings.servers[..]).await;
         Ok(Self {
@@ -302,6 +293,53 @@ impl Link {
             })?;
         read_answer(&answer.payload)
     }
+}
+
+/// Keeps the connection's last complaint.
+async fn note(
+    event: Event,
+    report: watch::Sender<Option<String>>,
+    connection: String,
+    settings: Arc<NatsSettings>,
+) {
+    let complaint = match event {
+        Event::Connected => None,
+        Event::ServerError(error) => {
+            // A refused permission otherwise shows only as a request with no answer.
+            let detail = error.to_string();
+            if report.borrow().as_ref() != Some(&detail) {
+                tracing::warn!(connection, detail, "NATS reports an error");
+            }
+            Some(detail)
+        }
+        Event::ClientError(error) => Some(
+            why_not(&settings)
+                .await
+                .unwrap_or_else(|| error.to_string()),
+        ),
+        _ => report.borrow().clone(),
+    };
+    report.send_replace(complaint);
+}
+
+/// The client's events call a failed TLS handshake an "IO error". A single try says more.
+async fn why_not(settings: &NatsSettings) -> Option<String> {
+    if settings.tls.is_none() && !settings.servers.iter().any(|server| server.tls_required()) {
+        return None;
+    }
+    let options = secure(settings)
+        .await
+        .ok()?
+        .connection_timeout(Duration::from_secs(1));
+    let servers = settings.servers.clone();
+    let tried = tokio::spawn(async move {
+        options
+            .connect(servers)
+            .await
+            .err()
+            .map(|error| error.to_string())
+    });
+    tried.await.ok()?
 }
 
 async fn secure(settings: &NatsSettings) -> Result<ConnectOptions, Error> {

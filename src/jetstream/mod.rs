@@ -1,4 +1,4 @@
-//! All that touches async-nats.
+//! All that talks to NATS.
 //!
 //! It speaks JetStream's JSON API directly. The client's typed helpers hide what we have to
 //! tell apart: a refusal from a timeout, and one header from its repeats.

@@ -70,13 +70,15 @@ impl Records {
     }
 
     /// Reads back from `last`. JetStream reads only forward, so this takes spans that grow while
-    /// they hold too few, and shrink while they hold too many.
+    /// they hold too few, and shrink while they hold too many. `name` tells records apart.
     pub async fn read_back<M: Message + Default>(
         &self,
         rest: &str,
         last: u64,
         limit: usize,
+        name: fn(&M) -> u64,
     ) -> Result<Recent<M>, Error> {
+        let is_first_page = last == u64::MAX;
         let state = self.state().await?;
         let (first, mut last) = (state.first_seq.max(1), last.min(state.last_seq));
         let (mut found, mut span) = (Vec::new(), limit as u64);
@@ -89,6 +91,20 @@ impl Records {
             }
             found.extend(stretch.items.into_iter().rev());
             (last, span) = (from - 1, span.saturating_mul(2));
+        }
+        // A record that was rewritten meanwhile has moved past where this began.
+        if is_first_page {
+            let moved = self
+                .read_on(
+                    rest,
+                    state.last_seq + 1,
+                    self.state().await?.last_seq,
+                    limit,
+                )
+                .await?
+                .items;
+            found.retain(|(_, old)| !moved.iter().any(|(_, new)| name(new) == name(old)));
+            found.splice(..0, moved.into_iter().rev());
         }
         let rest = found
             .get(limit)
@@ -116,20 +132,8 @@ impl Records {
         ))
     }
 
-    /// Runs `write`, and again if the stream had to be made first.
-    pub async fn or_create<T, F>(
-        &self,
-        what: &str,
-        max_age: u64,
-        write: impl Fn() -> F,
-    ) -> Result<T, Error>
-    where
-        F: Future<Output = Result<T, Error>>,
-    {
-        match write().await {
-            Err(Error::NoResponders | Error::TimedOut) => {}
-            result => return result,
-        }
+    /// Succeeds also if it exists.
+    pub async fn create(&self, what: &str, max_age: u64) -> Result<(), Error> {
         let config = json!({
             "name": self.stream,
             "description": format!("{OWN_STREAM} {what}"),
@@ -139,8 +143,7 @@ impl Records {
             "max_msgs": MAX_RECORDS,
             "max_age": max_age,
         });
-        self.link.create_own_stream(config, None).await?;
-        write().await
+        self.link.create_own_stream(config, None).await
     }
 
     pub async fn put(&self, rest: &str, record: &impl Message) -> Result<(), Error> {
@@ -172,6 +175,21 @@ impl Records {
             .await;
         unless(Error::STREAM_NOT_FOUND, purged).map(drop)
     }
+}
+
+/// Runs `write`, and again if its stream had to be made first.
+pub(super) async fn or_create<T, F>(
+    create: impl Future<Output = Result<(), Error>>,
+    write: impl Fn() -> F,
+) -> Result<T, Error>
+where
+    F: Future<Output = Result<T, Error>>,
+{
+    match write().await {
+        Err(Error::NoResponders | Error::TimedOut) => create.await?,
+        result => return result,
+    }
+    write().await
 }
 
 fn encode(record: &impl Message) -> Bytes {

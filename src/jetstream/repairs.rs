@@ -7,7 +7,7 @@ use prost::Message;
 
 use super::{
     Error, Link,
-    records::{Recent, Records},
+    records::{Recent, Records, or_create},
     streams::nanos,
 };
 use crate::{
@@ -39,6 +39,10 @@ impl RepairStore {
         }
     }
 
+    pub async fn create(link: Link) -> Result<(), Error> {
+        records(link).create("repairs", nanos(KEPT_FOR)).await
+    }
+
     /// `target` may be `*`.
     pub async fn recent(
         link: Link,
@@ -47,7 +51,12 @@ impl RepairStore {
         limit: usize,
     ) -> Result<Recent<RepairRecord>, Error> {
         records(link)
-            .read_back(&format!("{target}.*.summary"), last, limit)
+            .read_back(
+                &format!("{target}.*.summary"),
+                last,
+                limit,
+                |record: &RepairRecord| record.audit.as_ref().map_or(0, |audit| audit.entry),
+            )
             .await
     }
 
@@ -63,9 +72,7 @@ impl RepairStore {
     async fn put(&self, part: &str, record: &impl Message) -> Result<(), Error> {
         let subject = format!("{}.{part}", self.own);
         let write = || self.records.put(&subject, record);
-        self.records
-            .or_create("repairs", nanos(KEPT_FOR), write)
-            .await
+        or_create(Self::create(self.records.link.clone()), write).await
     }
 
     pub async fn record(&self) -> Result<Option<RepairRecord>, Error> {
@@ -126,11 +133,7 @@ impl RepairStore {
             },
         );
         let write = || self.records.put_if(&subject, 0, &record);
-        if self
-            .records
-            .or_create("repairs", nanos(KEPT_FOR), write)
-            .await?
-        {
+        if or_create(Self::create(self.records.link.clone()), write).await? {
             return Ok(record.rows);
         }
         self.page(page)

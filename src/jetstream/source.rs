@@ -35,16 +35,26 @@ impl Source {
         Self { link, stream }
     }
 
+    pub async fn scan(&self, range: RangeInclusive<u64>, limit: usize, filter: &str) -> Vec<Read> {
+        let (next, last) = range.into_inner();
+        match self
+            .link
+            .read_on(&self.stream, filter, next, last, limit)
+            .await
+        {
+            Ok(Stretch { items, next }) => {
+                let found = items.into_iter().map(|(_, raw)| raw.into_message());
+                found
+                    .map(|(message, unreadable)| Read::Found(message, unreadable))
+                    .chain((next > last).then_some(Read::NoneUpTo(last)))
+                    .collect()
+            }
+            Err(error) => vec![Read::Failed(error.to_string())],
+        }
+    }
+
     pub async fn fetch(&self, sequence: u64) -> Read {
-        self.read(Get::At(sequence)).await
-    }
-
-    pub async fn scan(&self, from: u64, filter: &str) -> Read {
-        self.read(Get::From(from, filter)).await
-    }
-
-    async fn read(&self, get: Get<'_>) -> Read {
-        match self.find(get).await {
+        match self.find(Get::At(sequence)).await {
             Ok(Found::Message(raw)) => {
                 let (message, unreadable) = raw.into_message();
                 Read::Found(message, unreadable)
@@ -63,6 +73,15 @@ impl Source {
         let last = self.info().await?.state.last_seq;
         let again = self.link.get(&self.stream, get).await?;
         Ok(again.map_or(Found::NoneUpTo(last), Found::Message))
+    }
+
+    /// Fails if it holds what belongs to NATS or to Ackgate. Any stream may come to have its name.
+    pub async fn readable(&self) -> Result<StreamInfo, Error> {
+        let info = self.info().await?;
+        let refused = |why| Error::Other(format!("stream {} may not be read: {why}", self.stream));
+        info.check_readable(&self.link.names)
+            .map_err(refused)
+            .map(|()| info)
     }
 
     /// This very message, if the stream still has it.
@@ -86,6 +105,7 @@ impl Source {
         last: u64,
         limit: usize,
     ) -> Result<Stretch<Sighting>, Error> {
+        self.readable().await?;
         let filter = subjects::cover(filters);
         let Stretch { items, next } = self
             .link
@@ -144,7 +164,7 @@ impl Source {
         Ok(before + gaps.filter(|gap| range.contains(gap)).count() as u64)
     }
 
-    pub async fn info(&self) -> Result<StreamInfo, Error> {
+    pub(super) async fn info(&self) -> Result<StreamInfo, Error> {
         let info = self.link.stream_info(&self.stream).await?;
         info.ok_or_else(|| Error::Api {
             code: Error::STREAM_NOT_FOUND,

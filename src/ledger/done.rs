@@ -2,28 +2,33 @@
 
 use std::collections::VecDeque;
 
-use hashbrown::{HashTable, hash_table::Entry};
+use hashbrown::hash_table::Entry;
 
-use super::Hash;
+use super::{
+    Hash,
+    tables::{Index, List},
+};
 
 #[derive(Default)]
 pub struct DoneIds {
-    ring: VecDeque<Hash>,
+    ring: List<Hash>,
     /// How many ids have left the ring, which is the position of its first.
     head: u64,
     /// The low half of each id's position.
-    table: HashTable<u32>,
+    table: Index,
+    /// Fewer than the ring holds, if an id has been done again.
+    len: usize,
     /// For each second in which ids were done: the second, and the position after its last id.
     seconds: VecDeque<(u32, u64)>,
 }
 
 impl DoneIds {
     pub fn len(&self) -> usize {
-        self.table.len()
+        self.len
     }
 
     pub fn is_empty(&self) -> bool {
-        self.table.is_empty()
+        self.len == 0
     }
 
     pub fn contains(&self, id: Hash) -> bool {
@@ -39,6 +44,7 @@ impl DoneIds {
     fn place(&self, id: Hash) -> Option<usize> {
         let place = |&position: &u32| position.wrapping_sub(self.head as u32) as usize;
         self.table
+            .shard(id)
             .find(id as u64, |p| self.ring[place(p)] == id)
             .map(place)
     }
@@ -50,15 +56,19 @@ impl DoneIds {
         }
         self.trim(max - 1, 0);
         let position = self.end() as u32;
-        self.ring.push_back(id);
+        self.ring.push(id);
         let (ring, head) = (&self.ring, self.head as u32);
         let at = |&position: &u32| ring[position.wrapping_sub(head) as usize];
         match self
             .table
+            .shard_mut(id)
             .entry(id as u64, |p| at(p) == id, |p| at(p) as u64)
         {
             Entry::Occupied(mut entry) => *entry.get_mut() = position,
-            Entry::Vacant(entry) => drop(entry.insert(position)),
+            Entry::Vacant(entry) => {
+                entry.insert(position);
+                self.len += 1;
+            }
         }
         let end = self.end();
         match self.seconds.back_mut() {
@@ -75,8 +85,13 @@ impl DoneIds {
         {
             let position = self.head as u32;
             // An id that was done again has a later position, and stays.
-            if let Ok(entry) = self.table.find_entry(id as u64, |&p| p == position) {
+            if let Ok(entry) = self
+                .table
+                .shard_mut(id)
+                .find_entry(id as u64, |&p| p == position)
+            {
                 entry.remove();
+                self.len -= 1;
             }
             self.head += 1;
             if self.head == end {
@@ -105,20 +120,13 @@ impl DoneIds {
     pub fn from(&self, start: u64) -> impl Iterator<Item = (u64, u32, Hash)> {
         let start = start.clamp(self.head, self.end());
         let mut run = self.seconds.partition_point(|&(_, end)| end <= start);
-        let ids = self.ring.range((start - self.head) as usize..);
-        (start..).zip(ids).map(move |(position, &id)| {
+        (start..self.end()).map(move |position| {
+            let id = self.ring[(position - self.head) as usize];
             if position == self.seconds[run].1 {
                 run += 1;
             }
             (position, self.seconds[run].0, id)
         })
-    }
-
-    /// The memory held, in bytes.
-    pub fn allocated(&self) -> usize {
-        self.ring.capacity() * size_of::<Hash>()
-            + self.table.allocation_size()
-            + self.seconds.capacity() * size_of::<(u32, u64)>()
     }
 }
 
@@ -159,12 +167,13 @@ mod tests {
     }
 
     #[test]
-    fn a_million_ids_take_under_64_mib_as_they_turn_over() {
+    fn a_million_ids_take_under_40_bytes_each_as_they_turn_over() {
         let (mut done, mut rng) = (DoneIds::default(), fastrand::Rng::with_seed(1));
         for n in 0..3_000_000 {
             done.insert(rng.u128(..), n / 12, 1_000_000);
         }
         assert_eq!(done.len(), 1_000_000);
-        assert!(done.allocated() < 64 << 20, "{}", done.allocated());
+        let allocated = done.ring.allocated() + done.table.allocated();
+        assert!(allocated < 40_000_000, "{allocated}");
     }
 }

@@ -11,6 +11,7 @@ mod load;
 mod repairs;
 mod snapshot;
 mod state;
+mod tables;
 #[cfg(test)]
 mod tests;
 mod versions;
@@ -326,11 +327,14 @@ impl Ledger {
         if self.pending.bytes == 0 {
             return;
         }
-        let mut record = std::mem::take(&mut self.pending.record);
+        let (mut record, mut encoded) = (
+            std::mem::take(&mut self.pending.record),
+            Vec::with_capacity(self.pending.bytes),
+        );
         for position in self.pending.touched.drain(..) {
             if let Some(open) = self.state.open.get_mut(&position) {
                 let what = std::mem::take(&mut open.unwritten);
-                open.write(what, &mut record);
+                open.write(what, &mut encoded);
             }
         }
         let repairs = self.pending.touched_repairs.drain(..);
@@ -340,14 +344,15 @@ impl Ledger {
         self.pending.bytes = 0;
         record.set_kind(RecordKind::Change);
         record.books = Some(self.state.books.clone());
-        self.history += snapshot::load_cost(self.push(record));
+        self.history += snapshot::load_cost(self.push(record, encoded));
     }
 
     /// Queues one record of a snapshot. All changes so far are queued ahead of it, so that by
     /// the time it is stored it holds only what is committed.
     fn compact(&mut self) {
+        let mut encoded = Vec::new();
         let record = match &mut self.snapshot {
-            Some(snapshot) => snapshot.next(&self.state, self.writer.record_bytes),
+            Some(snapshot) => snapshot.next(&self.state, self.writer.record_bytes, &mut encoded),
             None => {
                 let worth_it = 2 * snapshot::estimate(&self.state);
                 if self.history < self.writer.compact_after.max(worth_it) {
@@ -362,15 +367,15 @@ impl Ledger {
         if record.kind() == RecordKind::SnapshotEnd {
             self.snapshot = None;
         }
-        self.push(record);
+        self.push(record, encoded);
     }
 
-    /// Returns the record's size.
-    fn push(&mut self, mut record: LedgerRecord) -> usize {
+    /// `encoded` is more of the record's fields. Returns its size.
+    fn push(&mut self, mut record: LedgerRecord, encoded: Vec<u8>) -> usize {
         record.format = FORMAT;
         record.epoch = self.writer.epoch;
         record.run = self.writer.run;
-        let bytes = record.encode_to_vec();
+        let bytes = [record.encode_to_vec(), encoded].concat();
         let size = bytes.len();
         self.journal.push(Sealed {
             bytes: bytes.into(),

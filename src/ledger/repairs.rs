@@ -66,6 +66,14 @@ impl Ledger {
         self.insert(position, admission, standing);
     }
 
+    /// A new page begins in one step with its first row, so that none is ever empty.
+    pub fn put_on_page(&mut self, position: Position, is_first: bool) {
+        self.touch_repair(position.repair, |repair| {
+            repair.pages += u64::from(is_first)
+        });
+        self.update(position, |standing| standing.filing = true);
+    }
+
     /// Closes a repair's message whose row has been stored.
     pub fn file(&mut self, position: Position, result: RepairResult) {
         let Some(open) = self.state.open.remove(&position) else {

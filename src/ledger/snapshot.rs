@@ -2,8 +2,6 @@
 
 use std::ops::Bound;
 
-use prost::Message;
-
 use super::{
     State,
     state::{Unwritten, write_done},
@@ -48,13 +46,13 @@ impl Snapshot {
         (snapshot, record)
     }
 
-    /// The next part, of about `budget` bytes, or the end record.
-    pub fn next(&mut self, state: &State, budget: usize) -> LedgerRecord {
+    /// The next part, of about `budget` bytes, or the end record. Its open messages go to `encoded`.
+    pub fn next(&mut self, state: &State, budget: usize, encoded: &mut Vec<u8>) -> LedgerRecord {
         let (mut record, mut size) = (LedgerRecord::default(), 0);
         if let Some((after, last)) = self.open.take() {
             for (&position, open) in state.open.range((after, Bound::Included(last))) {
-                open.write(Unwritten::All, &mut record);
-                size += open.admission.encoded_len() + open.standing.encoded_len() + 32;
+                open.write(Unwritten::All, encoded);
+                size = encoded.len();
                 if size >= budget {
                     self.open = Some((Bound::Excluded(position), last));
                     break;

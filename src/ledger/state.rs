@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use prost::encoding::{WireType, encode_key, encode_varint, message};
+
 use super::{
     FORMAT, FormatError, Hash,
     done::DoneIds,
@@ -73,15 +75,24 @@ impl Open {
         }
     }
 
-    pub(super) fn write(&self, what: Unwritten, record: &mut LedgerRecord) {
+    /// Adds its entries of `LedgerRecord.admitted` and `.standings` to an encoded record, which spares
+    /// copying them into one. Fields may come in any order.
+    pub(super) fn write(&self, what: Unwritten, record: &mut Vec<u8>) {
+        const ADMITTED: u32 = 11;
+        const STANDINGS: u32 = 12;
         if what == Unwritten::All {
-            record.admitted.push(self.admission.clone());
+            message::encode(ADMITTED, &self.admission, record);
         }
         if what == Unwritten::Standing || self.standing != Standing::default() {
-            record.standings.push(store::StandingChange {
-                position: self.admission.position,
-                standing: Some(self.standing.clone()),
-            });
+            let position = self.admission.position.unwrap_or_default();
+            encode_key(STANDINGS, WireType::LengthDelimited, record);
+            encode_varint(
+                (message::encoded_len(1, &position) + message::encoded_len(2, &self.standing))
+                    as u64,
+                record,
+            );
+            message::encode(1, &position, record);
+            message::encode(2, &self.standing, record);
         }
     }
 }

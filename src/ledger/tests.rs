@@ -69,7 +69,7 @@ fn describe(state: &State) -> String {
         .map(|open| (&open.admission, &open.standing))
         .collect();
     let done: Vec<_> = state.done.from(0).map(|(_, s, id)| (s, id)).collect();
-    let mut versions = state.versions.entries().to_vec();
+    let mut versions = state.versions.entries().iter().copied().collect::<Vec<_>>();
     versions.sort();
     format!("{:?} {open:?} {done:?} {versions:?}", state.books)
 }

@@ -1,8 +1,11 @@
 //! Each key's recorded version: 32 bytes each in a list, and a table of places in that list.
 
-use hashbrown::{HashTable, hash_table::Entry};
+use hashbrown::hash_table::Entry;
 
-use super::Hash;
+use super::{
+    Hash,
+    tables::{Index, List},
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Versioned {
@@ -34,8 +37,8 @@ impl Versioned {
 
 #[derive(Default)]
 pub struct Versions {
-    entries: Vec<Versioned>,
-    table: HashTable<u32>,
+    entries: List<Versioned>,
+    table: Index,
     /// Where `sweep` goes on.
     swept: usize,
 }
@@ -43,21 +46,25 @@ pub struct Versions {
 impl Versions {
     /// A removal moves only the last entry, so a walk from the end to the start misses nothing,
     /// whatever changes on the way.
-    pub fn entries(&self) -> &[Versioned] {
+    pub fn entries(&self) -> &List<Versioned> {
         &self.entries
     }
 
     pub fn get(&self, key: Hash) -> Option<&Versioned> {
         let is_key = |&place: &u32| self.entries[place as usize].key == key;
-        let &place = self.table.find(key as u64, is_key)?;
-        self.entries.get(place as usize)
+        let &place = self.table.shard(key).find(key as u64, is_key)?;
+        Some(&self.entries[place as usize])
     }
 
     pub fn set(&mut self, new: Versioned) {
         let key_at = |&place: &u32| self.entries[place as usize].key;
         let is_key = |place: &u32| key_at(place) == new.key;
         let rehash = |place: &u32| key_at(place) as u64;
-        match self.table.entry(new.key as u64, is_key, rehash) {
+        match self
+            .table
+            .shard_mut(new.key)
+            .entry(new.key as u64, is_key, rehash)
+        {
             Entry::Occupied(entry) => self.entries[*entry.get() as usize] = new,
             Entry::Vacant(entry) => {
                 entry.insert(self.entries.len() as u32);
@@ -68,14 +75,19 @@ impl Versions {
 
     pub fn remove(&mut self, key: Hash) {
         let is_key = |&place: &u32| self.entries[place as usize].key == key;
-        let Ok(entry) = self.table.find_entry(key as u64, is_key) else {
+        let Ok(entry) = self.table.shard_mut(key).find_entry(key as u64, is_key) else {
             return;
         };
         let (place, _) = entry.remove();
-        self.entries.swap_remove(place as usize);
+        let Some(moved) = self.entries.pop_back().filter(|last| last.key != key) else {
+            return;
+        };
+        self.entries[place as usize] = moved;
         let was = self.entries.len() as u32;
-        if let Some(moved) = self.entries.get(place as usize)
-            && let Some(entry) = self.table.find_mut(moved.key as u64, |&p| p == was)
+        if let Some(entry) = self
+            .table
+            .shard_mut(moved.key)
+            .find_mut(moved.key as u64, |&p| p == was)
         {
             *entry = place;
         }

@@ -68,7 +68,7 @@ impl Add<Duration> for Time {
     }
 }
 
-/// RFC 3339, in UTC.
+/// RFC 3339, in UTC. `{:.0}` gives whole seconds.
 impl fmt::Display for Time {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let time = jiff::Timestamp::from_nanosecond(self.0.into()).map_err(|_| fmt::Error)?;

@@ -1,15 +1,15 @@
 //! The I/O of repairs: reading their sources, and storing their results. What runs, and when, is
 //! decided in `engine/repairs.rs`.
 
-mod filing;
 mod filter;
 mod groups;
 mod reader;
+mod results;
 mod runner;
 
 use std::fmt;
 
-pub use self::{filing::row, filter::Filter, groups::Groups, reader::Reader, runner::Runner};
+pub use self::{filter::Filter, groups::Groups, reader::Reader, results::row, runner::Runner};
 use crate::config::is_name;
 
 /// Names a repair. It holds the target, so that any replica knows whom to ask.

@@ -9,7 +9,7 @@ use crate::{
     config,
     engine::{Batch, Candidate, Read},
     jetstream::{DeadLetters, Error, Link, Lookup, STRETCH_BYTES, Source, Stretch},
-    policy::{Message, Selector, identity},
+    policy::{Message, Selector, identity, subjects},
     proto::store::{Admission, DeadLetter, RepairRecord},
 };
 
@@ -69,23 +69,19 @@ impl Reader {
         let Stretch { items, next } = self.source.read_on(filters, next, last, BATCH).await?;
         let candidates = items
             .into_iter()
-            .filter_map(|(place, (message, unreadable))| {
-                let id = identity::id(self.id.as_ref(), &self.stream, &message);
-                let known_as = id
-                    .clone()
-                    .unwrap_or_else(|_| identity::default_id(&self.stream, message.position));
-                let is_ours =
-                    crate::policy::subjects::any_matches(&self.subjects, &message.subject);
-                (is_ours && self.filter.takes_message(&known_as, &message)).then(|| Candidate {
-                    place,
-                    stream: self.stream.clone(),
-                    message,
-                    id,
-                    letter: None,
-                    unreadable: unreadable.map(str::to_owned),
-                    gone: false,
-                })
+            .map(|(place, (message, unreadable))| Candidate {
+                place,
+                stream: self.stream.clone(),
+                id: identity::id(self.id.as_ref(), &self.stream, &message),
+                message,
+                letter: None,
+                unreadable: unreadable.map(str::to_owned),
+                gone: false,
             });
+        let candidates = candidates.filter(|found| {
+            subjects::any_matches(&self.subjects, &found.message.subject)
+                && self.filter.takes_message(&found.known_as(), &found.message)
+        });
         Ok(Batch {
             candidates: candidates.collect(),
             next,

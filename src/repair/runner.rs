@@ -3,7 +3,7 @@
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::sync::OnceCell;
 
-use super::{Filter, Reader, RepairId, filing::Filing, row};
+use super::{Filter, Reader, RepairId, results::Filing, row};
 use crate::{
     engine::{Read, RepairReply, RepairRequest},
     jetstream::{AuditLog, Error, Link, RepairStore, Source},
@@ -94,14 +94,18 @@ impl Runner {
         messages: &[Open],
         policy: DeadLetterPolicy,
     ) -> Result<Vec<RepairRow>, Error> {
-        // These change no letter, so a repair whose record has gone can still be cancelled.
-        if messages
-            .iter()
-            .all(|open| open.standing.result() == RepairResult::PassedOver)
-        {
+        // One whose record has gone can still be cancelled, and then changes no letter.
+        if !self.loaded.initialized() && self.store.record().await?.is_none() {
+            let result = |open: &Open| {
+                if open.is_doomed() {
+                    RepairResult::FailedDifferently
+                } else {
+                    open.standing.result()
+                }
+            };
             return Ok(messages
                 .iter()
-                .map(|open| row(open, RepairResult::PassedOver))
+                .map(|open| row(open, result(open)))
                 .collect());
         }
         let (record, reader) = self.load().await?;

@@ -2,7 +2,7 @@
 
 use std::{
     sync::{
-        Arc,
+        Arc, LazyLock,
         atomic::{AtomicU64, Ordering},
     },
     time::Duration,
@@ -12,6 +12,8 @@ use tokio::{
     sync::{mpsc, oneshot, watch},
     time::{Instant, timeout, timeout_at},
 };
+
+use tokio_util::task::LocalPoolHandle;
 
 use super::{
     outbox::{self, Inbox, Outbox},
@@ -26,6 +28,12 @@ use crate::{
 
 /// How long a status waits for JetStream before it makes do with what it knows.
 const FRESH_WAIT: Duration = Duration::from_millis(500);
+
+/// A subscription's task, with those of its connection, stays on one of these. They hand each other
+/// every message, which costs about half as much again between threads.
+static THREADS: LazyLock<LocalPoolHandle> = LazyLock::new(|| {
+    LocalPoolHandle::new(std::thread::available_parallelism().map_or(1, usize::from))
+});
 
 /// A claim on a subscription. A task serves one; for another, a new task starts.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -53,7 +61,8 @@ pub(super) enum Mode {
 pub(super) enum Phase {
     /// With what went wrong at the last try.
     Opening(Option<Blocker>),
-    Running(mpsc::Sender<Command>),
+    /// With the connection that it pulls on.
+    Running(mpsc::Sender<Command>, Box<Link>),
     /// The ledger was written under this later epoch.
     Superseded(u64),
     Stopped,
@@ -78,6 +87,8 @@ pub struct Handle {
     link: Link,
     orders: watch::Sender<Orders>,
     phase: watch::Receiver<Phase>,
+    /// Held while a repair starts, so that two calls with one `request_id` start one.
+    pub starting: Arc<tokio::sync::Mutex<()>>,
     /// As last counted.
     dead_letters: Arc<AtomicU64>,
 }
@@ -87,12 +98,14 @@ impl Handle {
         let mode = Mode::Run;
         let (orders, obeyed) = watch::channel(Orders { policy, mode });
         let (report, phase) = watch::channel(Phase::Opening(None));
-        tokio::spawn(task::run(link.clone(), assignment.clone(), obeyed, report));
+        let run = task::run(link.clone(), assignment.clone(), obeyed, report);
+        THREADS.spawn_pinned(|| run);
         Self {
             assignment,
             link,
             orders,
             phase,
+            starting: Arc::default(),
             dead_letters: Arc::default(),
         }
     }
@@ -149,7 +162,7 @@ impl Handle {
 
     fn commands(&self) -> Result<mpsc::Sender<Command>, Unavailable> {
         match &*self.phase.borrow() {
-            Phase::Running(commands) => Ok(commands.clone()),
+            Phase::Running(commands, _) => Ok(commands.clone()),
             Phase::Opening(blocker) => Err(Unavailable(blocker.clone())),
             Phase::Superseded(_) | Phase::Stopped => Err(Unavailable(None)),
         }
@@ -216,6 +229,13 @@ impl Handle {
             .await
         {
             status.backlog_age = first.map(|first| duration_to_proto(wall_clock().since(first)));
+        }
+        if let Phase::Running(_, own) = &*self.phase.borrow()
+            && let Some(refusal) = own
+                .refusal()
+                .filter(|_| status.blocked_by == BlockedBy::Consumer.name())
+        {
+            status.detail = refusal;
         }
         if let Some(outage) = self.link.outage() {
             Blocker::new(BlockedBy::Nats, outage).show(&mut status);

@@ -67,8 +67,8 @@ impl Outbox {
     pub fn push(&mut self, notice: Notice) {
         match notice {
             Notice::Delivery(delivery) => {
-                self.make_room(delivery.encoded_len());
-                self.frame.deliveries.push(*delivery);
+                self.make_room(delivery.len());
+                self.frame.deliveries.push(delivery);
             }
             Notice::Recorded(lease) => {
                 self.control += self.make_room(lease.len());

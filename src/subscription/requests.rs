@@ -82,11 +82,15 @@ impl Requests {
             }
             Action::Scan {
                 round,
-                from,
+                range,
+                limit,
                 filter,
             } => {
                 self.push(async move {
-                    Event::Scanned(round, stores.consumer.source.scan(from, &filter).await)
+                    Event::Scanned(
+                        round,
+                        stores.consumer.source.scan(range, limit, &filter).await,
+                    )
                 });
             }
             Action::Fetch(position) if position.is_live() => {

@@ -68,7 +68,10 @@ pub(super) async fn run(
             consumer,
         };
         let (commands, queue) = mpsc::channel(QUEUED_COMMANDS);
-        report.send_replace(Phase::Running(commands));
+        report.send_replace(Phase::Running(
+            commands,
+            Box::new(stores.consumer.link().clone()),
+        ));
         let exit = Driver::new(engine, clock, stores, feed)
             .run(queue, &mut orders)
             .await;

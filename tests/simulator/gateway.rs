@@ -12,7 +12,7 @@ use ackgate::{
 use crate::{jetstream::Connection, world::World};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
-const LOST: &str = "no answer";
+pub const LOST: &str = "no answer";
 
 pub struct Gateway {
     pub engine: Engine,
@@ -161,7 +161,8 @@ impl World {
                 self.count("fenced");
                 self.end_gateway(id);
             }
-            Action::Note(_) => {}
+            Action::Note(_) | Action::Observe(_) => {}
+            Action::Repair(number, request) => self.on_repair_request(id, number, request),
             Action::Tell(session, notice) => self.tell(session, notice),
             Action::Ledger(request) => self.on_ledger_request(id, request),
             Action::Pull { number, batch } => self.send(id, move |w, from| {
@@ -206,25 +207,36 @@ impl World {
             }
             Action::Scan {
                 round,
-                from,
+                range,
+                limit,
                 filter,
             } => {
-                self.request(
-                    id,
-                    Event::Scanned(round, Read::Failed(LOST.into())),
-                    move |w| {
-                        let read = w.read(from, Some(filter));
-                        if matches!(read, Read::Found(..)) {
+                let failed = Event::Scanned(round, vec![Read::Failed(LOST.into())]);
+                self.request(id, failed, move |w| {
+                    let (mut reads, mut next) = (Vec::new(), Some(*range.start()));
+                    while let Some(from) = next
+                        .take()
+                        .filter(|from| range.contains(from) && reads.len() < limit)
+                    {
+                        let read = w.read(from, Some(filter.clone()));
+                        if let Read::Found(message, _) = &read {
                             w.count("scan found a message");
+                            next = Some(message.position.sequence + 1);
                         }
-                        Event::Scanned(round, read)
-                    },
-                );
+                        reads.push(read);
+                    }
+                    Event::Scanned(round, reads)
+                });
             }
             Action::Fetch(position) => {
                 let failed = Event::Fetched(position, Read::Failed(LOST.into()));
                 self.request(id, failed, move |w| {
-                    Event::Fetched(position, w.read(position.sequence, None))
+                    let read = if position.is_live() {
+                        w.read(position.sequence, None)
+                    } else {
+                        w.fetch_for_repair(position)
+                    };
+                    Event::Fetched(position, read)
                 });
             }
             Action::Bury(burial) => {
@@ -284,7 +296,7 @@ impl World {
 
     /// A request may be lost, be served only after its timeout, or have its answer lost. It is
     /// served even if its sender has died.
-    fn request(
+    pub fn request(
         &mut self,
         id: usize,
         failed: Event,

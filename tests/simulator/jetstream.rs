@@ -1,4 +1,4 @@
-//! A model of JetStream: the source stream, its consumer, and our own two streams. Like the real
+//! A model of JetStream: the source stream, its consumer, and our own streams. Like the real
 //! one, it lets any ack act, whoever sends it and for whichever delivery.
 
 use std::{collections::BTreeMap, time::Duration};
@@ -14,7 +14,10 @@ use ackgate::{
 };
 use bytes::Bytes;
 
-use crate::scenario::{Nature, Published, Retention};
+use crate::{
+    operator::StoredRepair,
+    scenario::{Nature, Published, Retention},
+};
 
 const ACK_WAIT: Duration = Duration::from_secs(30);
 const PULL_EXPIRES: Duration = Duration::from_secs(10);
@@ -33,6 +36,8 @@ pub struct JetStream {
     /// With whether it has the payload.
     pub letters: BTreeMap<Position, (DeadLetter, bool)>,
     pub letters_full: bool,
+    /// By number.
+    pub repairs: BTreeMap<u64, StoredRepair>,
 }
 
 #[derive(Clone)]
@@ -63,6 +68,7 @@ impl JetStream {
             ledger: BTreeMap::new(),
             letters: BTreeMap::new(),
             letters_full: false,
+            repairs: BTreeMap::new(),
         }
     }
 

@@ -9,6 +9,7 @@ mod checker;
 mod faults;
 mod gateway;
 mod jetstream;
+mod operator;
 mod scenario;
 mod workers;
 mod world;
@@ -49,12 +50,18 @@ fn the_guarantees_hold_under_faults() {
         "dead: attempts_exhausted",
         "dead: expired",
         "dead: invalid",
+        "dead: skipped",
         "dead: terminated",
         "dead: too_large",
         "dead: unreadable",
         "dead: worker_lost",
         "fenced",
         "lease reattached",
+        "repair: duplicate",
+        "repair: failed_differently",
+        "repair: passed_over",
+        "repair: stale",
+        "repair: succeeded",
         "scan found a message",
         "skipped",
         "stream recreated",

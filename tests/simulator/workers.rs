@@ -161,7 +161,7 @@ impl World {
 
     fn hear(&mut self, id: usize, notice: Notice) {
         match notice {
-            Notice::Delivery(delivery) => self.handle(id, *delivery),
+            Notice::Delivery(delivery) => self.handle(id, Delivery::decode(delivery).unwrap()),
             // A handler that has timed out runs on, and answers late.
             Notice::Revoked(revoked)
                 if revoked.reason() == RevocationReason::TimedOut

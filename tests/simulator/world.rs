@@ -83,6 +83,9 @@ impl World {
         for _ in 0..self.rng.u32(..14) {
             self.within(storm, World::strike);
         }
+        for _ in 0..self.rng.choice([0, 2, 8]).unwrap() {
+            self.within(storm, World::operate);
+        }
         self.at(self.calm_from, World::heal);
         self.at(self.now, World::look);
 
@@ -129,7 +132,12 @@ impl World {
 
     fn is_finished(&self) -> bool {
         let consumer = self.jetstream.consumer.as_ref();
-        self.checker.unended().next().is_none() && consumer.is_some_and(|c| c.pending.is_empty())
+        self.checker.unended().next().is_none()
+            && self.checker.repairs.is_empty()
+            && self
+                .status()
+                .is_some_and(|status| status.repairs.is_empty())
+            && consumer.is_some_and(|c| c.pending.is_empty())
     }
 
     /// Once a second, holds the owner's status against what is really going on.

@@ -1,9 +1,10 @@
 //! Runs the program for one delivery.
 
 use std::{
-    ffi::OsString,
+    ffi::{OsStr, OsString},
     io,
-    os::unix::process::ExitStatusExt,
+    os::unix::{fs::MetadataExt, process::ExitStatusExt},
+    path::PathBuf,
     process::{ExitStatus, Stdio},
     time::Duration,
 };
@@ -52,6 +53,27 @@ pub(super) fn hand_back(reason: &str) -> Verdict {
         delay: Some(prost_types::Duration::default()),
         reason: reason.into(),
     })
+}
+
+/// So that a mistyped name is told at the start, and not with the first message.
+pub(super) fn check(program: &OsStr) -> anyhow::Result<()> {
+    let folders: Vec<_> = match std::env::var_os("PATH") {
+        _ if program.as_encoded_bytes().contains(&b'/') => vec![PathBuf::new()],
+        Some(path) => std::env::split_paths(&path).collect(),
+        None => return Ok(()),
+    };
+    let runs = |folder: &PathBuf| {
+        folder
+            .join(program)
+            .metadata()
+            .is_ok_and(|file| file.is_file() && file.mode() & 0o111 != 0)
+    };
+    anyhow::ensure!(
+        folders.iter().any(runs),
+        "cannot run {}: there is no such program, or it is not executable",
+        program.display()
+    );
+    Ok(())
 }
 
 /// An error means that the program could not be started.

@@ -39,5 +39,6 @@ pub(super) struct Args {
 }
 
 pub(super) async fn run(args: Args, options: &Options) -> anyhow::Result<()> {
+    child::check(&args.command[0])?;
     worker::Worker::new(args, options)?.run().await
 }

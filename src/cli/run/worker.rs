@@ -268,7 +268,7 @@ impl<'a> Worker<'a> {
     }
 
     fn on_frame(&mut self, frame: WorkResponse) {
-        for delivery in frame.deliveries {
+        for delivery in frame.deliveries() {
             let (lease, stop, args) = (
                 delivery.lease.clone(),
                 self.stop.child_token(),

@@ -39,7 +39,7 @@ struct Inquiry {
 fn dead(letter: store::DeadLetter) -> MessageStatus {
     let doom = letter.doom.unwrap_or_default();
     let detail = format!(
-        "{} at {}: {}",
+        "{} at {:.0}: {}",
         doom.cause().name(),
         Time(doom.time),
         doom.reason
@@ -89,7 +89,7 @@ impl Inquiry {
 
     /// The stream's first and last sequences.
     async fn bounds(&self) -> Result<(u64, u64), Error> {
-        match self.source.info().await {
+        match self.source.readable().await {
             Ok(info) => Ok((info.state.first_seq.max(1), info.state.last_seq)),
             Err(error) if error.is(Error::STREAM_NOT_FOUND) => Ok((1, 0)),
             Err(error) => Err(error),

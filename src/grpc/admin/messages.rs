@@ -90,18 +90,14 @@ pub async fn list(
 
 /// With its words for the audit log.
 fn chosen(selection: Option<&Selection>) -> Result<(By, String), Status> {
-    let by = selection.and_then(|selection| selection.by.clone());
-    let words = match &by {
-        Some(By::Id(id)) => format!("id {id:?}"),
-        Some(By::Key(key)) => format!("key {key:?}"),
-        Some(By::All(true)) => "all".into(),
-        _ => {
-            return Err(Status::invalid_argument(
-                "set the selection's `id`, `key` or `all`",
-            ));
-        }
-    };
-    Ok((by.unwrap_or(By::All(false)), words))
+    match selection.and_then(|selection| selection.by.as_ref()) {
+        Some(by @ By::Id(id)) => Ok((by.clone(), format!("id {id:?}"))),
+        Some(by @ By::Key(key)) => Ok((by.clone(), format!("key {key:?}"))),
+        Some(by @ By::All(true)) => Ok((by.clone(), "all".into())),
+        _ => Err(Status::invalid_argument(
+            "set the selection's `id`, `key` or `all`",
+        )),
+    }
 }
 
 pub async fn retry(
@@ -130,9 +126,7 @@ pub async fn skip(
     } else {
         request.note.clone()
     };
-    let change = move |engine: &mut Engine, dry_run| SkipResponse {
-        skipped: engine.give_up(&by, &reason, dry_run),
-    };
+    let change = move |engine: &mut Engine, dry_run| engine.give_up(&by, &reason, dry_run);
     let words = |done: &SkipResponse| format!("skipped {}", count(done.skipped, "message"));
     Audit::of(&call, "skip", &filter, &request.note)?
         .at_owner(&call, &request, request.dry_run, change, words)

@@ -18,7 +18,7 @@ use crate::{
     },
     jetstream::{DeadLetters, Error, RepairStore, Source},
     ledger::FORMAT,
-    policy::{Policy, Selector, Time, identity},
+    policy::{Policy, Selector, Time},
     proto::{
         api::*,
         store::{RepairProgress, RepairRecord},
@@ -204,13 +204,13 @@ impl Order {
         let source = Source::new(link.clone(), stream);
         let info =
             source
-                .info()
+                .readable()
                 .await
                 .map_err(|error| match error.is(Error::STREAM_NOT_FOUND) {
                     true => refused("it does not exist"),
                     false => error.into(),
                 })?;
-        info.check_readable(&link.names).map_err(refused)?;
+
         if info.deletes_settled() {
             let kind = if info.is_work_queue() {
                 "is a work queue"
@@ -276,10 +276,6 @@ impl Order {
             }
         };
         let (record, link) = (self.record(), &self.target.replica().link);
-        if self.range.is_some() && !self.options.page_token.is_empty() {
-            // A token is the caller's word, and must not open a stream that a first page would not.
-            self.extent().await?;
-        }
         let (reader, reach) = (
             Reader::new(link, &record, self.filter.clone())?,
             record.progress.as_ref().map(Reach::of),
@@ -288,11 +284,7 @@ impl Order {
         while cursor.next <= cursor.last && Instant::now() < deadline {
             let batch = reader.read(cursor.next, cursor.last).await?;
             for candidate in &batch.candidates {
-                let own = || identity::default_id(&candidate.stream, candidate.message.position);
-                cursor.find(
-                    self.filter
-                        .index(&candidate.id.clone().unwrap_or_else(|_| own())),
-                );
+                cursor.find(self.filter.index(&candidate.known_as()));
             }
             cursor.next = batch.next;
             plan = handle
@@ -321,7 +313,7 @@ impl Order {
             RepairStore::new(call.replica().link.clone(), &id.target, id.number),
             id.number,
         );
-        let _one_at_a_time = call.gateway.starting.lock().await;
+        let _one_at_a_time = handle.starting.lock().await;
         let (runs, has_room) = handle
             .change(move |engine| {
                 (
@@ -331,7 +323,11 @@ impl Order {
             })
             .await?;
         let stored = store.record().await?;
-        if runs || stored.as_ref().is_some_and(|record| record.ended > 0) {
+        // One that has rows, and does not run, was lost with its ledger.
+        if runs
+            || stored.as_ref().is_some_and(|record| record.ended > 0)
+            || store.page(1).await?.is_some()
+        {
             return Ok(Found::at_owner(handle, &store, &id, false).await?.repair());
         }
         let full = || {

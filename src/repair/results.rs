@@ -1,0 +1,142 @@
+//! What the end of a repair's message does to its dead letter, and the row that it gets.
+//!
+//! Each step can be repeated by any owner: a letter names the repair that has last met it.
+
+use super::Reader;
+use crate::{
+    engine::{Burial, FAILURES_KEPT},
+    jetstream::{Error, Lookup, Source},
+    ledger::Open,
+    policy::{DeadLetterPolicy, text::cut},
+    proto::store::{DeadLetter, Doom, RepairResult, RepairRow},
+};
+
+pub(super) struct Filing<'a> {
+    pub number: u64,
+    pub reader: &'a Reader,
+    pub source: Source,
+    pub stream: &'a str,
+    /// Of the target, if the dead letters are its own. Otherwise none is changed.
+    pub policy: Option<DeadLetterPolicy>,
+    pub has_letters: bool,
+}
+
+pub fn row(open: &Open, result: RepairResult) -> RepairRow {
+    let standing = &open.standing;
+    let reason = standing
+        .doom
+        .as_ref()
+        .map_or(&standing.last_error, |doom| &doom.reason);
+    RepairRow {
+        message: Some(open.admission.clone()),
+        result: result.into(),
+        cause: standing.doom.as_ref().map_or(0, |doom| doom.cause),
+        reason: reason.clone(),
+        attempts: standing.attempts,
+        handler_version: cut(&standing.handler_version, 64),
+    }
+}
+
+impl Filing<'_> {
+    pub async fn file(&self, open: &Open) -> Result<RepairRow, Error> {
+        let result = match (&open.standing.doom, open.standing.result()) {
+            (Some(doom), _) => self.failed(open, doom).await?,
+            (_, result @ RepairResult::Succeeded) if self.policy.is_some() => {
+                while let Some((place, letter)) = self.letter(open).await?
+                    && !self.reader.letters.remove(place, &letter).await?
+                {}
+                result
+            }
+            (_, result @ (RepairResult::Duplicate | RepairResult::Stale))
+                if self.reader.is_redrive() =>
+            {
+                self.update(open, |_| result).await?;
+                result
+            }
+            (_, result) => result,
+        };
+        Ok(row(open, result))
+    }
+
+    async fn letter(&self, open: &Open) -> Result<Option<(u64, DeadLetter)>, Error> {
+        match self.has_letters {
+            true => self.reader.letters.find(Lookup::Of(&open.admission)).await,
+            false => Ok(None),
+        }
+    }
+
+    async fn failed(&self, open: &Open, doom: &Doom) -> Result<RepairResult, Error> {
+        let updated = self.update(open, |letter| {
+            let before = letter.doom.replace(doom.clone()).unwrap_or_default();
+            letter.attempts = open.standing.attempts;
+            letter.failures.extend_from_slice(&open.standing.failures);
+            letter
+                .failures
+                .drain(..letter.failures.len().saturating_sub(FAILURES_KEPT));
+            match (before.cause, &before.reason) == (doom.cause, &doom.reason) {
+                true => RepairResult::FailedAsBefore,
+                false => RepairResult::FailedDifferently,
+            }
+        });
+        if let Some(result) = updated.await? {
+            return Ok(result);
+        }
+        let result = RepairResult::FailedDifferently;
+        // A redrive's letter has been discarded meanwhile, and must not come back.
+        if let Some(policy) = self.policy.filter(|_| !self.reader.is_redrive()) {
+            let letter = DeadLetter {
+                repair: self.number,
+                repair_result: result.into(),
+                ..open.dead_letter(self.stream)
+            };
+            let burial = Burial {
+                position: letter.position(),
+                letter,
+                body: None,
+                orphaned: true,
+            };
+            unless_full(
+                self.reader
+                    .letters
+                    .bury(burial, policy, &self.source)
+                    .await
+                    .map(|()| true),
+            )?;
+        }
+        Ok(result)
+    }
+
+    /// Returns the result that `change` gives, if there is a letter.
+    async fn update(
+        &self,
+        open: &Open,
+        change: impl Fn(&mut DeadLetter) -> RepairResult,
+    ) -> Result<Option<RepairResult>, Error> {
+        while let Some((place, mut letter)) = self.letter(open).await? {
+            if letter.repair == self.number && self.policy.is_some() {
+                return Ok(Some(letter.repair_result()));
+            }
+            let result = change(&mut letter);
+            (letter.repair, letter.repair_result) = (self.number, result.into());
+            let stands = match self.policy {
+                Some(policy) => {
+                    unless_full(self.reader.letters.update(place, &letter, policy).await)?
+                }
+                None => true,
+            };
+            if stands {
+                return Ok(Some(result));
+            }
+        }
+        Ok(None)
+    }
+}
+
+/// A full store must not hold up the repair that would empty it. Nothing is lost: the old letter
+/// or the stream has the message, and the row has the result.
+fn unless_full(written: Result<bool, Error>) -> Result<bool, Error> {
+    match written {
+        Err(error) if error.is_full() => Ok(true),
+        other => other,
+    }
+}

@@ -1,0 +1,297 @@
+//! Judges G1 to G8. It reads each record as JetStream stores it, with code of its own, and asks of
+//! every lease and every ending whether what publishers and workers did justifies it.
+
+mod records;
+mod repairs;
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
+    time::Duration,
+};
+
+use ackgate::{
+    engine::{Event, Notice, Session},
+    ledger::State,
+    policy::{Policy, Time},
+    proto::{
+        api::{Delivery, RevocationReason, SubscriptionStatus, outcome::Verdict},
+        store::{Books, Position, RepairProgress, Standing},
+    },
+};
+
+use prost::Message;
+
+use crate::{
+    scenario::{Nature, Published},
+    world::Tally,
+};
+
+/// Status must explain a standstill of this length.
+const STALL: Duration = Duration::from_secs(15);
+
+/// A message of the stream, or its copy in a repair.
+#[derive(Clone)]
+struct Tracked {
+    published: Published,
+    /// Which incarnation of the stream it is in.
+    stream: usize,
+    removed: bool,
+    ended: bool,
+    not_before: Time,
+    /// When it was given that time.
+    delayed_at: Time,
+}
+
+#[derive(Default)]
+struct Lease {
+    position: Position,
+    attempt: u32,
+    /// By which gateway, and when it was stored.
+    granted: (usize, Time),
+    sent: Option<Time>,
+    /// The first outcome that each gateway was given for it.
+    outcomes: BTreeMap<usize, (Time, Verdict)>,
+    /// Once its end is stored: whether the message succeeded, and the attempts that it cost.
+    end: Option<(bool, u32)>,
+    timed_out: bool,
+}
+
+pub struct Checker {
+    policy: Policy,
+    messages: BTreeMap<Position, Tracked>,
+    /// When each incarnation of the stream was made.
+    streams: Vec<Time>,
+    /// As stored.
+    open: BTreeMap<Position, Standing>,
+    books: Books,
+    pub repairs: BTreeMap<u64, RepairProgress>,
+    /// The ids that an operator has retried, and when last, and those that one has skipped.
+    pub retried: HashMap<String, Time>,
+    pub given_up: HashSet<String>,
+    leases: HashMap<String, Lease>,
+    done: HashSet<String>,
+    versions: HashMap<String, u64>,
+    /// Each session's limit, and the leases that take its slots.
+    sessions: HashMap<Session, (usize, BTreeSet<String>)>,
+    succeeded: u64,
+    buried: u64,
+    /// Skips that are certain, and those that retention may have come before.
+    skipped: (u64, u64),
+    last_flow: Time,
+    pub tally: Tally,
+}
+
+impl Checker {
+    pub fn new(policy: &Policy, now: Time) -> Self {
+        Self {
+            policy: policy.clone(),
+            messages: BTreeMap::new(),
+            streams: vec![Time(0)],
+            open: BTreeMap::new(),
+            books: Books::default(),
+            repairs: BTreeMap::new(),
+            retried: HashMap::new(),
+            given_up: HashSet::new(),
+            leases: HashMap::new(),
+            done: HashSet::new(),
+            versions: HashMap::new(),
+            sessions: HashMap::new(),
+            succeeded: 0,
+            buried: 0,
+            skipped: (0, 0),
+            last_flow: now,
+            tally: Tally::new(),
+        }
+    }
+
+    pub fn count(&mut self, what: &str) {
+        *self.tally.entry(what.to_owned()).or_default() += 1;
+    }
+
+    pub fn on_published(&mut self, published: Published) {
+        if self.unended().next().is_none() {
+            self.last_flow = Time(published.position.time);
+        }
+        if published.nature != Nature::Foreign {
+            let tracked = Tracked {
+                not_before: published.not_before,
+                delayed_at: Time(0),
+                stream: self.streams.len() - 1,
+                removed: false,
+                ended: false,
+                published,
+            };
+            self.messages.insert(tracked.published.position, tracked);
+        }
+    }
+
+    pub fn on_removed(&mut self, position: Position) {
+        self.messages
+            .entry(position)
+            .and_modify(|message| message.removed = true);
+    }
+
+    pub fn on_recreated(&mut self, now: Time) {
+        self.streams.push(now);
+    }
+
+    fn stream_of_mark(&self) -> usize {
+        let time = Time(self.books.mark.unwrap_or_default().time);
+        self.streams.partition_point(|&made| made <= time) - 1
+    }
+
+    pub fn knows_current_stream(&self) -> bool {
+        self.stream_of_mark() == self.streams.len() - 1
+    }
+
+    pub fn published(&self, delivery: &Delivery) -> &Published {
+        &self.messages[&self.leases[&delivery.lease].position].published
+    }
+
+    /// What is open, and what the stream still has of the rest that has not ended.
+    pub fn unended(&self) -> impl Iterator<Item = &Position> {
+        let unended =
+            |(p, m): &(&Position, &Tracked)| !m.ended && (!m.removed || self.open.contains_key(p));
+        self.messages
+            .iter()
+            .filter(unended)
+            .map(|(position, _)| position)
+    }
+
+    /// Snapshots and purges must not have changed what the records add up to.
+    pub fn on_loaded(&mut self, now: Time, state: &State) {
+        let open = state
+            .open
+            .iter()
+            .map(|(position, open)| (position, &open.standing));
+        assert!(open.eq(&self.open), "G1: the load has other open messages");
+        assert_eq!(state.books, self.books, "G7: the load has other books");
+        assert_eq!(state.repairs, self.repairs, "the load has other repairs");
+        assert_eq!(
+            state.done.len(),
+            self.done.len(),
+            "G2: the load has other ids"
+        );
+        assert_eq!(
+            state.versions.entries().len(),
+            self.versions.len(),
+            "G3: the load has other keys"
+        );
+        self.last_flow = now;
+    }
+
+    pub fn on_event(&mut self, now: Time, gateway: usize, event: &Event) {
+        match event {
+            Event::Joined(session, terms) => {
+                self.sessions
+                    .insert(*session, (terms.max_in_flight as usize, BTreeSet::new()));
+                let running = |token| {
+                    self.leases
+                        .get(token)
+                        .is_some_and(|lease: &Lease| lease.end.is_none())
+                };
+                if terms.held_leases.iter().any(running) {
+                    self.count("lease reattached");
+                }
+            }
+            Event::Frame(session, frame) => {
+                for outcome in &frame.outcomes {
+                    self.sessions
+                        .get_mut(session)
+                        .unwrap()
+                        .1
+                        .remove(&outcome.lease);
+                    let outcomes = &mut self.leases.get_mut(&outcome.lease).unwrap().outcomes;
+                    outcomes
+                        .entry(gateway)
+                        .or_insert((now, outcome.verdict.clone().unwrap()));
+                }
+            }
+            _ => {}
+        }
+    }
+
+    pub fn on_notice(&mut self, now: Time, session: Session, notice: &Notice) {
+        match notice {
+            Notice::Delivery(delivery) => {
+                let delivery = &Delivery::decode(delivery.clone()).unwrap();
+                let lease = self
+                    .leases
+                    .get_mut(&delivery.lease)
+                    .expect("G2: sent before its lease was stored");
+                assert!(
+                    lease.sent.replace(now).is_none(),
+                    "G6: a lease was used twice"
+                );
+                let repair = self.repairs.get(&lease.position.repair);
+                assert_eq!(delivery.repair_id.is_empty(), lease.position.is_live());
+                assert!(repair.is_none_or(|repair| delivery.forced == repair.force));
+                assert_eq!(delivery.attempt, lease.attempt, "G5: the wrong attempt");
+                assert_eq!(delivery.payload, self.published(delivery).message().payload);
+                let (limit, held) = self.sessions.get_mut(&session).unwrap();
+                held.insert(delivery.lease.clone());
+                assert!(held.len() <= *limit, "a worker is above its limit");
+            }
+            Notice::Recorded(token) => {
+                let lease = &self.leases[token];
+                let end = lease
+                    .end
+                    .expect("G1: a receipt came before its outcome was stored");
+                assert!(!lease.timed_out, "G6: a lease that timed out has a receipt");
+                let big = self.messages[&lease.position].published.nature == Nature::Big;
+                let expected = match lease.outcomes.values().next().unwrap().1 {
+                    Verdict::Ack(_) => (true, 0),
+                    Verdict::Defer(_) => (false, 0),
+                    Verdict::Nak(_) | Verdict::Terminate(_) => (false, 1),
+                };
+                assert!(
+                    end == expected || (big && !end.0 && end > expected),
+                    "G5: {end:?} was stored, for {expected:?}"
+                );
+            }
+            Notice::Revoked(revoked) if revoked.reason() == RevocationReason::TimedOut => {
+                let lease = self.leases.get_mut(&revoked.lease).unwrap();
+                assert!(
+                    matches!(lease.end, Some((false, 1..))),
+                    "G5: a timeout that cost no attempt"
+                );
+                lease.timed_out = true;
+                self.count("timeout");
+            }
+            _ => {}
+        }
+    }
+
+    pub fn on_burial(&self, position: Position) {
+        let doomed = self
+            .open
+            .get(&position)
+            .is_some_and(|standing| standing.doom.is_some());
+        assert!(
+            doomed || self.messages[&position].ended,
+            "G1: a dead letter that the ledger had not ordered"
+        );
+    }
+
+    pub fn on_settled(&self, position: Position) {
+        assert!(
+            self.messages[&position].ended,
+            "G1: {position:?} was settled before its ending was stored"
+        );
+    }
+
+    pub fn on_status(&mut self, now: Time, status: Option<SubscriptionStatus>) {
+        let runs = |position: &Position| self.open.get(position).is_some_and(|s| s.lease.is_some());
+        let (Some(status), false) = (status, self.unended().all(runs)) else {
+            self.last_flow = now;
+            return;
+        };
+        if !status.detail.is_empty() {
+            self.last_flow = now;
+        }
+        assert!(
+            now.since(self.last_flow) < STALL,
+            "G8: a silent stall: {status:?}"
+        );
+    }
+}

@@ -1,0 +1,336 @@
+//! Holds each record of the ledger against what has happened.
+
+use ackgate::{
+    policy::{Time, time::duration_from_proto},
+    proto::{
+        api::outcome::Verdict,
+        store::{Cause, LedgerRecord, Position, RecordKind, RepairResult, Standing},
+    },
+};
+use prost::Message;
+
+use super::{Checker, Lease};
+use crate::{
+    jetstream::JetStream,
+    scenario::{BACKOFF, Nature, Published, TIMEOUT},
+};
+
+impl Checker {
+    pub fn on_record(&mut self, now: Time, gateway: usize, bytes: &[u8], jetstream: &JetStream) {
+        let record = LedgerRecord::decode(bytes).unwrap();
+        if record.kind() != RecordKind::Change {
+            return;
+        }
+        self.on_repairs(&record);
+        self.books = record.books.unwrap();
+        // A repair may have passed over a message that ends in this very record.
+        let unended: Vec<_> = self
+            .messages
+            .iter()
+            .filter(|(_, m)| !m.ended)
+            .map(|(&position, _)| position)
+            .collect();
+        let (mut skipped, mut concluded) = (Vec::new(), Vec::new());
+        for position in record.closed {
+            let before = self
+                .open
+                .remove(&position)
+                .expect("G7: a message ended twice");
+            if !position.is_live() {
+                self.on_filed(position, &before, jetstream);
+            } else if !self.on_closed(position, &before, gateway, jetstream) {
+                skipped.push((position, true));
+            }
+            self.last_flow = now;
+        }
+        for position in record
+            .admitted
+            .iter()
+            .filter_map(|admission| admission.position)
+        {
+            if !position.is_live() {
+                self.on_admitted_to_repair(position);
+            }
+            let fresh = self.open.insert(position, Standing::default()).is_none();
+            assert!(
+                fresh && !self.messages[&position].ended,
+                "G7: {position:?} was admitted twice"
+            );
+        }
+        // The mark has passed these, and they are not open.
+        let (mark, stream) = (self.books.mark.unwrap_or_default(), self.stream_of_mark());
+        for (position, message) in &mut self.messages {
+            let passed = position.is_live()
+                && message.stream == stream
+                && position.sequence <= mark.sequence;
+            if passed && !message.ended && !self.open.contains_key(position) {
+                message.ended = true;
+                skipped.push((*position, !message.removed));
+            }
+        }
+
+        let mut leased = Vec::new();
+        for change in record.standings {
+            let (position, after) = (change.position.unwrap(), change.standing.unwrap());
+            let before = self.open.insert(position, after.clone()).unwrap();
+            match (before.result(), after.result()) {
+                (before, after) if before == after => {}
+                (RepairResult::Unspecified, RepairResult::Succeeded) => {
+                    assert!(self.on_succeeded(position, &before, gateway));
+                    continue;
+                }
+                (RepairResult::Unspecified, result) => concluded.push((position, result)),
+                _ => panic!("{position:?} has had two results"),
+            }
+            self.on_changed(now, gateway, position, &before, &after);
+            leased.extend(
+                after
+                    .lease
+                    .is_some()
+                    .then_some(position)
+                    .filter(|_| after.lease != before.lease),
+            );
+        }
+        for (position, certain) in skipped {
+            self.on_skipped(position, certain);
+            self.last_flow = now;
+        }
+        for (position, result) in concluded {
+            self.on_concluded(position, result, unended.contains(&position.in_stream()));
+        }
+        leased
+            .into_iter()
+            .for_each(|position| self.on_leased(now, gateway, position));
+        self.check_books();
+    }
+
+    /// Returns whether it succeeded or was buried.
+    fn on_closed(
+        &mut self,
+        position: Position,
+        before: &Standing,
+        gateway: usize,
+        jetstream: &JetStream,
+    ) -> bool {
+        let message = self.messages.get_mut(&position).unwrap();
+        message.ended = true;
+        if let Some(doom) = &before.doom {
+            let (letter, whole) = jetstream
+                .letters
+                .get(&position)
+                .expect("G1: dead, with no dead letter");
+            assert_eq!(letter.doom.as_ref(), Some(doom));
+            assert!(
+                *whole || message.removed,
+                "G1: a dead letter without its payload"
+            );
+            self.buried += 1;
+            self.count(&format!("dead: {}", doom.cause().name()));
+            return true;
+        }
+        self.on_succeeded(position, before, gateway)
+    }
+
+    /// Returns whether it was running, without which it cannot have.
+    fn on_succeeded(&mut self, position: Position, before: &Standing, gateway: usize) -> bool {
+        let Some(lease) = before
+            .lease
+            .as_ref()
+            .and_then(|lease| self.leases.get_mut(&lease.token))
+        else {
+            return false;
+        };
+        let acked = matches!(lease.outcomes.get(&gateway), Some((_, Verdict::Ack(_))));
+        assert!(
+            acked,
+            "G6: {position:?} ended with no ack under its current lease"
+        );
+        lease.end = Some((true, 0));
+        self.succeeded += u64::from(position.is_live());
+        assert!(
+            self.may_run(position),
+            "G2, G3: {position:?} succeeded though done or stale"
+        );
+        let Published {
+            id, key, version, ..
+        } = self.messages[&position].published.clone();
+        self.done.insert(id);
+        if self.policy.version.is_some() {
+            let recorded = self.versions.entry(key).or_default();
+            *recorded = version.max(*recorded);
+        }
+        true
+    }
+
+    pub(super) fn is_done_or_stale(&self, message: &Published) -> bool {
+        self.done.contains(&message.id) || self.versions.get(&message.key) >= Some(&message.version)
+    }
+
+    fn on_skipped(&mut self, position: Position, certain: bool) {
+        let justified = self.is_done_or_stale(&self.messages[&position].published);
+        assert!(justified || !certain, "G1: {position:?} was lost");
+        self.skipped.0 += u64::from(certain);
+        self.skipped.1 += u64::from(justified);
+        if justified {
+            self.count("skipped");
+        }
+    }
+
+    fn on_changed(
+        &mut self,
+        now: Time,
+        gateway: usize,
+        position: Position,
+        before: &Standing,
+        after: &Standing,
+    ) {
+        let message = self.messages.get_mut(&position).unwrap();
+        let (nature, spent) = (message.published.nature, after.attempts - before.attempts);
+        let ended = before
+            .lease
+            .as_ref()
+            .filter(|_| before.lease != after.lease);
+        let lease = ended.map(|lease| self.leases.get_mut(&lease.token).unwrap());
+        let (mut may_fail, mut terminated) = (false, false);
+        if let Some(lease) = lease {
+            lease.end = Some((false, spent));
+            // A later owner counts from when it found the lease.
+            let since = if lease.granted.0 == gateway {
+                lease.sent
+            } else {
+                Some(lease.granted.1)
+            };
+            let may_time_out = since.is_some_and(|since| now.since(since) >= TIMEOUT);
+            let timed_out = after.failures != before.failures
+                && after
+                    .failures
+                    .iter()
+                    .rev()
+                    .take(spent as usize)
+                    .any(|f| f.kind().name() == "timeout");
+            let backoff = |nth: u32| BACKOFF[(nth as usize).min(BACKOFF.len()) - 1];
+            let (at, verdict) = lease.outcomes.get(&gateway).cloned().unzip();
+            terminated = matches!(verdict, Some(Verdict::Terminate(_)));
+            may_fail = (timed_out && may_time_out)
+                || (!timed_out && (terminated || matches!(verdict, Some(Verdict::Nak(_)))));
+            let delay = match verdict {
+                _ if timed_out => None,
+                Some(Verdict::Nak(nak)) if spent == 1 && nature != Nature::Big => {
+                    Some((nak.delay, after.attempts))
+                }
+                Some(Verdict::Defer(defer)) if after.defers > before.defers => {
+                    Some((defer.delay, after.defers))
+                }
+                _ => None,
+            };
+            if let (Some(at), Some((asked, nth))) = (at, delay) {
+                message.delayed_at = at;
+                message.not_before = at + asked.map_or_else(|| backoff(nth), duration_from_proto);
+            }
+        }
+        assert!(
+            spent <= may_fail.into() || nature == Nature::Big,
+            "G5: {position:?} spent an attempt for nothing"
+        );
+        if let (None, Some(doom)) = (&before.doom, &after.doom) {
+            let exhausted = Some(after.attempts) == self.policy.max_attempts;
+            let justified = match doom.cause() {
+                Cause::Terminated => terminated,
+                Cause::AttemptsExhausted => exhausted,
+                Cause::TooLarge => exhausted && nature == Nature::Big,
+                Cause::WorkerLost => after.losses_alone == self.policy.max_losses,
+                Cause::Invalid => nature == Nature::Invalid,
+                Cause::Unreadable => nature == Nature::Unreadable,
+                Cause::Expired => message.removed,
+                Cause::Skipped => self.given_up.contains(&message.published.id),
+                Cause::Unspecified => false,
+            };
+            assert!(
+                justified,
+                "G1: {position:?} is doomed for nothing: {doom:?}"
+            );
+        }
+    }
+
+    fn on_leased(&mut self, now: Time, gateway: usize, position: Position) {
+        let (standing, message) = (&self.open[&position], &self.messages[&position]);
+        let own = &message.published;
+        assert!(
+            self.may_run(position),
+            "G2, G3: {position:?} is leased though done or stale"
+        );
+        assert!(
+            now >= message.not_before || self.retried.get(&own.id) >= Some(&message.delayed_at),
+            "G5: {position:?} is leased early"
+        );
+        assert!(
+            standing.doom.is_none() && Some(standing.attempts) < self.policy.max_attempts,
+            "G5: one attempt too many"
+        );
+        for (other, standing) in self.open.iter().filter(|(other, _)| **other != position) {
+            let theirs = &self.messages[other];
+            let same_key = self.policy.key.is_some() && theirs.published.key == own.key;
+            let runs = standing.lease.is_some();
+            assert!(
+                !(runs && theirs.published.id == own.id),
+                "G2: two leases on one id"
+            );
+            assert!(!(runs && same_key), "G4: two leases on one key");
+            let earlier = theirs.stream == message.stream
+                && other.repair == position.repair
+                && *other < position
+                && standing.doom.is_none()
+                && standing.result() == RepairResult::Unspecified;
+            assert!(
+                !(self.policy.ordered && same_key && earlier),
+                "G4: {position:?} overtook {other:?}"
+            );
+        }
+        let live = &self.messages[&position.in_stream()];
+        assert!(
+            position.is_live() || live.ended || live.removed,
+            "a repair runs what live traffic has not ended"
+        );
+        let lease = Lease {
+            position,
+            attempt: standing.attempts + 1,
+            granted: (gateway, now),
+            ..Lease::default()
+        };
+        let token = standing.lease.clone().unwrap().token;
+        assert!(
+            self.leases.insert(token, lease).is_none(),
+            "G6: a lease was granted twice"
+        );
+        self.last_flow = now;
+    }
+
+    fn check_books(&self) {
+        self.check_repair_books();
+        let books = &self.books;
+        let (skipped, buried) = (books.duplicate + books.stale, books.dead + books.expired);
+        assert_eq!(
+            books.received,
+            books.succeeded + skipped + buried + self.open.range(Position::LIVE).count() as u64,
+            "G7"
+        );
+        assert_eq!(
+            (books.succeeded, buried),
+            (self.succeeded, self.buried),
+            "G7"
+        );
+        assert!(
+            (self.skipped.0..=self.skipped.1).contains(&skipped),
+            "G7: {skipped} skips"
+        );
+    }
+
+    pub fn finish(&self, jetstream: &JetStream) {
+        self.check_reports(jetstream);
+        assert_eq!(
+            jetstream.letters.len() as u64,
+            self.buried,
+            "G1: dead letters of messages that are not dead"
+        );
+    }
+}

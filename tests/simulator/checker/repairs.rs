@@ -1,0 +1,138 @@
+//! What a repair may run, and that its report accounts for each message once.
+
+use std::collections::BTreeSet;
+
+use ackgate::{
+    policy::Time,
+    proto::store::{LedgerRecord, Position, RepairResult, Standing},
+};
+
+use super::{Checker, Tracked};
+use crate::{jetstream::JetStream, scenario::Published};
+
+impl Checker {
+    pub fn message(&self, position: Position) -> Option<&Published> {
+        self.messages
+            .get(&position)
+            .map(|message| &message.published)
+    }
+
+    pub(super) fn on_repairs(&mut self, record: &LedgerRecord) {
+        self.repairs.extend(
+            record
+                .repairs
+                .iter()
+                .map(|repair| (repair.number, repair.clone())),
+        );
+        for number in &record.retired_repairs {
+            let repair = self.repairs.remove(number).unwrap();
+            assert_eq!(repair.open(), 0, "a repair has ended with messages open");
+        }
+    }
+
+    pub(super) fn on_admitted_to_repair(&mut self, position: Position) {
+        let live = self.messages[&position.in_stream()].clone();
+        let not_before = live.published.not_before;
+        let copy = Tracked {
+            ended: false,
+            not_before,
+            delayed_at: Time(0),
+            ..live
+        };
+        assert!(
+            self.messages.insert(position, copy).is_none(),
+            "{position:?} was matched twice"
+        );
+    }
+
+    pub(super) fn may_run(&self, position: Position) -> bool {
+        let own = &self.messages[&position].published;
+        match self.repairs.get(&position.repair) {
+            Some(repair) if repair.include_stale => true,
+            Some(repair) if repair.force => self.versions.get(&own.key) <= Some(&own.version),
+            _ => !self.is_done_or_stale(own),
+        }
+    }
+
+    pub(super) fn on_concluded(
+        &mut self,
+        position: Position,
+        result: RepairResult,
+        is_left_to_live: bool,
+    ) {
+        let justified = match result {
+            RepairResult::PassedOver => {
+                is_left_to_live
+                    || self.repairs[&position.repair].cancelled
+                    || self.messages[&position.in_stream()].removed
+            }
+            _ => !self.may_run(position),
+        };
+        assert!(justified, "{position:?} is {result:?} for nothing");
+    }
+
+    pub(super) fn on_filed(
+        &mut self,
+        position: Position,
+        before: &Standing,
+        jetstream: &JetStream,
+    ) {
+        let rows = jetstream.repairs[&position.repair].pages.values().flatten();
+        let results: Vec<_> = rows.filter(|(row, _)| *row == position).collect();
+        let [&(_, result)] = results[..] else {
+            panic!("{position:?} was closed with the rows {results:?}");
+        };
+        assert!(before.filing && (before.doom.is_some() || before.result() == result));
+        self.messages.get_mut(&position).unwrap().ended = true;
+        self.count(&format!("repair: {}", result.name()));
+    }
+
+    pub(super) fn check_repair_books(&self) {
+        for (&number, repair) in &self.repairs {
+            let open = self
+                .open
+                .range(Position::of_repairs(number, number))
+                .count();
+            assert_eq!(
+                repair.open(),
+                open as u64,
+                "a repair's books do not balance"
+            );
+        }
+    }
+
+    pub(super) fn check_reports(&self, jetstream: &JetStream) {
+        for (&number, stored) in &jetstream.repairs {
+            let rows: Vec<_> = stored.pages.values().flatten().collect();
+            let Some(end) = &stored.end else {
+                // Its start was never committed.
+                assert!(rows.is_empty(), "a repair that has run has not ended");
+                continue;
+            };
+            let (books, matched) = (
+                end.books.unwrap_or_default(),
+                rows.iter().map(|(row, _)| *row).collect::<BTreeSet<_>>(),
+            );
+            let succeeded = rows
+                .iter()
+                .filter(|(_, result)| *result == RepairResult::Succeeded)
+                .count();
+            assert_eq!(
+                [books.matched, books.ended(), matched.len() as u64],
+                [rows.len() as u64; 3],
+                "a report does not reconcile"
+            );
+            assert_eq!(
+                (books.succeeded, end.pages),
+                (succeeded as u64, stored.pages.len() as u64)
+            );
+            for position in stored.source.iter().filter(|_| !end.cancelled) {
+                let is_gone = !stored.is_redrive && self.messages[position].removed;
+                assert!(
+                    is_gone || matched.contains(&position.in_repair(number)),
+                    "a repair has missed {position:?}"
+                );
+            }
+        }
+    }
+}
