@@ -147,6 +147,21 @@ def test_async_handlers_keep_to_the_concurrency_and_to_their_own_context(gateway
     assert {value for _, value in seen} == {None}
 
 
+def test_async_handlers_that_wait_fill_a_large_concurrency(gateway, start):
+    running = []
+
+    async def handler(message):
+        running.append(message.id)
+        while len(running) < 300:
+            await asyncio.sleep(0.01)
+
+    start(handler, concurrency=300)
+    call = gateway.accept().ready()
+    call.deliver(*map(str, range(300)))
+    eventually(lambda: len(call.outcomes) == 300)
+    assert running == [str(number) for number in range(300)]
+
+
 def test_outcomes_share_frames_that_stay_below_the_limit(gateway, start):
     async def handler(message):
         raise Terminate("x" * 5000)

@@ -20,6 +20,9 @@ Finish = Callable[[Job, Verdicts], None]
 
 NOT_RUN = Verdicts(HAND_BACK)
 
+# So few tasks make too few objects to set off the garbage collector, if they end in that turn.
+_TASKS_PER_TURN = 64
+
 
 class Runner(Protocol):
     """Calls its `Finish` once for each job submitted. No method waits for a handler."""
@@ -79,6 +82,7 @@ class TaskRunner:
         self._context = contextvars.copy_context()
         # These are used on the loop only. A job is known by its first message.
         self._waiting: deque[Job] = deque()
+        self._will_start = False
         self._tasks: dict[Message, asyncio.Task[None]] = {}
         self._cancellable: dict[Message, Job] = {}
 
@@ -97,9 +101,22 @@ class TaskRunner:
 
     def _submit(self, jobs: list[Job]) -> None:
         self._waiting.extend(jobs)
-        while self._waiting and len(self._tasks) < self._concurrency:
+        if not self._will_start:
+            self._start()
+
+    def _start(self) -> None:
+        self._will_start = False
+        free = self._concurrency - len(self._tasks)
+        for _ in range(min(_TASKS_PER_TURN, len(self._waiting), free)):
             job = self._waiting.popleft()
             self._tasks[job[0]] = self._loop.create_task(self._run(job))
+        self._start_soon()
+
+    def _start_soon(self) -> None:
+        if self._waiting and not self._will_start and len(self._tasks) < self._concurrency:
+            self._will_start = True
+            with contextlib.suppress(RuntimeError):  # The loop is closed.
+                self._loop.call_soon(self._start, context=self._context)
 
     def _cancel(self) -> None:
         # A task that is cancelled before its first step never runs its `finally`. Such a task
@@ -118,8 +135,7 @@ class TaskRunner:
             self._cancellable.pop(job[0], None)
             del self._tasks[job[0]]
             self._finish(job, verdicts)
-            if self._waiting:
-                self._on_loop(self._submit, [])
+            self._start_soon()
 
 
 def _is_cancelled(job: Job) -> bool:
