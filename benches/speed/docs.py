@@ -23,6 +23,7 @@ def refresh() -> None:
         if kind == "pairs":
             parts["headline"] = tables.headline(recorded)
             CHART.write_text(chart.draw(recorded))
+            parts["chart"] = f"![{chart.TITLE}, through Ackgate and direct]({CHART.name})"
     parts["machine"] = "\n".join(machines)
 
     def fill(part: re.Match[str]) -> str:

@@ -48,9 +48,9 @@ MIB_1 = Setup(payload_bytes=1 << 20)
 
 # In the order in which a round runs them, so that the sides of a row are close in time.
 SIDES = {
-    "rust-diy": Side("Rust, dedupe by KV", DIY, 80_000),
+    "rust-diy": Side("Rust, dedupe by KV", DIY, 100_000),
     "rust": Side("Rust worker", WORKER, 300_000),
-    "rust-direct": Side(NO_STATE, DIRECT, 400_000),
+    "rust-direct": Side(NO_STATE, DIRECT, 600_000),
     "ordered": Side("Rust worker, 10,000 keys, versions, order", WORKER, 250_000, ordered=True),
     "forwarded": Side("Rust worker, forwarded", WORKER, 250_000, forwarded=True),
     "python-diy": Side("Python, dedupe by KV", Program("python", "diy", 256), 15_000),
@@ -60,13 +60,13 @@ SIDES = {
         "nats-py, pulls by hand, no state", Program("python", "pull", BATCH), 150_000
     ),
     "typescript": Side(
-        "TypeScript SDK", Program("typescript", "worker", SLOTS), 200_000, warm_up=0.35
+        "TypeScript SDK", Program("typescript", "worker", SLOTS), 300_000, warm_up=0.35
     ),
     "typescript-direct": Side(
-        "nats.js `consume`, no state", Program("typescript", "direct", BATCH), 200_000, warm_up=0.35
+        "nats.js `consume`, no state", Program("typescript", "direct", BATCH), 500_000, warm_up=0.35
     ),
     "go": Side("Go SDK", Program("go", "worker", SLOTS), 250_000),
-    "go-direct": Side("nats.go `Consume`, no state", Program("go", "direct", BATCH), 400_000),
+    "go-direct": Side("nats.go `Consume`, no state", Program("go", "direct", BATCH), 500_000),
     "java": Side("Java SDK, async handler", Program("java", "worker", SLOTS), 500_000, warm_up=0.6),
     "java-direct": Side(
         "jnats `consume`, no state", Program("java", "direct", BATCH), 500_000, warm_up=0.6
@@ -76,13 +76,13 @@ SIDES = {
     "one-slot-direct": Side("async-nats, pulls of one", Program("rust", "direct", 1), 16_000),
     "latency": Side("Rust worker, 1,000 a second", WORKER, 3_000, PACED),
     "latency-direct": Side("async-nats, 1,000 a second", DIRECT, 3_000, PACED),
-    "r3": Side("Rust worker, three replicas of storage", WORKER, 120_000, R3),
-    "r3-direct": Side(NO_STATE, DIRECT, 160_000, R3),
+    "r3": Side("Rust worker, three replicas of storage", WORKER, 180_000, R3),
+    "r3-direct": Side(NO_STATE, DIRECT, 300_000, R3),
     "sync-diy": Side("Rust, dedupe by KV", DIY, 5_000, SYNC),
-    "sync": Side("Rust worker, `sync_interval: always`", WORKER, 200_000, SYNC),
-    "sync-direct": Side(NO_STATE, DIRECT, 300_000, SYNC),
+    "sync": Side("Rust worker, `sync_interval: always`", WORKER, 250_000, SYNC),
+    "sync-direct": Side(NO_STATE, DIRECT, 500_000, SYNC),
     "tls": Side("Rust worker, TLS on both hops", WORKER, 250_000, TLS),
-    "tls-direct": Side(NO_STATE, DIRECT, 300_000, TLS),
+    "tls-direct": Side(NO_STATE, DIRECT, 500_000, TLS),
     # The baselines ask for 16 MiB at once, which is about what the gateway holds.
     "64k": Side("Rust worker, 64 KiB messages", WORKER, 16_000, KIB_64),
     "64k-direct": Side(NO_STATE, Program("rust", "direct", 256), 16_000, KIB_64),

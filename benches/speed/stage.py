@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import os
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -91,6 +92,8 @@ class Stage:
         """Publishes until the stream has had `total` messages."""
         if total > self.published:
             self.wait_published(self.publisher(total - self.published, **more))
+            # Otherwise the kernel would write the messages out during a run.
+            os.sync()
 
     def sync_always(self) -> None:
         """Called once the stream is full, since filling it would take a sync for each message."""
