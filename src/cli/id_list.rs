@@ -57,8 +57,12 @@ fn parse(text: &str) -> anyhow::Result<(Option<String>, Vec<String>)> {
     let mut ids = Vec::new();
     for (n, line) in text.replace("\r\n", "\n").split(['\n', '\r']).enumerate() {
         // Files that were joined have a mark at the start of each.
-        let id = field(line.trim_start_matches('\u{feff}').trim())
-            .with_context(|| format!("line {}", n + 1))?;
+        let line = line.trim_start_matches('\u{feff}').trim();
+        // Excel's hint, and the fence of a list that was pasted from a chat.
+        if (n == 0 && line.len() <= 5 && line.starts_with("sep=")) || line.starts_with("```") {
+            continue;
+        }
+        let id = field(line).with_context(|| format!("line {}", n + 1))?;
         ids.extend(Some(id).filter(|id| !id.is_empty()));
     }
     let header = ids
@@ -141,7 +145,7 @@ mod tests {
             &b"a-1\nb 2"[..],
             b"\xef\xbb\xbfid\r\n\r\na-1\r\nb 2\r\n\r\n",
             b"\"Event ID\"\r\"a-1\"\r\"b 2\"\r",
-            b"orderId,\n a-1 ,\nb 2;\n,\n",
+            b"sep=;\n```csv\norderId,\n a-1 ,\nb 2;\n,\n",
             b"\xff\xfea\0-\x001\0\n\0b\0 \x002\0",
         ] {
             assert_eq!(

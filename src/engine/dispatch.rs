@@ -20,6 +20,7 @@ use crate::{
 /// How many messages that fit nowhere one pass looks past.
 const MAX_PASSED_OVER: usize = 1024;
 const REPAIRS_GET_ONE_IN: u64 = 10;
+const MAX_RUN: usize = 64;
 
 /// The least loaded first, and among equals the one that has waited longest.
 type Candidates = BinaryHeap<Reverse<(u64, u64, Session)>>;
@@ -45,6 +46,7 @@ impl Engine {
         let workers = self.workers.iter();
         let mut candidates: Candidates = workers.filter_map(|(&s, w)| rank(s, w)).collect();
         let (mut after, mut passed_over) = (Bound::Unbounded, 0);
+        let (run, mut in_run) = (self.run_length(), 0);
         while !candidates.is_empty()
             && passed_over < MAX_PASSED_OVER
             && self.slots.index().leased < self.policy.max_in_flight as usize
@@ -53,7 +55,17 @@ impl Engine {
         {
             if let Some(session) = self.choose(&mut candidates, needs) {
                 self.grant(session, position, needs);
-                candidates.extend(self.workers.get(&session).and_then(|w| rank(session, w)));
+                let rank = self.workers.get(&session).and_then(|w| rank(session, w));
+                in_run = if rank.is_some() {
+                    (in_run + 1) % run
+                } else {
+                    0
+                };
+                candidates.extend(if in_run > 0 {
+                    Some(Reverse((0, 0, session)))
+                } else {
+                    rank
+                });
                 continue;
             }
             let able = self.workers.iter().filter(|(_, worker)| {
@@ -71,6 +83,21 @@ impl Engine {
                 }
             }
         }
+    }
+
+    /// How many leases in a row one worker gets. Dealt one by one among many workers, each delivery
+    /// would be a frame of its own. Runs are dealt only when there will be enough to fill them all.
+    fn run_length(&self) -> usize {
+        let run = (self.workers.len() / 4).min(MAX_RUN);
+        let is_plenty = || {
+            let (index, free) = (
+                self.slots.index(),
+                self.workers.values().map(Worker::free).sum::<usize>(),
+            );
+            index.leased + free <= self.policy.max_in_flight as usize
+                && self.source.backlog as usize + index.ready.len() >= free
+        };
+        if run > 1 && is_plenty() { run } else { 1 }
     }
 
     /// Live messages sort first. Repairs get a small share all the same, or a backlog would stop

@@ -37,8 +37,8 @@ pub(super) async fn status(
             .subscriptions
             .pop()
             .unwrap_or_default();
-        // Its figures are all zero then, and an autoscaler must not take that for no demand.
-        if status.owner.is_empty() || status.blocked_by == "owner" {
+        // Its figures are zero or stale then, and an autoscaler must not act on them.
+        if status.owner.is_empty() || matches!(status.blocked_by.as_str(), "owner" | "nats") {
             let why = if status.detail.is_empty() {
                 "the subscription is changing its owner; try again"
             } else {

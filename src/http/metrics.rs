@@ -13,11 +13,13 @@ use crate::{
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 pub(super) async fn scrape(State(Site { replica, .. }): State<Site>) -> impl IntoResponse {
-    let names = replica.names();
+    let (names, cut_off) = (replica.names(), replica.nats_trouble());
     let readings: Vec<_> = names
         .iter()
         .map(async |name| {
             let reading = match replica.route(name) {
+                // Cut off from NATS, it cannot know whether another replica has taken over.
+                Route::Local(_) if cut_off.is_some() => Reading::Unowned(cut_off.clone()?),
                 Route::Local(handle) => match handle.status().await {
                     Ok(status) => Reading::Running(Box::new(status)),
                     Err(Unavailable(blocker)) => Reading::Opening(blocker),

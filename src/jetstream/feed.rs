@@ -58,10 +58,16 @@ impl Delivered {
     /// with a domain and an account after `ACK`. Only a real message has one: a publisher can
     /// forge a status line.
     pub fn of(message: &Message) -> Option<Self> {
-        let subject = message.reply.as_deref()?.strip_prefix("$JS.ACK.")?;
-        let short = subject.bytes().filter(|&byte| byte == b'.').count() == 6;
-        let mut numbers = subject.split('.').skip(if short { 3 } else { 5 });
-        let mut next = || numbers.next()?.parse::<u64>().ok();
+        let subject = message
+            .reply
+            .as_deref()?
+            .strip_prefix("$JS.ACK.")?
+            .as_bytes();
+        let short = subject.iter().filter(|&&byte| byte == b'.').count() == 6;
+        let mut numbers = subject
+            .split(|&byte| byte == b'.')
+            .skip(if short { 3 } else { 5 });
+        let mut next = || atoi::atoi::<u64>(numbers.next()?);
         let (sequence, consumer_sequence, time) = (next()?, next()?, next()?);
         Some(Self {
             position: Position::new(sequence, time),

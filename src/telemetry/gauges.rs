@@ -19,7 +19,7 @@ pub enum Reading {
     Running(Box<SubscriptionStatus>),
     /// It is the owner, and has no engine at the moment.
     Opening(Option<Blocker>),
-    /// Nobody can own it.
+    /// Nobody is known to own it.
     Unowned(Blocker),
 }
 

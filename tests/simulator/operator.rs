@@ -167,12 +167,13 @@ impl World {
                     false => (open.admission.position.unwrap(), open.standing.result()),
                 };
                 let rows: Vec<_> = messages.iter().map(row).collect();
-                assert_eq!(
-                    *stored.pages.entry(page).or_insert(rows.clone()),
-                    rows,
+                // An earlier owner may have closed some of the page's messages.
+                let page = stored.pages.entry(page).or_insert(rows.clone());
+                assert!(
+                    rows.iter().all(|row| page.contains(row)),
                     "a page was stored with other rows"
                 );
-                RepairReply::Filed(Ok(rows))
+                RepairReply::Filed(Ok(page.clone()))
             }
             RepairRequest::Finish(end) => {
                 assert_eq!(
