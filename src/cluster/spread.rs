@@ -16,7 +16,7 @@ pub fn assign<'a>(
 }
 
 /// The moves, as (from, to), after which no two replicas differ by more than one.
-pub fn level<'a>(mut loads: BTreeMap<&'a str, usize>) -> Vec<(&'a str, &'a str)> {
+pub fn level(mut loads: BTreeMap<&str, usize>) -> Vec<(&str, &str)> {
     let mut moves = Vec::new();
     while let Some((&from, &most)) = loads.iter().max_by_key(|(_, load)| **load)
         && let Some((&to, &least)) = loads.iter().min_by_key(|(_, load)| **load)

@@ -42,9 +42,10 @@ impl Filing<'_> {
         let result = match (&open.standing.doom, open.standing.result()) {
             (Some(doom), _) => self.failed(open, doom).await?,
             (_, result @ RepairResult::Succeeded) if self.policy.is_some() => {
-                while let Some((place, letter)) = self.letter(open).await?
-                    && !self.reader.letters.remove(place, &letter).await?
-                {}
+                // Until it is seen to be gone: a cluster may take an update beside a removal.
+                while let Some((place, letter)) = self.letter(open).await? {
+                    self.reader.letters.remove(place, &letter).await?;
+                }
                 result
             }
             (_, result @ (RepairResult::Duplicate | RepairResult::Stale))

@@ -1,7 +1,9 @@
 //! Carries out what an engine asks for one repair.
 
+use std::sync::Arc;
+
 use futures_util::{StreamExt, TryStreamExt, stream};
-use tokio::sync::OnceCell;
+use tokio::sync::{Mutex, OnceCell};
 
 use super::{Filter, Reader, RepairId, results::Filing, row};
 use crate::{
@@ -17,16 +19,19 @@ pub struct Runner {
     id: RepairId,
     store: RepairStore,
     loaded: OnceCell<(RepairRecord, Reader)>,
+    /// Shared by a subscription's repairs, so that no two change one dead letter at once.
+    filing: Arc<Mutex<()>>,
 }
 
 impl Runner {
-    pub fn new(link: Link, id: RepairId) -> Self {
+    pub fn new(link: Link, id: RepairId, filing: Arc<Mutex<()>>) -> Self {
         let store = RepairStore::new(link.clone(), &id.target, id.number);
         Self {
             link,
             id,
             store,
             loaded: OnceCell::new(),
+            filing,
         }
     }
 
@@ -109,6 +114,7 @@ impl Runner {
                 .collect());
         }
         let (record, reader) = self.load().await?;
+        let _alone = self.filing.lock().await;
         let filing = Filing {
             number: self.id.number,
             reader,

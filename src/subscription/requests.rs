@@ -9,7 +9,7 @@ use std::{
 
 use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use prometheus_client::metrics::histogram::Histogram;
-use tokio::sync::oneshot;
+use tokio::sync::{Mutex, oneshot};
 
 use crate::{
     engine::{Action, Engine, Event, RepairReply},
@@ -33,6 +33,7 @@ pub(super) struct Requests {
     under_way: FuturesUnordered<BoxFuture<'static, Option<Event>>>,
     /// By number.
     repairs: HashMap<u64, Arc<Runner>>,
+    filing: Arc<Mutex<()>>,
     commits: Histogram,
 }
 
@@ -42,6 +43,7 @@ impl Requests {
             stores: Arc::new(stores),
             under_way: FuturesUnordered::new(),
             repairs: HashMap::new(),
+            filing: Arc::default(),
             commits,
         }
     }
@@ -165,7 +167,13 @@ impl Requests {
 
     fn runner(&mut self, number: u64) -> Arc<Runner> {
         let Stores { name, link, .. } = &*self.stores;
-        let new = || Arc::new(Runner::new(link.clone(), RepairId::new(name, number)));
+        let new = || {
+            Arc::new(Runner::new(
+                link.clone(),
+                RepairId::new(name, number),
+                self.filing.clone(),
+            ))
+        };
         self.repairs.entry(number).or_insert_with(new).clone()
     }
 

@@ -238,7 +238,9 @@ impl<'a> Worker<'a> {
         frame.max_in_flight =
             Some(room).filter(|&room| room != std::mem::replace(&mut self.limit, room));
         // If the stream has broken, the next one is told all that it needs.
-        let _ = self.frames.as_ref().map(|frames| frames.send(frame));
+        if let Some(frames) = &self.frames {
+            let _ = frames.send(frame);
+        }
     }
 
     fn drain(&mut self, patience: Duration) {
