@@ -129,7 +129,7 @@ def with_tokens(rig: Rig, nats, subscriptions: dict = BILLING, **tokens: dict) -
 
 def forwarder(rig: Rig, nats, owner: SecureGateway, **changes: dict) -> SecureGateway:
     """A second replica like `owner`, which keeps its one subscription."""
-    owner.wait_status(owner=owner.address, state="running")
+    eventually(lambda: owner.wait_status(owner=owner.address)["state"] != "starting")
     return secure_gateway(rig, nats, owner.config | changes, **owner.client).start()
 
 

@@ -127,5 +127,7 @@ def test_status_names_busy_workers_and_the_command_agrees(orders, serve):
     assert expected["owner"] == gateway.address
     (shown,) = gateway.cli_json("status", "billing")
     shown |= shown.pop("counts")
-    for name in expected.keys() - {"dedupe_window"}:
+    assert shown["oldest_open_age_seconds"] >= expected["oldest_open_age"].seconds
+    assert (shown["dedupe_window_seconds"], shown["backlog_age_seconds"]) == (86_400, None)
+    for name in expected.keys() - {"dedupe_window", "oldest_open_age", "backlog_age"}:
         assert shown[name] == expected[name], name

@@ -33,7 +33,7 @@ HELLO = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + b"\0\0\0\4\0\0\0\0\0"
 
 @pytest.fixture(params=["owner", "forwarder"])
 def gateway(request, rig, nats, orders):
-    gateway = with_tokens(rig, nats, few=token("few", max_streams=2))
+    gateway = with_tokens(rig, nats, few=token("few", max_workers=2))
     return forwarder(rig, nats, gateway) if request.param == "forwarder" else gateway
 
 
@@ -69,12 +69,12 @@ def test_a_publish_call_holds_16_mib(rig, nats, orders):
     assert [result.sequence for result in results] == list(range(1, 17))
 
 
-def test_a_token_has_at_most_max_streams(gateway):
+def test_a_token_has_at_most_max_workers(gateway):
     few = gateway.holding("few")
     first, second = few.worker(), few.worker()
 
     code, text = open_and_leave(few)
-    assert (code, "max_streams" in text) == (Code.RESOURCE_EXHAUSTED, True)
+    assert (code, "max_workers" in text) == (Code.RESOURCE_EXHAUSTED, True)
     assert few.status()["workers"] == 2
     assert open_and_leave(gateway)[0] == Code.OK
 
