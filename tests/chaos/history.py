@@ -117,6 +117,8 @@ class History:
     # As live traffic has made them, and all that the store holds at the end.
     dead_letters: list[DeadLetter] = field(default_factory=list)
     kept_letters: list[DeadLetter] = field(default_factory=list)
+    # How many more records one replica of that store holds than another: removals that it missed.
+    missed_removals: int = 0
     repairs: list[Repair] = field(default_factory=list)
     # By repair, how many entries of the audit log give its result.
     audited: Counter[str] = field(default_factory=Counter)
@@ -172,6 +174,9 @@ def load(folder: Path, name: str) -> History:
         unsettled=end["unsettled"],
         counts=end["counts"],
     )
+    if missed := max(end["letter_stores"]) - min(end["letter_stores"]):
+        history.missed_removals = missed
+        history.notes.append(f"JetStream's replicas differ by {missed} dead letters")
     seen = list(history.kept_letters)
     for kind, subscription, what in records.read(folder / "repairs.jsonl"):
         if subscription == name and kind == "listed":

@@ -1,6 +1,7 @@
 """Asks JetStream and the gateways, past the network's links, and keeps their answers as logs."""
 
 import contextlib
+import http.client
 import itertools
 import json
 import threading
@@ -43,6 +44,7 @@ class Observer:
     def __init__(self, system: System) -> None:
         self._folder = system.folder
         self._nats = itertools.cycle(system.nats_ports.values())
+        self._monitors = list(system.monitor_ports.values())
         self._gateways = itertools.cycle(system.gateway_ports.values())
         # By subscription: the most that any sample has shown.
         self.received = dict.fromkeys(SUBSCRIPTIONS, 0)
@@ -114,6 +116,7 @@ class Observer:
             "unsettled": self.unsettled(name),
             "counts": _counts(persist(lambda: self.status(name))),
             "dead_letters": persist(lambda: self.dead_letters(name)),
+            "letter_stores": persist(lambda: self._replicas(f"ackgate_dead_{name}")),
             "audited": persist(lambda: self._audited(name)),
             "reports": persist(lambda: self._reports(name)),
         }
@@ -127,6 +130,19 @@ class Observer:
             if not page.next_page_token:
                 return
             request.page_token = page.next_page_token
+
+    def _replicas(self, stream: str) -> list[int]:
+        """How many messages of the stream each node holds, once all have its last sequence."""
+        states = []
+        for port in self._monitors:
+            with contextlib.closing(http.client.HTTPConnection(HOST, port, timeout=10)) as node:
+                node.request("GET", "/jsz?streams=true")
+                accounts = json.load(node.getresponse()).get("account_details", [])
+            streams = (each for account in accounts for each in account.get("stream_detail", []))
+            states += (each["state"] for each in streams if each["name"] == stream)
+        if len({state["last_seq"] for state in states}) != 1:
+            raise OSError(f"the replicas of {stream} have not caught up: {states}")
+        return [state["messages"] for state in states]
 
     def _audited(self, name: str) -> list[str]:
         pages = self._pages("ListAudit", ListAuditRequest(subscription=name))

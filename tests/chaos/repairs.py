@@ -129,6 +129,7 @@ class Repairs:
         kept = {letter.sequence: letter for letter in self._history.kept_letters}
         died = {letter.sequence for letter in self._history.dead_letters}
         died |= {at for at, run in self._leases.live.items() if any(map(is_fatal, run))}
+        stayed = []
         for at in kept.keys() | self._rows.keys():
             rows, letter = self._rows.get(at, {}), kept.get(at)
             replays = (row for id, row in rows.items() if self._repairs[id].kind == "replay")
@@ -137,9 +138,12 @@ class Repairs:
             if letter is None and (at in died or died_again) and not succeeded:
                 yield "G1", at, "its dead letter is gone, and no repair of it succeeded"
             if letter and succeeded and not died_again:
-                yield REPAIR, at, "its dead letter has stayed, though a repair of it succeeded"
+                stayed.append(at)
             if letter and letter.repair and letter.repair not in rows:
                 yield REPAIR, at, f"its dead letter names {letter.repair}, which never met it"
+        if len(stayed) > self._history.missed_removals:
+            for at in stayed:
+                yield REPAIR, at, "its dead letter has stayed, though a repair of it succeeded"
         for at in (
             {x.sequence for x in self._history.dead_letters} - kept.keys() - self._rows.keys()
         ):

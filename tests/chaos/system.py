@@ -44,6 +44,7 @@ class System:
         self.members: dict[str, Member] = {}
         # These ports lead past the network's links. Only publishers and the observer use them.
         self.nats_ports = {name: self._ports.claim() for name in PROCESSES["nats"]}
+        self.monitor_ports = {name: self._ports.claim() for name in PROCESSES["nats"]}
         self.gateway_ports = {name: self._ports.claim() for name in PROCESSES["gateway"]}
 
         route_ports = {name: self._ports.claim() for name in self.nats_ports}
@@ -87,6 +88,7 @@ class System:
         (member.folder / "nats.conf").write_text(f"""
             server_name: "{name}"
             listen: "{HOST}:{self.nats_ports[name]}"
+            http: "{HOST}:{self.monitor_ports[name]}"
             jetstream {{ store_dir: "data" }}
             cluster {{
                 name: "chaos"

@@ -47,10 +47,12 @@ def test_g2_a_copy_runs_after_a_redrive(story):
     assert story.broken(dead=1, succeeded=1) == {"G2"}
 
 
-def test_a_dead_letter_stays_after_a_success(story):
+@pytest.mark.parametrize(("missed", "broken"), [(0, {"repair"}), (1, set())])
+def test_a_dead_letter_outlives_a_success_only_where_jetstream_missed_it(story, missed, broken):
+    story.history.missed_removals = missed
     succeed(story, "redrive", 1)
     story.history.kept_letters += story.history.dead_letters
-    assert story.broken(dead=1) == {"repair"}
+    assert story.broken(dead=1) == broken
 
 
 @pytest.mark.parametrize(("stays", "broken"), [(True, set()), (False, {"G1"})])
