@@ -34,6 +34,8 @@ pub(super) struct Info {
     pub num_ack_pending: u64,
     num_pending: u64,
     pub num_waiting: u64,
+    #[serde(default)]
+    paused: bool,
 }
 
 #[derive(Deserialize)]
@@ -138,6 +140,20 @@ impl Consumer {
     pub async fn backlog(&self) -> Result<Option<u64>, Error> {
         let info = unless(Error::STREAM_NOT_FOUND, self.info().await)?;
         Ok(info.flatten().map(|info| info.num_pending))
+    }
+
+    /// Why it delivers nothing, if that is a missing permission or a pause.
+    pub async fn hindrance(&self) -> Option<String> {
+        if let Some(refusal) = self.link().refusal() {
+            return Some(refusal);
+        }
+        let is_paused = self.info().await.ok()??.paused;
+        is_paused.then(|| {
+            format!(
+                "the consumer {} is paused in JetStream; resume it there",
+                self.name
+            )
+        })
     }
 
     pub async fn probe(&self, probe: Probe) -> Result<Box<View>, ProbeError> {

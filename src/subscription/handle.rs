@@ -61,8 +61,8 @@ pub(super) enum Mode {
 pub(super) enum Phase {
     /// With what went wrong at the last try.
     Opening(Option<Blocker>),
-    /// With the connection that it pulls on.
-    Running(mpsc::Sender<Command>, Box<Link>),
+    /// With its consumer, on the connection that it pulls on.
+    Running(mpsc::Sender<Command>, Box<Consumer>),
     /// The ledger was written under this later epoch.
     Superseded(u64),
     Stopped,
@@ -230,12 +230,16 @@ impl Handle {
         {
             status.backlog_age = first.map(|first| duration_to_proto(wall_clock().since(first)));
         }
-        if let Phase::Running(_, own) = &*self.phase.borrow()
-            && let Some(refusal) = own
-                .refusal()
-                .filter(|_| status.blocked_by == BlockedBy::Consumer.name())
+        let own = match &*self.phase.borrow() {
+            Phase::Running(_, own) if status.blocked_by == BlockedBy::Consumer.name() => {
+                Some(own.clone())
+            }
+            _ => None,
+        };
+        if let Some(own) = own
+            && let Ok(Some(why)) = timeout(FRESH_WAIT, own.hindrance()).await
         {
-            status.detail = refusal;
+            status.detail = why;
         }
         if let Some(outage) = self.link.outage() {
             Blocker::new(BlockedBy::Nats, outage).show(&mut status);

@@ -68,10 +68,7 @@ pub(super) async fn run(
             consumer,
         };
         let (commands, queue) = mpsc::channel(QUEUED_COMMANDS);
-        report.send_replace(Phase::Running(
-            commands,
-            Box::new(stores.consumer.link().clone()),
-        ));
+        report.send_replace(Phase::Running(commands, Box::new(stores.consumer.clone())));
         let exit = Driver::new(engine, clock, stores, feed)
             .run(queue, &mut orders)
             .await;

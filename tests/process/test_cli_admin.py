@@ -30,11 +30,13 @@ def test_status_shows_the_counts_and_what_blocks(rig, nats, orders):
 
     output = gateway.cli("status").stdout
     billing, email = table(output)
-    columns = ("SUBSCRIPTION", "STATE", "WORKERS", "BACKLOG", "RECEIVED", "SUCCEEDED", "DEAD")
-    assert [billing[c] for c in columns] == ["billing", "running", "1", "0", "4", "2", "1"]
-    assert [email[c] for c in columns] == ["email", "blocked (no_workers)", "0", "4", "0", "0", "0"]
+    columns = ("SUBSCRIPTION", "STATE", "WORKERS", "BACKLOG", "SUCCEEDED", "DEAD LETTERS")
+    assert [billing[c] for c in columns] == ["billing", "running", "1", "0", "2", "1"]
+    assert [email[c] for c in columns] == ["email", "blocked (no_workers)", "0", "4", "0", "0"]
     assert output.endswith(b"\n\nemail: no worker is taking messages\n")
-    assert table(gateway.cli("status", "billing").stdout) == [billing]
+    alone = gateway.cli("status", "billing").stdout
+    assert table(alone) == [billing]
+    assert b"4 = 2 succeeded + 1 duplicate + 0 stale + 1 dead + 0 expired + 0 open" in alone
 
     billing, email = gateway.cli_json("status")
     endings = {"succeeded": 2, "duplicate": 1, "stale": 0, "dead": 1, "expired": 0}
