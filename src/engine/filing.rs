@@ -10,7 +10,7 @@ use prost::Message;
 use super::{Engine, Map, RepairRequest, effects::Effect, slots::Stage};
 use crate::{
     policy::text::cut,
-    proto::store::{Position, RepairProgress, RepairResult},
+    proto::store::{Position, RepairResult},
 };
 
 const PAGE_ROWS: usize = 512;
@@ -73,25 +73,13 @@ impl Engine {
         let Some(repair) = self.repairs.get_mut(&number).filter(is_idle) else {
             return;
         };
-        let is_last = |progress: &RepairProgress| {
-            progress.has_read_all() && progress.open() == repair.unfiled.len() as u64
+        let Some(progress) = self.ledger.state().repairs.get(&number) else {
+            return;
         };
-        let is_due = self.now >= repair.next_page
-            || repair.unfiled.len() >= PAGE_ROWS
-            || self
-                .ledger
-                .state()
-                .repairs
-                .get(&number)
-                .is_some_and(is_last);
+        let is_last = progress.has_read_all() && progress.open() == repair.unfiled.len() as u64;
+        let is_due = self.now >= repair.next_page || repair.unfiled.len() >= PAGE_ROWS || is_last;
         if repair.page.is_empty() && !repair.unfiled.is_empty() && is_due {
-            let pages = self
-                .ledger
-                .state()
-                .repairs
-                .get(&number)
-                .map_or(0, |progress| progress.pages);
-            repair.next_page = self.now + PAGE_EVERY * (1 + pages / 100).min(120) as u32;
+            repair.next_page = self.now + PAGE_EVERY * (1 + progress.pages / 100).min(120) as u32;
             let mut room = self.ledger.record_bytes();
             while room > 0
                 && repair.page.len() < PAGE_ROWS

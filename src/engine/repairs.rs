@@ -102,12 +102,8 @@ impl Engine {
         }
         self.ledger
             .update_repair(number, |repair| repair.cancelled = true);
-        let open = self
-            .ledger
-            .state()
-            .open
-            .range(Position::of_repairs(number, number));
-        for position in open.map(|(&position, _)| position).collect::<Vec<_>>() {
+        let open = self.ledger.state().open_in_repair(number);
+        for position in open.map(|(position, _)| position).collect::<Vec<_>>() {
             self.advance(position);
         }
     }
@@ -153,12 +149,10 @@ impl Engine {
     }
 
     pub fn open_in_repair(&self, number: u64) -> impl Iterator<Item = &Open> {
-        let open = self
-            .ledger
+        self.ledger
             .state()
-            .open
-            .range(Position::of_repairs(number, number));
-        open.map(|(_, open)| open.as_ref())
+            .open_in_repair(number)
+            .map(|(_, open)| open)
     }
 
     pub(super) fn repair_trouble(&self) -> Option<String> {
@@ -265,10 +259,10 @@ impl Engine {
     pub(super) fn restore_repairs(&mut self) {
         let state = self.ledger.state();
         for &number in state.repairs.keys() {
-            let open = state.open.range(Position::of_repairs(number, number));
-            let page = open
+            let page = state
+                .open_in_repair(number)
                 .filter(|(_, open)| open.standing.filing)
-                .map(|(&position, _)| position);
+                .map(|(position, _)| position);
             self.repairs.insert(
                 number,
                 Repair {

@@ -3,7 +3,7 @@
 
 use prost::Message;
 
-use super::Ledger;
+use super::{Ledger, Open, State};
 use crate::proto::store::{
     Admission, Position, RepairBooks, RepairProgress, RepairResult, Standing,
 };
@@ -35,6 +35,13 @@ impl RepairProgress {
                 .saturating_sub(matched)
                 .min(self.last - self.next + 1),
         }
+    }
+}
+
+impl State {
+    pub fn open_in_repair(&self, number: u64) -> impl Iterator<Item = (Position, &Open)> {
+        let open = self.open.range(Position::of_repairs(number, number));
+        open.map(|(&position, open)| (position, open.as_ref()))
     }
 }
 
