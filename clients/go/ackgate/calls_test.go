@@ -111,7 +111,7 @@ func TestManyLongReasonsAreSplitOverFrames(t *testing.T) {
 	for i := range ids {
 		ids[i] = fmt.Sprint(i)
 	}
-	l.receive(a, &pb.WorkResponse{Deliveries: deliveries(ids...)})
+	l.receive(a, decoded(t, &pb.WorkResponse{Deliveries: deliveries(ids...)}))
 	l.runners.Wait()
 
 	var outcomes []int
@@ -122,7 +122,7 @@ func TestManyLongReasonsAreSplitOverFrames(t *testing.T) {
 		outcomes = append(outcomes, len(frame.Outcomes))
 	}
 	equal(t, outcomes, []int{2000, 2000, 1000})
-	l.receive(a, &pb.WorkResponse{Recorded: ids})
+	l.receive(a, decoded(t, &pb.WorkResponse{Recorded: ids}))
 	equal(t, l.heldCount(), 0)
 }
 

@@ -142,23 +142,22 @@ func (l *leases) detach(a *attachment, ok bool) {
 }
 
 // receive applies a frame from the gateway.
-func (l *leases) receive(a *attachment, frame *pb.WorkResponse) {
+func (l *leases) receive(a *attachment, frame *response) {
 	now := time.Now()
-	arrivals := make([]*lease, len(frame.Deliveries))
-	for i, d := range frame.Deliveries {
-		arrivals[i] = &lease{id: d.Lease, message: newMessage(l.subscription, d), arrived: now}
+	for _, lease := range frame.arrivals {
+		lease.arrived, lease.message.Subscription = now, l.subscription
 	}
 
 	l.mu.Lock()
-	for _, id := range frame.Recorded {
+	for _, id := range frame.recorded {
 		if lease := l.held[id]; lease != nil && lease.state != live {
 			lease.verdict = nil
 			delete(l.held, id)
 		}
 	}
 	// Deliveries before revocations, since one frame may hold both for the same lease.
-	l.accept(arrivals)
-	late, lost := l.revoke(a, frame.Revoked)
+	l.accept(frame.arrivals)
+	late, lost := l.revoke(a, frame.rest.Revoked)
 	l.dispatch()
 	l.mu.Unlock()
 

@@ -6,8 +6,6 @@ import (
 	"slices"
 	"strings"
 	"time"
-
-	pb "github.com/ackgate/ackgate/clients/go/gen/ackgatev1"
 )
 
 // Message is one delivery. It belongs to the handler, which may change it or keep it.
@@ -64,35 +62,6 @@ func (m *Message) String() string {
 func (m *Message) LogValue() slog.Value {
 	return slog.GroupValue(
 		slog.String("id", m.ID), slog.String("subject", m.Subject), slog.Int("attempt", m.Attempt))
-}
-
-func newMessage(subscription string, d *pb.Delivery) *Message {
-	m := &Message{
-		ID:           d.Id,
-		Subscription: subscription,
-		Subject:      d.Subject,
-		Payload:      d.Payload,
-		Sequence:     d.Sequence,
-		PublishedAt:  d.PublishedAt.AsTime(),
-		Key:          d.Key,
-		Version:      d.GetVersion(),
-		HasVersion:   d.Version != nil,
-		Attempt:      int(d.Attempt),
-		MaxAttempts:  int(d.MaxAttempts),
-		Defers:       int(d.Defers),
-		LastError:    d.LastError,
-		InDoubt:      d.InDoubt,
-		Timeout:      d.Timeout.AsDuration(),
-		RepairID:     d.RepairId,
-		Forced:       d.Forced,
-	}
-	if len(d.Headers) > 0 {
-		m.Headers = make(Headers, len(d.Headers))
-		for i, h := range d.Headers {
-			m.Headers[i] = Header{Name: h.Name, Value: h.Value}
-		}
-	}
-	return m
 }
 
 // Header is one header of a message.

@@ -77,22 +77,22 @@ func (s *stream) call(
 	defer watchdog.Stop()
 	defer context.AfterFunc(s.draining, func() { s.stopConnecting(cancel) })()
 
-	work, err := pb.NewWorkerServiceClient(conn).Work(
-		s.endpoint.authorize(ctx), grpc.MaxCallRecvMsgSize(int(open.MaxFrameBytes)))
+	work, err := pb.NewWorkerServiceClient(conn).Work(s.endpoint.authorize(ctx),
+		grpc.MaxCallRecvMsgSize(int(open.MaxFrameBytes)), grpc.ForceCodecV2(newResponseCodec()))
 	if err != nil {
 		return err
 	}
-	// When a send fails with io.EOF, Recv has the status.
+	// When a send fails with io.EOF, RecvMsg has the status.
 	if err := work.Send(&pb.WorkRequest{Open: open}); err != nil && err != io.EOF {
 		return err
 	}
 	for {
-		frame, err := work.Recv()
-		if err != nil {
+		frame := &response{}
+		if err := work.RecvMsg(frame); err != nil {
 			return err
 		}
 		s.leases.receive(s.attachment, frame)
-		if ready := frame.Ready; ready != nil && !s.isReady.Swap(true) {
+		if ready := frame.rest.Ready; ready != nil && !s.isReady.Swap(true) {
 			s.readyAt = time.Now()
 			if inForce := ready.HeartbeatInterval.AsDuration(); inForce > 0 {
 				interval = inForce
