@@ -2,6 +2,7 @@ package ackgate
 
 import (
 	"slices"
+	"strings"
 	"time"
 
 	"google.golang.org/grpc/encoding"
@@ -40,6 +41,7 @@ func (responseCodec) Unmarshal(data mem.BufferSlice, into any) error {
 // decode keeps no reference to frame.
 func (r *response) decode(frame []byte) error {
 	f := fields{message: frame}
+	var receipts texts
 	for before := 0; f.next(); before = f.end {
 		switch f.number {
 		case 2:
@@ -47,7 +49,7 @@ func (r *response) decode(frame []byte) error {
 			arrival, f.err = decodeDelivery(f.bytes())
 			r.arrivals = append(r.arrivals, arrival)
 		case 3:
-			r.recorded = append(r.recorded, string(f.bytes()))
+			r.recorded = append(r.recorded, receipts.of(f.bytes()))
 		default:
 			f.err = proto.UnmarshalOptions{Merge: true}.Unmarshal(frame[before:f.end], &r.rest)
 		}
@@ -56,21 +58,30 @@ func (r *response) decode(frame []byte) error {
 }
 
 func decodeDelivery(delivery []byte) (*lease, error) {
-	m := &Message{}
+	// Most messages have a header or two.
+	room := &struct {
+		Message
+		headers [2]Header
+	}{}
+	m := &room.Message
 	l := &lease{message: m}
 	f := fields{message: delivery}
+	var text texts
 	for f.next() {
 		switch f.number {
 		case 1:
-			l.id = string(f.bytes())
+			l.id = text.of(f.bytes())
 		case 2:
-			m.ID = string(f.bytes())
+			m.ID = text.of(f.bytes())
 		case 3:
-			m.Subject = string(f.bytes())
+			m.Subject = text.of(f.bytes())
 		case 4:
 			m.Payload = slices.Clone(f.bytes())
 		case 5:
-			m.Headers = append(m.Headers, f.header())
+			if m.Headers == nil {
+				m.Headers = room.headers[:0]
+			}
+			m.Headers = append(m.Headers, f.header(&text))
 		case 6:
 			m.Attempt = int(f.value)
 		case 7:
@@ -80,18 +91,18 @@ func decodeDelivery(delivery []byte) (*lease, error) {
 		case 9:
 			m.PublishedAt = time.Unix(f.secondsAndNanos()).UTC()
 		case 10:
-			m.Key = string(f.bytes())
+			m.Key = text.of(f.bytes())
 		case 11:
 			m.Version, m.HasVersion = f.value, true
 		case 12:
 			seconds, nanos := f.secondsAndNanos()
 			m.Timeout = (&durationpb.Duration{Seconds: seconds, Nanos: int32(nanos)}).AsDuration()
 		case 13:
-			m.LastError = string(f.bytes())
+			m.LastError = text.of(f.bytes())
 		case 14:
 			m.InDoubt = f.value != 0
 		case 15:
-			m.RepairID = string(f.bytes())
+			m.RepairID = text.of(f.bytes())
 		case 16:
 			m.Forced = f.value != 0
 		case 17:
@@ -99,6 +110,19 @@ func decodeDelivery(delivery []byte) (*lease, error) {
 		}
 	}
 	return l, f.err
+}
+
+// texts makes short strings, several to an allocation.
+type texts struct{ shared strings.Builder }
+
+func (t *texts) of(content []byte) string {
+	if t.shared.Cap()-t.shared.Len() < len(content) {
+		t.shared.Reset()
+		t.shared.Grow(max(len(content), 128))
+	}
+	start := t.shared.Len()
+	t.shared.Write(content)
+	return t.shared.String()[start:]
 }
 
 // fields is a cursor over an encoded message. It stops at the first error.
@@ -143,14 +167,14 @@ func (f *fields) next() bool {
 
 func (f *fields) bytes() []byte { return f.message[f.start:f.end] }
 
-func (f *fields) header() (header Header) {
+func (f *fields) header(text *texts) (header Header) {
 	inner := fields{message: f.bytes()}
 	for inner.next() {
 		switch inner.number {
 		case 1:
-			header.Name = string(inner.bytes())
+			header.Name = text.of(inner.bytes())
 		case 2:
-			header.Value = string(inner.bytes())
+			header.Value = text.of(inner.bytes())
 		}
 	}
 	f.err = inner.err
