@@ -67,12 +67,16 @@ impl Args {
         if payload.len() > MAX_MESSAGE {
             bail!("it is larger than 15 MiB");
         }
-        let message = Message {
-            subject: self.subject.clone(),
-            headers: self.header.clone(),
-            payload: payload.into(),
-            ..Message::default()
-        };
+        let headers = self
+            .header
+            .iter()
+            .map(|h| (h.name.as_str(), h.value.as_str()));
+        let message = Message::new(
+            Default::default(),
+            &self.subject,
+            headers.collect(),
+            &payload,
+        );
         let id = match &self.id_from {
             Some(from) => from
                 .text(&message)
@@ -81,10 +85,10 @@ impl Args {
             None => self.id.clone().unwrap_or_default(),
         };
         let publication = Publication {
-            subject: message.subject,
-            payload: message.payload,
+            subject: self.subject.clone(),
+            payload: payload.into(),
             id,
-            headers: message.headers,
+            headers: self.header.clone(),
             delay: self.delay.map(duration_to_proto),
         };
         // The gateway would refuse the whole batch, good lines and all.

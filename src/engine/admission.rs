@@ -132,7 +132,7 @@ impl Engine {
     ) -> (Admission, Standing) {
         let mut admission = Admission {
             position: Some(message.position),
-            subject: cut(&message.subject, MAX_TEXT),
+            subject: cut(message.subject(), MAX_TEXT),
             size: u32::try_from(message.size()).unwrap_or(u32::MAX),
             ..Admission::default()
         };

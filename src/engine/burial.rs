@@ -31,7 +31,7 @@ impl Engine {
     pub(super) fn drive_burials(&mut self) {
         while self.now >= self.burials.resume
             && let Some(&position) = self.burials.queue.front()
-            && let Some(open) = self.ledger.state().open.get(&position)
+            && let Some(open) = self.ledger.state().open.get(position)
             && (self.burials.running).start(position, open.admission.size as usize)
         {
             self.burials.queue.pop_front();

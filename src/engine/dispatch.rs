@@ -1,26 +1,32 @@
 //! Grants leases: the oldest ready message first, to the worker with the most room to spare.
 
-use std::{cmp::Reverse, collections::BinaryHeap, fmt::Write, ops::Bound};
+use std::{cmp::Reverse, collections::BinaryHeap, ops::Bound};
 
+use bytes::{Bytes, BytesMut};
 use prost::Message as _;
 
 use super::{
     Engine, Session,
     effects::Effect,
-    slots::Stage,
+    slots::{Slot, Stage},
     token::Token,
     workers::{Held, Worker},
 };
 use crate::{
     ledger::Open,
-    policy::{Time, time::duration_to_proto},
-    proto::store::{Lease, Position},
+    policy::{Message, Time, time::duration_to_proto},
+    proto::{
+        api::Delivery,
+        store::{Lease, Position},
+    },
 };
 
 /// How many messages that fit nowhere one pass looks past.
 const MAX_PASSED_OVER: usize = 1024;
 const REPAIRS_GET_ONE_IN: u64 = 10;
 const MAX_RUN: usize = 64;
+/// Small deliveries share an allocation of this size, which lasts until the last has been sent.
+const SHARED_BYTES: usize = 8 << 10;
 
 /// The least loaded first, and among equals the one that has waited longest.
 type Candidates = BinaryHeap<Reverse<(u64, u64, Session)>>;
@@ -36,6 +42,29 @@ struct Needs {
     frame: usize,
     bytes: u64,
     group: u32,
+}
+
+/// The delivery that is being made. It is kept from one to the next, to spare allocations.
+#[derive(Default)]
+pub(super) struct Draft {
+    /// Without what its message has encoded already.
+    delivery: Delivery,
+    /// That, encoded.
+    head: Vec<u8>,
+    /// Finished deliveries are cut from this.
+    room: BytesMut,
+}
+
+impl Draft {
+    fn finish(&mut self, body: &Message) -> Bytes {
+        let size = self.head.len() + body.encoded().len();
+        if self.room.capacity() < size {
+            self.room = BytesMut::with_capacity(size.max(SHARED_BYTES));
+        }
+        self.room.extend_from_slice(&self.head);
+        self.room.extend_from_slice(body.encoded());
+        self.room.split().freeze()
+    }
 }
 
 impl Engine {
@@ -142,7 +171,7 @@ impl Engine {
         }
     }
 
-    /// Fills in `self.delivery`.
+    /// Fills in the draft.
     fn prepare(&mut self, position: Position) -> Option<Needs> {
         let (body, state, token) = (
             self.slots.get(position)?.body()?,
@@ -153,21 +182,13 @@ impl Engine {
             admission,
             standing,
             ..
-        } = &**state.open.get(&position)?;
-        let (repair, delivery) = (state.repairs.get(&position.repair), &mut self.delivery);
+        } = state.open.get(position)?;
+        let (repair, Draft { delivery, head, .. }) =
+            (state.repairs.get(&position.repair), &mut self.draft);
         let set = |field: &mut String, text: &str| text.clone_into(field);
         delivery.lease.clear();
-        write!(delivery.lease, "{token}").ok()?;
+        token.write(&mut delivery.lease);
         set(&mut delivery.id, &admission.id);
-        set(&mut delivery.subject, &body.subject);
-        delivery.payload = body.payload.clone();
-        delivery
-            .headers
-            .resize_with(body.headers.len(), Default::default);
-        for (header, own) in delivery.headers.iter_mut().zip(&body.headers) {
-            set(&mut header.name, &own.name);
-            set(&mut header.value, &own.value);
-        }
         delivery.attempt = standing.attempts.saturating_add(1);
         delivery.max_attempts = self.policy.max_attempts.unwrap_or(0);
         delivery.sequence = position.sequence;
@@ -186,21 +207,26 @@ impl Engine {
             repair.map_or("", |repair| &repair.id),
         );
         delivery.forced = repair.is_some_and(|repair| repair.force);
-        let size = delivery.encoded_len();
+        head.clear();
+        delivery.encode_raw(head);
+        let size = head.len() + body.encoded().len();
         Some(Needs {
             frame: 1 + prost::length_delimiter_len(size) + size,
-            bytes: body.payload.len() as u64,
+            bytes: body.payload().len() as u64,
             group: standing.group,
         })
     }
 
     /// Of the delivery that has just been prepared.
     fn grant(&mut self, session: Session, position: Position, needs: Needs) {
-        let (token, delivery) = (self.next_token(), self.delivery.encode_to_vec().into());
-        self.delivery.payload = Default::default();
-        let Some(worker) = self.workers.get_mut(&session) else {
+        let (token, body) = (
+            self.next_token(),
+            self.slots.get(position).and_then(Slot::body),
+        );
+        let (Some(worker), Some(body)) = (self.workers.get_mut(&session), body) else {
             return;
         };
+        let delivery = self.draft.finish(body);
         self.leases_granted += 1;
         self.last_flow = self.now;
         worker.last_fed = self.leases_granted;
@@ -212,7 +238,8 @@ impl Engine {
         };
         worker.hold(token, held);
         let mut lease = Lease {
-            token: self.delivery.lease.clone(),
+            run: token.run,
+            number: token.number,
             grace_millis: u32::try_from(worker.terms.grace.as_millis()).unwrap_or(u32::MAX),
             ..Lease::default()
         };

@@ -86,7 +86,7 @@ impl Engine {
                 && let Some(position) = repair.unfiled.pop_first()
             {
                 self.ledger.put_on_page(position, repair.page.is_empty());
-                let open = self.ledger.state().open.get(&position);
+                let open = self.ledger.state().open.get(position);
                 let size = open.map_or(0, |open| {
                     open.admission.encoded_len() + open.standing.encoded_len()
                 });
@@ -102,10 +102,10 @@ impl Engine {
             let messages = repair
                 .page
                 .iter()
-                .filter_map(|position| state.open.get(position));
+                .filter_map(|&position| state.open.get(position));
             RepairRequest::File {
                 page: progress.pages,
-                messages: messages.map(|open| (**open).clone()).collect(),
+                messages: messages.cloned().collect(),
             }
         } else if progress.has_read_all() && progress.open() == 0 {
             RepairRequest::Finish(Box::new(progress.clone()))

@@ -138,7 +138,7 @@ impl Engine {
                 let (worker, attempt) = (self.workers.get(&session), standing.attempts + 1);
                 let sent = worker
                     .zip(standing.lease.as_ref())
-                    .and_then(|(worker, lease)| worker.sent(&lease.token));
+                    .and_then(|(worker, lease)| worker.sent(lease.token()));
                 status.running_since = sent.map(Time::to_proto);
                 status.worker_name = worker.map(|w| w.terms.name.clone()).unwrap_or_default();
                 match (
@@ -243,7 +243,7 @@ impl Engine {
         let is_old =
             self.now.since(Time(position.time)) >= self.window_covered().unwrap_or_default();
         let (state, detail) = match skip {
-            _ if !subjects::any_matches(self.subjects(), &message.subject) => {
+            _ if !subjects::any_matches(self.subjects(), message.subject()) => {
 // It may be another team's, so nothing of it is shown.
 let status = MessageStatus { sequence: Some(position.sequence), ..MessageStatus::default() };
 return (admission, status.saying("filtered", "it is not on the subscription's `subjects`"));

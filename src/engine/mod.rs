@@ -36,8 +36,8 @@ use std::{
 };
 
 use self::{
-    burial::Burials, effects::Effect, fetch::Fetches, repairs::Repair, slots::Slots,
-    source::Source, turns::Turns, workers::Worker,
+    burial::Burials, dispatch::Draft, effects::Effect, fetch::Fetches, repairs::Repair,
+    slots::Slots, source::Source, turns::Turns, workers::Worker,
 };
 pub use self::{
     inspect::Wanted,
@@ -47,11 +47,12 @@ pub use self::{
     repairs::{MAX_REPAIRS, Reach, RepairView},
     settings::Forget,
     status::{BlockedBy, Blocker},
+    token::Token,
 };
 use crate::{
     ledger::{Ledger, Ticket},
     policy::{Policy, Time},
-    proto::{api::Delivery, store::Position},
+    proto::store::Position,
 };
 
 /// With a fixed seed, so that a simulation replays. No key is chosen by an outsider.
@@ -78,8 +79,7 @@ pub struct Engine {
     woken: VecDeque<Position>,
     workers: BTreeMap<Session, Worker>,
     leases_granted: u64,
-    /// The delivery that is being made. It is kept so that its strings need no allocation.
-    delivery: Delivery,
+    draft: Draft,
     fetches: Fetches,
     burials: Burials,
     /// By number, as in the ledger.
@@ -116,7 +116,7 @@ impl Engine {
             woken: VecDeque::new(),
             workers: BTreeMap::new(),
             leases_granted: 0,
-            delivery: Delivery::default(),
+            draft: Draft::default(),
             fetches: Fetches::default(),
             burials: Burials::default(),
             repairs: BTreeMap::new(),

@@ -11,7 +11,7 @@ impl Engine {
     /// overruled only for a message that is named.
     fn select(&self, by: &By, may_change: impl Fn(Stage) -> bool) -> (Vec<Position>, u64) {
         let (mut chosen, mut embargoed) = (Vec::new(), 0);
-        for (&position, open) in &self.ledger.state().open {
+        for (&position, open) in self.ledger.state().open.range(..) {
             let Some(stage) = self
                 .slots
                 .stage(position)

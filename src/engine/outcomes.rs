@@ -163,7 +163,9 @@ impl Engine {
             return;
         };
         let lease = self.open(position).and_then(|o| o.standing.lease.as_ref());
-        let lease = lease.map(|lease| lease.token.clone()).unwrap_or_default();
+        let lease = lease
+            .map(|lease| lease.token().to_string())
+            .unwrap_or_default();
         let held = self
             .sent_lease(session, &lease)
             .zip(self.workers.get(&session));

@@ -63,7 +63,8 @@ impl Engine {
         let free = free.min(max.saturating_sub(self.slots.index().leased));
         let ahead = match all.min(max) {
             0 => 0,
-            slots => slots.clamp(8, MAX_BATCH),
+            // With one round in hand, a quick worker would empty it before the next has come.
+            slots => (2 * slots).clamp(8, MAX_BATCH),
         };
         (free, ahead)
     }

@@ -218,7 +218,7 @@ impl Engine {
             ..
         } = candidate;
         // A dead letter may have been stored without the headers that the selectors read.
-        let known = letter.as_ref().filter(|_| message.headers.is_empty());
+        let known = letter.as_ref().filter(|_| message.headers().is_empty());
         let unreadable = candidate.unreadable.as_deref();
         let (admission, standing) =
             self.describe_as(candidate.id.clone(), stream, message, unreadable, known);
@@ -233,7 +233,7 @@ impl Engine {
         } else if is_ours
             && letter.is_none()
             && self.mark().is_none_or(is_ahead)
-            && subjects::any_matches(self.subjects(), &message.subject)
+            && subjects::any_matches(self.subjects(), message.subject())
         {
             "live traffic has yet to come to it"
         } else if candidate.gone {

@@ -82,7 +82,7 @@ impl Engine {
             Read::Found(message, unreadable) => {
                 let position = message.position;
                 scan.next = position.sequence + 1;
-                if subjects::any_matches(self.subjects(), &message.subject) {
+                if subjects::any_matches(self.subjects(), message.subject()) {
                     self.admit(message, 0, unreadable);
                     self.shed_body(position);
                 }

@@ -22,12 +22,12 @@ impl Engine {
     pub(super) fn restore(&mut self) {
         self.restore_repairs();
         let state = self.ledger.state();
-        for (&position, open) in &state.open {
+        for (&position, open) in state.open.range(..) {
             let (hashes, admission) = (self.hashes(&open.admission), &open.admission);
             self.slots
                 .insert(position, hashes, admission.consumer_sequence, None);
         }
-        let positions: Vec<_> = state.open.keys().copied().collect();
+        let positions: Vec<_> = state.open.positions().iter().copied().collect();
         // Running work has its turns before anything can ask for them.
         for &position in &positions {
             self.restore_lease(position);
@@ -43,7 +43,14 @@ impl Engine {
     /// Forms the queues of keys and ids anew, behind the running work.
     pub(super) fn requeue(&mut self) {
         (self.keys, self.ids) = Default::default();
-        let positions: Vec<_> = self.ledger.state().open.keys().copied().collect();
+        let positions: Vec<_> = self
+            .ledger
+            .state()
+            .open
+            .positions()
+            .iter()
+            .copied()
+            .collect();
         for &position in &positions {
             match self.slots.stage(position) {
                 Some(Stage::Leased(..)) => self.take_turns(position),
@@ -80,7 +87,7 @@ impl Engine {
     }
 
     pub(super) fn open(&self, position: Position) -> Option<&Open> {
-        self.ledger.state().open.get(&position).map(Box::as_ref)
+        self.ledger.state().open.get(position)
     }
 
     pub(super) fn hashes(&self, admission: &Admission) -> (Hash, Option<Hash>) {

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use super::{Coordinates, Map, Session};
+use super::{Coordinates, Session};
 use crate::{
-    ledger::Hash,
+    ledger::{Hash, Window},
     policy::{Message, Time},
     proto::store::Position,
 };
@@ -63,7 +63,7 @@ impl Slot {
 
 #[derive(Default)]
 pub(super) struct Slots {
-    slots: Map<Position, Slot>,
+    slots: Window<Position, Slot>,
     index: Index,
 }
 
@@ -163,11 +163,11 @@ impl Slots {
     }
 
     pub fn get(&self, position: Position) -> Option<&Slot> {
-        self.slots.get(&position)
+        self.slots.get(position)
     }
 
     pub fn get_mut(&mut self, position: Position) -> Option<&mut Slot> {
-        self.slots.get_mut(&position)
+        self.slots.get_mut(position)
     }
 
     pub fn stage(&self, position: Position) -> Option<Stage> {
@@ -200,7 +200,7 @@ impl Slots {
     }
 
     pub fn remove(&mut self, position: Position) -> Option<Slot> {
-        let slot = self.slots.remove(&position)?;
+        let slot = self.slots.remove(position)?;
         self.index.track(position, &slot, false);
         Some(slot)
     }
@@ -218,7 +218,7 @@ impl Slots {
     }
 
     fn change(&mut self, position: Position, change: impl FnOnce(&mut Slot)) {
-        if let Some(slot) = self.slots.get_mut(&position) {
+        if let Some(slot) = self.slots.get_mut(position) {
             self.index.track(position, slot, false);
             change(slot);
             self.index.track(position, slot, true);

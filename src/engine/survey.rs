@@ -122,8 +122,10 @@ impl Engine {
         if !(view.work_queue && subjects::widens(self.subjects(), &self.policy.subjects)) {
             self.adopt_subjects();
         }
-        let mut open = self.ledger.state().open.range(Position::LIVE);
-        let oldest = open.find(|(_, open)| !open.standing.orphaned);
+        let open = &self.ledger.state().open;
+        let oldest = open
+            .range(Position::LIVE)
+            .find(|(_, open)| !open.standing.orphaned);
         let start = oldest.map_or(mark.sequence + 1, |(position, _)| position.sequence);
         let start = Some(start).filter(|_| !view.work_queue);
         self.source.rewind = Rewind::No;

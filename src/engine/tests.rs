@@ -121,15 +121,8 @@ impl Rig {
 
     fn publish(&mut self, payload: &str) {
         let sequence = self.stream.len() as u64 + 1;
-        let message = Message {
-            position: Position {
-                repair: 0,
-                sequence,
-                time: self.now.0,
-            },
-            payload: payload.to_owned().into(),
-            ..Message::default()
-        };
+        let position = Position::new(sequence, self.now.0);
+        let message = Message::new(position, "", Vec::new(), payload.as_bytes());
         self.stream.push(message.clone());
         self.handle(Event::Delivered(Pulled {
             message,

@@ -2,10 +2,12 @@
 
 use std::fmt;
 
+use crate::{ledger::Numbered, proto::store::Lease};
+
 /// The run of the owner that granted it, and how many that had granted by then. As text it is 16
 /// hexadecimal digits, and then the number's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Token {
+pub struct Token {
     pub run: u64,
     pub number: u64,
 }
@@ -28,11 +30,39 @@ impl Token {
         })
         .filter(|_| is_plain)
     }
+
+    /// Appends its text. Every delivery needs that, and `write!` is slow.
+    pub fn write(self, text: &mut String) {
+        let digits = |number: u64, count: u32| {
+            let digit =
+                move |place: u32| b"0123456789abcdef"[(number >> (4 * place)) as usize & 15];
+            (0..count).rev().map(digit).map(char::from)
+        };
+        text.extend(digits(self.run, 16));
+        text.extend(digits(self.number, self.number.max(1).ilog2() / 4 + 1));
+    }
 }
 
 impl fmt::Display for Token {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:016x}{:x}", self.run, self.number)
+        let mut text = String::new();
+        self.write(&mut text);
+        f.write_str(&text)
+    }
+}
+
+impl Numbered for Token {
+    fn number(&self) -> u64 {
+        self.number
+    }
+}
+
+impl Lease {
+    pub fn token(&self) -> Token {
+        Token {
+            run: self.run,
+            number: self.number,
+        }
     }
 }
 

@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use super::{
-    Engine, Farewell, Fault, Map, Note, Notice, Session, Terms, effects::Effect, slots::Stage,
+    Engine, Farewell, Fault, Note, Notice, Session, Terms, effects::Effect, slots::Stage,
     token::Token,
 };
 use crate::{
+    ledger::Window,
     policy::Time,
     proto::{
         api::{Revocation, RevocationReason},
@@ -20,7 +21,7 @@ pub(super) struct Worker {
     pub cap: u32,
     /// Set while its stream is broken: how long its leases are kept, and who broke it.
     away: Option<(Time, Fault)>,
-    leases: Map<Token, Held>,
+    leases: Window<Token, Held>,
     bytes: u64,
     /// The `group` of each lease that has one.
     groups: Vec<u32>,
@@ -46,7 +47,7 @@ impl Worker {
             terms,
             cap: 0,
             away,
-            leases: Map::default(),
+            leases: Window::default(),
             bytes: 0,
             groups: Vec::new(),
             timed_out: 0,
@@ -93,11 +94,11 @@ impl Worker {
     }
 
     pub fn lease(&mut self, token: Token) -> Option<&mut Held> {
-        self.leases.get_mut(&token)
+        self.leases.get_mut(token)
     }
 
-    pub fn sent(&self, token: &str) -> Option<Time> {
-        self.leases.get(&Token::parse(token)?)?.sent
+    pub fn sent(&self, token: Token) -> Option<Time> {
+        self.leases.get(token)?.sent
     }
 
     pub fn hold(&mut self, token: Token, held: Held) {
@@ -108,7 +109,7 @@ impl Worker {
     }
 
     pub fn release(&mut self, token: Token) -> Option<Held> {
-        let held = self.leases.remove(&token)?;
+        let held = self.leases.remove(token)?;
         self.bytes -= held.bytes;
         if let Some(place) = self.groups.iter().position(|&g| g == held.group) {
             self.groups.swap_remove(place);
@@ -223,12 +224,13 @@ impl Engine {
         let Some(lease) = open.standing.lease.clone() else {
             return;
         };
-        let Some(token) = Token::parse(&lease.token).filter(|_| lease.grace_millis > 0) else {
+        let token = lease.token();
+        if lease.grace_millis == 0 {
             return self.ledger.update(position, |standing| {
                 standing.lease = None;
                 standing.in_doubt = true;
             });
-        };
+        }
         let held = Held {
             position: Some(position),
             bytes: open.admission.size.into(),
@@ -260,8 +262,8 @@ impl Engine {
     fn hand_back(&mut self, worker: Worker, fault: Fault) {
         let together = worker
             .leases
-            .values()
-            .filter(|held| held.sent.is_some())
+            .iter()
+            .filter(|(_, held)| held.sent.is_some())
             .count();
         if fault == Fault::Worker && worker.running() > 0 {
             let (name, leases) = (worker.terms.name.clone(), worker.running());
@@ -272,7 +274,7 @@ impl Engine {
         } else {
             "interrupted"
         };
-        for held in worker.leases.values() {
+        for (_, held) in worker.leases.iter() {
             self.actions
                 .extend(self.attempt(outcome, held, &worker.terms));
             match held.position {

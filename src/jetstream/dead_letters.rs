@@ -412,9 +412,9 @@ async fn read_content(burial: &Burial, source: &Source) -> Result<Content, Error
             payload: Some(raw.payload),
         }),
         (_, Some(body)) => Ok(Content {
-            subject: body.subject.clone(),
-            headers: header_block(&body.headers),
-            payload: Some(body.payload.clone()),
+            subject: body.subject().to_owned(),
+            headers: header_block(&body.headers()),
+            payload: Some(body.payload().to_vec().into()),
         }),
         (Some(Found::NoneUpTo(last)), None)
             if last < burial.position.sequence && !burial.orphaned =>

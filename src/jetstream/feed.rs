@@ -5,8 +5,8 @@ use std::{
     time::Duration,
 };
 
-use async_nats::{Message, StatusCode, Subscriber};
-use bytes::Bytes;
+use async_nats::{Message, StatusCode, Subject, Subscriber};
+use bytes::{Bytes, BytesMut};
 use futures_util::StreamExt;
 use serde_json::json;
 use tokio::{
@@ -165,21 +165,16 @@ async fn write(consumer: Consumer, inbox: String, mut queue: mpsc::Receiver<Vec<
     );
     let next = format!("{}.CONSUMER.MSG.NEXT.{path}", link.api_prefix);
     let ack_prefix = format!("$JS.ACK.{path}.1.");
+    let mut room = BytesMut::new();
     while let Some(batch) = queue.recv().await {
         for outgoing in batch {
             // An error means that the client is closed, and then there is nobody to tell.
             let _ = match outgoing {
                 Outgoing::Reply(to, reply) => {
-                    let (mut digits, mut subject) = (
-                        itoa::Buffer::new(),
-                        String::with_capacity(ack_prefix.len() + 48),
-                    );
-                    subject.push_str(&ack_prefix);
-                    for number in [to.sequence, to.consumer_sequence] {
-                        subject.push_str(digits.format(number));
-                        subject.push('.');
-                    }
-                    subject.push_str("0.0");
+                    let subject = ack_subject(&ack_prefix, to, &mut room);
+                    let Ok(subject) = Subject::from_utf8(subject) else {
+                        continue;
+                    };
                     link.client.publish(subject, reply_body(reply)).await
                 }
                 Outgoing::Pull { number, batch } => {
@@ -197,6 +192,20 @@ async fn write(consumer: Consumer, inbox: String, mut queue: mpsc::Receiver<Vec<
         }
     }
     let _ = link.client.flush().await;
+}
+
+/// Cut from `room`, so that many share one allocation.
+fn ack_subject(prefix: &str, to: Coordinates, room: &mut BytesMut) -> Bytes {
+    if room.capacity() < prefix.len() + 48 {
+        *room = BytesMut::with_capacity(4096);
+    }
+    room.extend_from_slice(prefix.as_bytes());
+    for number in [to.sequence, to.consumer_sequence] {
+        room.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
+        room.extend_from_slice(b".");
+    }
+    room.extend_from_slice(b"0.0");
+    room.split().freeze()
 }
 
 /// The largest message must fit, with its subject and ack subject.

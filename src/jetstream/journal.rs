@@ -16,6 +16,7 @@ use super::{
 use crate::ledger::{LoadError, Loaded, Loader, Reply, Request};
 
 const LOAD_BATCH: usize = 8192;
+const BETWEEN_PURGES: Duration = Duration::from_millis(50);
 
 #[derive(Debug, thiserror::Error)]
 pub enum JournalError {
@@ -98,18 +99,24 @@ impl Journal {
                 }
             }
             Request::ReadBack { sequence } => self.read_back(sequence).await,
-            Request::Purge { before } => {
-                if let Err(error) = self
-                    .link
-                    .purge(&self.stream, json!({ "seq": before }))
-                    .await
-                {
+            Request::Purge(steps) => {
+                if let Err(error) = self.purge(steps).await {
                     tracing::warn!(stream = self.stream, %error, "the ledger's history stays until its next compaction");
                 }
                 return None;
             }
         };
         Some(reply.unwrap_or_else(|error| Reply::Failed(error.to_string())))
+    }
+
+    async fn purge(&self, steps: Vec<u64>) -> Result<(), Error> {
+        for before in steps {
+            self.link
+                .purge(&self.stream, json!({ "seq": before }))
+                .await?;
+            tokio::time::sleep(BETWEEN_PURGES).await;
+        }
+        Ok(())
     }
 
     async fn read_back(&self, sequence: u64) -> Result<Reply, Error> {

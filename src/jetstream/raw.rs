@@ -45,14 +45,14 @@ impl Raw {
         } else {
             check_headers(&self.headers).err()
         };
-        let mut headers = lossy_headers(&self.headers);
-        headers.sort_by(|a, b| a.name.cmp(&b.name));
-        let message = Message {
-            position: self.position(),
-            subject: self.subject,
-            headers,
-            payload: self.payload,
-        };
+        let headers = lossy_headers(&self.headers);
+        let headers = headers.iter().map(|h| (h.name.as_str(), h.value.as_str()));
+        let message = Message::new(
+            self.position(),
+            &self.subject,
+            headers.collect(),
+            &self.payload,
+        );
         (message, unreadable)
     }
 }
@@ -118,19 +118,9 @@ pub(super) fn header_block(headers: &[Header]) -> Bytes {
 pub(super) fn delivered(message: &async_nats::Message, position: Position) -> Message {
     let mut headers = Vec::new();
     for (name, values) in message.headers.iter().flat_map(|map| map.iter()) {
-        headers.extend(values.iter().map(|value| Header {
-            name: AsRef::<str>::as_ref(name).to_owned(),
-            value: value.as_str().to_owned(),
-        }));
+        headers.extend(values.iter().map(|value| (name.as_ref(), value.as_str())));
     }
-    headers.sort_by(|a, b| a.name.cmp(&b.name));
-    Message {
-        position,
-        subject: message.subject.as_str().to_owned(),
-        headers,
-        // A slice would keep the client's whole read buffer alive for as long as it waits.
-        payload: Bytes::copy_from_slice(&message.payload),
-    }
+    Message::new(position, &message.subject, headers, &message.payload)
 }
 
 #[cfg(test)]

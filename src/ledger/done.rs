@@ -58,11 +58,9 @@ impl DoneIds {
         let position = self.end() as u32;
         self.ring.push(id);
         let (ring, head) = (&self.ring, self.head as u32);
-        let at = |&position: &u32| ring[position.wrapping_sub(head) as usize];
         match self
             .table
-            .shard_mut(id)
-            .entry(id as u64, |p| at(p) == id, |p| at(p) as u64)
+            .entry(id, |position| ring[position.wrapping_sub(head) as usize])
         {
             Entry::Occupied(mut entry) => *entry.get_mut() = position,
             Entry::Vacant(entry) => {

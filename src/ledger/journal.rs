@@ -4,6 +4,7 @@ use std::{collections::VecDeque, time::Duration};
 
 use bytes::Bytes;
 
+use super::purge::Steps;
 use crate::{
     policy::Time,
     proto::{api::Counts, store::RecordKind},
@@ -24,10 +25,8 @@ pub enum Request {
     ReadBack {
         sequence: u64,
     },
-    /// Remove all records below this sequence.
-    Purge {
-        before: u64,
-    },
+    /// Remove all records below each of these sequences in turn, with time for appends between.
+    Purge(Vec<u64>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -68,7 +67,8 @@ pub(super) struct Journal {
     queue: VecDeque<Sealed>,
     step: Step,
     snapshot_begin: u64,
-    purge: Option<u64>,
+    steps: Steps,
+    purge: Option<Vec<u64>>,
     /// Since when the stream has neither had nor accepted the next record.
     absent_since: Option<Time>,
     /// How many records this journal has committed.
@@ -79,12 +79,13 @@ pub(super) struct Journal {
 }
 
 impl Journal {
-    pub fn new(last_sequence: u64, counts: Counts) -> Self {
+    pub fn new(last_sequence: u64, steps: Steps, counts: Counts) -> Self {
         Self {
             last_sequence,
             queue: VecDeque::new(),
             step: Step::AppendAt(Time(0)),
             snapshot_begin: 0,
+            steps,
             purge: None,
             absent_since: None,
             committed: 0,
@@ -109,8 +110,8 @@ impl Journal {
     }
 
     pub fn poll(&mut self, now: Time) -> Option<Request> {
-        if let Some(before) = self.purge.take() {
-            return Some(Request::Purge { before });
+        if let Some(steps) = self.purge.take() {
+            return Some(Request::Purge(steps));
         }
         let record = self.queue.front()?;
         let request = match self.step {
@@ -158,6 +159,7 @@ impl Journal {
             return;
         };
         self.last_sequence += 1;
+        self.steps.note(self.last_sequence, record.bytes.len());
         self.committed += 1;
         self.counts = record.counts;
         (self.trouble, self.absent_since) = (None, None);
@@ -166,7 +168,7 @@ impl Journal {
             RecordKind::SnapshotBegin => self.snapshot_begin = self.last_sequence,
             // Some servers take a purge up to sequence 1 for a purge of everything.
             RecordKind::SnapshotEnd if self.snapshot_begin > 1 => {
-                self.purge = Some(self.snapshot_begin);
+                self.purge = Some(self.steps.take(self.snapshot_begin));
             }
             _ => {}
         }

@@ -1,7 +1,7 @@
 //! Rebuilds the state from a ledger's records.
 
-use super::{FormatError, State, decode};
-use crate::proto::store::{LedgerRecord, RecordKind};
+use super::{FormatError, State, decode, purge::Steps};
+use crate::proto::store::RecordKind;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum LoadError {
@@ -21,18 +21,31 @@ pub struct Loaded {
     pub epoch: u64,
     /// What the changes since the last compaction cost to load.
     pub(super) history: usize,
+    pub(super) steps: Steps,
+}
+
+/// The fields of a `LedgerRecord` that say whether the rest is needed.
+#[derive(prost::Message)]
+struct Head {
+    #[prost(uint64, tag = "2")]
+    epoch: u64,
+    #[prost(enumeration = "RecordKind", tag = "4")]
+    kind: i32,
 }
 
 enum Base {
     Missing,
-    /// Inside a snapshot, with the changes made since it began.
-    Building(Vec<(u64, LedgerRecord)>),
+    /// Inside a snapshot, with the changes made since it began. Decoded, those would take several
+    /// times the memory.
+    Building(Vec<(u64, Vec<u8>)>),
     Whole,
 }
 
 pub struct Loader {
     loaded: Loaded,
     base: Base,
+    /// The last record that was found missing. A whole snapshot after it makes up for that.
+    gap: Option<u64>,
     max_ids: usize,
 }
 
@@ -43,10 +56,12 @@ impl Loader {
             last_sequence: 0,
             epoch: 0,
             history: 0,
+            steps: Steps::default(),
         };
         Self {
             loaded,
             base: Base::Missing,
+            gap: None,
             max_ids,
         }
     }
@@ -56,31 +71,34 @@ impl Loader {
         match self.loaded.last_sequence {
             0 if sequence == 1 => self.base = Base::Whole,
             0 => {}
-            last if sequence != last + 1 => return Err(LoadError::Gap(last + 1)),
+            last if sequence != last + 1 => (self.base, self.gap) = (Base::Missing, Some(last + 1)),
             _ => {}
         }
         let unreadable = |error| LoadError::Record(sequence, error);
-        let record: LedgerRecord = decode(bytes).map_err(unreadable)?;
+        let record: Head = decode(bytes).map_err(unreadable)?;
         self.loaded.last_sequence = sequence;
+        self.loaded.steps.note(sequence, bytes.len());
         self.loaded.epoch = self.loaded.epoch.max(record.epoch);
         if matches!(self.base, Base::Whole) || record.kind() == RecordKind::Change {
             self.loaded.history += super::snapshot::load_cost(bytes.len());
         }
         match (record.kind(), &mut self.base) {
             (RecordKind::Unspecified, _) => return Err(unreadable(FormatError::Damaged)),
-            (RecordKind::Change, Base::Whole) => self.apply(sequence, record)?,
-            (RecordKind::Change, Base::Building(changes)) => changes.push((sequence, record)),
+            (RecordKind::Change, Base::Whole) => self.apply(sequence, bytes)?,
+            (RecordKind::Change, Base::Building(changes)) => {
+                changes.push((sequence, bytes.to_vec()))
+            }
             // A later snapshot says nothing that the unbroken changes before it did not.
             (_, Base::Whole) => {}
             (RecordKind::SnapshotBegin, _) => {
                 self.loaded.state = State::default();
                 self.base = Base::Building(Vec::new());
-                self.apply(sequence, record)?;
+                self.apply(sequence, bytes)?;
             }
-            (RecordKind::SnapshotPart, Base::Building(_)) => self.apply(sequence, record)?,
+            (RecordKind::SnapshotPart, Base::Building(_)) => self.apply(sequence, bytes)?,
             (RecordKind::SnapshotEnd, Base::Building(changes)) => {
                 for (sequence, change) in std::mem::take(changes) {
-                    self.apply(sequence, change)?;
+                    self.apply(sequence, &change)?;
                 }
                 self.base = Base::Whole;
             }
@@ -89,8 +107,9 @@ impl Loader {
         Ok(())
     }
 
-    fn apply(&mut self, sequence: u64, record: LedgerRecord) -> Result<(), LoadError> {
-        let applied = self.loaded.state.apply(record, self.max_ids);
+    fn apply(&mut self, sequence: u64, bytes: &[u8]) -> Result<(), LoadError> {
+        let applied =
+            decode(bytes).and_then(|record| self.loaded.state.apply(record, self.max_ids));
         applied.map_err(|error| LoadError::Record(sequence, error))
     }
 
@@ -102,7 +121,7 @@ impl Loader {
         match self.base {
             Base::Whole => Ok(self.loaded),
             _ if self.loaded.last_sequence == 0 => Ok(self.loaded),
-            _ => Err(LoadError::NoSnapshot),
+            _ => Err(self.gap.map_or(LoadError::NoSnapshot, LoadError::Gap)),
         }
     }
 }

@@ -8,6 +8,8 @@ mod done;
 mod format;
 mod journal;
 mod load;
+mod open;
+mod purge;
 mod repairs;
 mod snapshot;
 mod state;
@@ -15,6 +17,7 @@ mod tables;
 #[cfg(test)]
 mod tests;
 mod versions;
+mod window;
 
 use prost::Message;
 use siphasher::sip128::SipHasher13;
@@ -23,12 +26,14 @@ pub use self::{
     format::{FORMAT, FormatError, decode},
     journal::{Fenced, Reply, Request, STALE_LEADER},
     load::{LoadError, Loaded, Loader},
-    state::{Open, State},
+    open::Open,
+    state::State,
+    window::{Numbered, Window},
 };
 use self::{
     journal::{Journal, Sealed},
+    open::Unwritten,
     snapshot::Snapshot,
-    state::Unwritten,
     versions::{Versioned, Versions},
 };
 use crate::{
@@ -100,7 +105,7 @@ impl Ledger {
     /// The first commit is the fence: once it has succeeded, no earlier owner can write.
     pub fn new(loaded: Loaded, writer: Writer) -> Self {
         let mut ledger = Self {
-            journal: Journal::new(loaded.last_sequence, counts(&loaded.state)),
+            journal: Journal::new(loaded.last_sequence, loaded.steps, counts(&loaded.state)),
             state: loaded.state,
             writer,
             pending: Pending::default(),
@@ -154,25 +159,28 @@ impl Ledger {
         let time = position.time.max(books.mark.unwrap_or_default().time);
         books.mark = Some(Position { time, ..position });
         // A stream restored from a backup may bring back a message that is still open.
-        books.received += u64::from(!self.state.open.contains_key(&position));
+        books.received += u64::from(self.state.open.get(position).is_none());
         self.insert(position, admission, standing);
     }
 
     fn insert(&mut self, position: Position, admission: Admission, standing: Standing) {
         let bytes = admission.encoded_len() + standing.encoded_len() + 48;
-        self.state.open.entry(position).or_insert_with(|| {
+        if self.state.open.get(position).is_none() {
             self.pending.touched.push(position);
-            Box::new(Open {
-                admission,
-                standing,
-                unwritten: Unwritten::All,
-            })
-        });
+            self.state.open.insert(
+                position,
+                Open {
+                    admission,
+                    standing,
+                    unwritten: Unwritten::All,
+                },
+            );
+        }
         self.changed(bytes);
     }
 
     pub fn update(&mut self, position: Position, change: impl FnOnce(&mut Standing)) {
-        let Some(open) = self.state.open.get_mut(&position) else {
+        let Some(open) = self.state.open.get_mut(position) else {
             return;
         };
         change(&mut open.standing);
@@ -223,8 +231,8 @@ impl Ledger {
     }
 
     /// Ends a live message.
-    pub fn close(&mut self, position: Position, ending: Ending) -> Option<Box<Open>> {
-        let open = self.state.open.remove(&position)?;
+    pub fn close(&mut self, position: Position, ending: Ending) -> Option<Open> {
+        let open = self.state.open.remove(position)?;
         let books = &mut self.state.books;
         *match ending {
             Ending::Succeeded => &mut books.succeeded,
@@ -332,7 +340,7 @@ impl Ledger {
             Vec::with_capacity(self.pending.bytes),
         );
         for position in self.pending.touched.drain(..) {
-            if let Some(open) = self.state.open.get_mut(&position) {
+            if let Some(open) = self.state.open.get_mut(position) {
                 let what = std::mem::take(&mut open.unwritten);
                 open.write(what, &mut encoded);
             }

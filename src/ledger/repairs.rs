@@ -41,7 +41,7 @@ impl RepairProgress {
 impl State {
     pub fn open_in_repair(&self, number: u64) -> impl Iterator<Item = (Position, &Open)> {
         let open = self.open.range(Position::of_repairs(number, number));
-        open.map(|(&position, open)| (position, open.as_ref()))
+        open.map(|(&position, open)| (position, open))
     }
 }
 
@@ -65,7 +65,7 @@ impl Ledger {
         standing: Standing,
         next: u64,
     ) {
-        let is_new = !self.state.open.contains_key(&position);
+        let is_new = self.state.open.get(position).is_none();
         self.touch_repair(position.repair, |repair| {
             repair.next = next;
             repair.books.get_or_insert_default().matched += u64::from(is_new);
@@ -83,7 +83,7 @@ impl Ledger {
 
     /// Closes a repair's message whose row has been stored.
     pub fn file(&mut self, position: Position, result: RepairResult) {
-        let Some(open) = self.state.open.remove(&position) else {
+        let Some(open) = self.state.open.remove(position) else {
             return;
         };
         self.touch_repair(position.repair, |repair| {

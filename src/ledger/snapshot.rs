@@ -2,11 +2,7 @@
 
 use std::ops::Bound;
 
-use super::{
-    State,
-    state::{Unwritten, write_done},
-    versions::Versioned,
-};
+use super::{State, open::Unwritten, state::write_done, versions::Versioned};
 use crate::proto::store::{LedgerRecord, Position, RecordKind};
 
 /// Each record costs a load about as much as 512 bytes do.
@@ -30,7 +26,7 @@ pub(super) struct Snapshot {
 
 impl Snapshot {
     pub fn begin(state: &State) -> (Self, LedgerRecord) {
-        let last_open = state.open.keys().next_back();
+        let last_open = state.open.positions().last();
         let snapshot = Self {
             open: last_open.map(|&last| (Bound::Unbounded, last)),
             ids: 0..state.done.end(),

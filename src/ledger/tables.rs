@@ -3,7 +3,7 @@
 
 use std::{collections::VecDeque, ops};
 
-use hashbrown::HashTable;
+use hashbrown::{HashTable, hash_table::Entry};
 
 use super::Hash;
 
@@ -122,6 +122,21 @@ impl Index {
 
     pub fn shard_mut(&mut self, hash: Hash) -> &mut HashTable<u32> {
         &mut self.0[Self::number(hash)]
+    }
+
+    /// `hash_at` gives the hash of the item in a place.
+    pub fn entry(&mut self, hash: Hash, hash_at: impl Fn(u32) -> Hash) -> Entry<'_, u32> {
+        let (shard, rehash) = (self.shard_mut(hash), |&place: &u32| hash_at(place) as u64);
+        if shard.len() == shard.capacity() {
+            // Left to grow by itself, a table waits for memory at each item in turn. Read together,
+            // they arrive together.
+            let items: Vec<_> = shard.iter().map(|place| (rehash(place), *place)).collect();
+            *shard = HashTable::with_capacity(items.len() * 5 / 4 + 1);
+            for (hash, place) in items {
+                shard.insert_unique(hash, place, rehash);
+            }
+        }
+        shard.entry(hash as u64, |&place| hash_at(place) == hash, rehash)
     }
 
     #[cfg(test)]

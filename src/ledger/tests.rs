@@ -46,8 +46,8 @@ impl Stream {
                 let record = self.0.get(&sequence).cloned();
                 Some(record.map_or(Reply::Purged, Reply::Holds))
             }
-            Request::Purge { before } => {
-                self.0.retain(|&sequence, _| sequence >= before);
+            Request::Purge(steps) => {
+                self.0.retain(|sequence, _| Some(sequence) >= steps.last());
                 None
             }
         }
@@ -65,8 +65,8 @@ impl Stream {
 }
 
 fn describe(state: &State) -> String {
-    let open: Vec<_> = (state.open.values())
-        .map(|open| (&open.admission, &open.standing))
+    let open: Vec<_> = (state.open.range(..))
+        .map(|(_, open)| (&open.admission, &open.standing))
         .collect();
     let done: Vec<_> = state.done.from(0).map(|(_, s, id)| (s, id)).collect();
     let mut versions = state.versions.entries().iter().copied().collect::<Vec<_>>();
@@ -75,7 +75,7 @@ fn describe(state: &State) -> String {
 }
 
 fn change_at_random(ledger: &mut Ledger, rng: &mut fastrand::Rng, step: u64) {
-    let open = rng.choice(ledger.state().open.keys().copied());
+    let open = rng.choice(ledger.state().open.positions().iter().copied());
     match (rng.u32(..100), open) {
         (0, _) => ledger.forget_ids(),
         (1, _) => ledger.forget_versions(None),
@@ -185,4 +185,22 @@ fn hashes_never_change() {
     });
     let expected = 0xe77e_bcb2_2788_a5be_fd62_db6a_dd30_3001_u128;
     assert_eq!(ledger.hash("").to_le_bytes(), expected.to_be_bytes());
+}
+
+#[test]
+fn a_load_that_a_purge_overtakes_goes_on_from_the_snapshot() {
+    let (mut rng, mut stream) = (fastrand::Rng::with_seed(1), Stream::default());
+    let (mut ledger, mut early) = (stream.open(1), None);
+    for step in 1..200 {
+        change_at_random(&mut ledger, &mut rng, step);
+        stream.commit(&mut ledger).unwrap();
+        early.get_or_insert_with(|| stream.0.clone());
+    }
+    let (mut early, &first) = (early.unwrap(), stream.0.keys().next().unwrap());
+    assert!(early.keys().all(|sequence| sequence + 1 < first));
+    stream.0.append(&mut early);
+    assert_eq!(
+        describe(&stream.load().unwrap().state),
+        describe(ledger.state())
+    );
 }

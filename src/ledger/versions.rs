@@ -1,4 +1,4 @@
-//! Each key's recorded version: 32 bytes each in a list, and a table of places in that list.
+//! Each key's recorded version: 28 bytes each in a list, and a table of places in that list.
 
 use hashbrown::hash_table::Entry;
 
@@ -8,6 +8,7 @@ use super::{
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[repr(C, packed(4))]
 pub struct Versioned {
     pub key: Hash,
     pub version: u64,
@@ -57,13 +58,9 @@ impl Versions {
     }
 
     pub fn set(&mut self, new: Versioned) {
-        let key_at = |&place: &u32| self.entries[place as usize].key;
-        let is_key = |place: &u32| key_at(place) == new.key;
-        let rehash = |place: &u32| key_at(place) as u64;
         match self
             .table
-            .shard_mut(new.key)
-            .entry(new.key as u64, is_key, rehash)
+            .entry(new.key, |place| self.entries[place as usize].key)
         {
             Entry::Occupied(entry) => self.entries[*entry.get() as usize] = new,
             Entry::Vacant(entry) => {

@@ -61,10 +61,10 @@ impl Selector {
     pub fn text<'m>(&self, message: &'m Message) -> Result<Cow<'m, str>, Unusable> {
         let text = match self {
             Self::Header(name) => message.header(name).ok_or(Unusable::Nothing)?.into(),
-            Self::Json(path) => json_text(&message.payload, path)?,
-            Self::Subject => message.subject.as_str().into(),
+            Self::Json(path) => json_text(message.payload(), path)?,
+            Self::Subject => message.subject().into(),
             Self::Token(n) => {
-                let token = message.subject.split('.').nth(n.saturating_sub(1));
+                let token = message.subject().split('.').nth(n.saturating_sub(1));
                 token.ok_or(Unusable::Nothing)?.into()
             }
             Self::Sequence => message.position.sequence.to_string().into(),
@@ -196,20 +196,15 @@ fn write_list(f: &mut fmt::Formatter<'_>, name: &str, selectors: &[Selector]) ->
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::proto::{api::Header, store::Position};
+    use crate::proto::store::Position;
 
     fn message(payload: impl AsRef<[u8]>) -> Message {
-        let (name, value) = ("Order-ID".into(), "o-1".into());
-        Message {
-            position: Position {
-                repair: 0,
-                sequence: 9,
-                time: 1,
-            },
-            subject: "orders.eu.placed".into(),
-            headers: vec![Header { name, value }],
-            payload: payload.as_ref().to_vec().into(),
-        }
+        Message::new(
+            Position::new(9, 1),
+            "orders.eu.placed",
+            vec![("Order-ID", "o-1")],
+            payload.as_ref(),
+        )
     }
 
     fn of(text: &str) -> Selector {

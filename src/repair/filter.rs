@@ -173,7 +173,7 @@ impl Filter {
     }
 
     pub fn takes_message(&self, id: &str, message: &Message) -> bool {
-        self.takes(id, &message.subject, message.position.time)
+        self.takes(id, message.subject(), message.position.time)
     }
 
     pub fn takes_letter(&self, letter: &DeadLetter) -> bool {

@@ -79,7 +79,7 @@ impl Reader {
                 gone: false,
             });
         let candidates = candidates.filter(|found| {
-            subjects::any_matches(&self.subjects, &found.message.subject)
+            subjects::any_matches(&self.subjects, found.message.subject())
                 && self.filter.takes_message(&found.known_as(), &found.message)
         });
         Ok(Batch {
@@ -119,11 +119,7 @@ impl Reader {
         let (gone, known) = (found.is_none(), letter.message.unwrap_or_default());
         let hollow = || {
             (
-                Message {
-                    position,
-                    subject: known.subject.clone(),
-                    ..Message::default()
-                },
+                Message::new(position, &known.subject, Vec::new(), &[]),
                 None,
             )
         };

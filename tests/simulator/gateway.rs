@@ -286,11 +286,20 @@ impl World {
                     false => Event::Ledger(w.jetstream.read_back(sequence)),
                 })
             }
-            Request::Purge { before } => self.within(500, move |w| {
-                assert!(before > 1, "a purge up to sequence 1 takes everything");
-                w.count("compaction");
-                w.jetstream.ledger.retain(|&sequence, _| sequence >= before);
-            }),
+            Request::Purge(steps) => {
+                assert!(steps[0] > 1, "a purge up to sequence 1 takes everything");
+                self.count("compaction");
+                // These ledgers are too small for steps of their own.
+                let part = self
+                    .rng
+                    .u64(2..=steps[0])
+                    .max(steps[0].saturating_sub(self.rng.u64(..30)));
+                for before in steps.into_iter().chain([part]) {
+                    self.within(500, move |w| {
+                        w.jetstream.ledger.retain(|&sequence, _| sequence >= before)
+                    });
+                }
+            }
         }
     }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use ackgate::{
     policy::{Backoff, Message, NOT_BEFORE_HEADER, Policy, Time},
-    proto::{api::Header, store::Position},
+    proto::store::Position,
 };
 use fastrand::Rng;
 
@@ -123,15 +123,15 @@ impl Published {
             Nature::Invalid => "not JSON".to_owned(),
             _ => format!(r#"{{"id":"{id}","key":"{key}","version":{version}}}{padding}"#),
         };
-        let embargo = (self.not_before > Time(0)).then(|| Header {
-            name: NOT_BEFORE_HEADER.into(),
-            value: self.not_before.to_string(),
-        });
-        Message {
-            position: self.position,
-            subject: self.subject().into(),
-            headers: embargo.into_iter().collect(),
-            payload: payload.into(),
-        }
+        let embargo = (self.not_before > Time(0)).then(|| self.not_before.to_string());
+        let headers = embargo
+            .iter()
+            .map(|time| (NOT_BEFORE_HEADER, time.as_str()));
+        Message::new(
+            self.position,
+            self.subject(),
+            headers.collect(),
+            payload.as_bytes(),
+        )
     }
 }

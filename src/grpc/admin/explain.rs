@@ -282,7 +282,7 @@ impl Inquiry {
             let peeked = seen.into_iter().map(|(sequence, status, message)| {
                 let (payload, headers) = message
                     .filter(|_| whole)
-                    .map(|message| (message.payload, message.headers))
+                    .map(|message| (message.payload().to_vec().into(), message.headers()))
                     .unzip();
                 (
                     sequence,

@@ -162,7 +162,7 @@ impl Checker {
     pub fn on_loaded(&mut self, now: Time, state: &State) {
         let open = state
             .open
-            .iter()
+            .range(..)
             .map(|(position, open)| (position, &open.standing));
         assert!(open.eq(&self.open), "G1: the load has other open messages");
         assert_eq!(state.books, self.books, "G7: the load has other books");
@@ -227,7 +227,10 @@ impl Checker {
                 assert_eq!(delivery.repair_id.is_empty(), lease.position.is_live());
                 assert!(repair.is_none_or(|repair| delivery.forced == repair.force));
                 assert_eq!(delivery.attempt, lease.attempt, "G5: the wrong attempt");
-                assert_eq!(delivery.payload, self.published(delivery).message().payload);
+                assert_eq!(
+                    delivery.payload,
+                    self.published(delivery).message().payload()
+                );
                 let (limit, held) = self.sessions.get_mut(&session).unwrap();
                 held.insert(delivery.lease.clone());
                 assert!(held.len() <= *limit, "a worker is above its limit");

@@ -136,7 +136,7 @@ impl Checker {
         let Some(lease) = before
             .lease
             .as_ref()
-            .and_then(|lease| self.leases.get_mut(&lease.token))
+            .and_then(|lease| self.leases.get_mut(&lease.token().to_string()))
         else {
             return false;
         };
@@ -190,7 +190,7 @@ impl Checker {
             .lease
             .as_ref()
             .filter(|_| before.lease != after.lease);
-        let lease = ended.map(|lease| self.leases.get_mut(&lease.token).unwrap());
+        let lease = ended.map(|lease| self.leases.get_mut(&lease.token().to_string()).unwrap());
         let (mut may_fail, mut terminated) = (false, false);
         if let Some(lease) = lease {
             lease.end = Some((false, spent));
@@ -297,7 +297,7 @@ impl Checker {
             granted: (gateway, now),
             ..Lease::default()
         };
-        let token = standing.lease.clone().unwrap().token;
+        let token = standing.lease.as_ref().unwrap().token().to_string();
         assert!(
             self.leases.insert(token, lease).is_none(),
             "G6: a lease was granted twice"
