@@ -7,7 +7,11 @@ use std::{
     time::Instant,
 };
 
-use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
+use futures_util::{
+    FutureExt, StreamExt,
+    future::BoxFuture,
+    stream::{FuturesOrdered, FuturesUnordered},
+};
 use prometheus_client::metrics::histogram::Histogram;
 use tokio::sync::{Mutex, oneshot};
 
@@ -31,6 +35,8 @@ pub(super) struct Requests {
     stores: Arc<Stores>,
     /// The engine bounds their number.
     under_way: FuturesUnordered<BoxFuture<'static, Option<Event>>>,
+    /// The server answers these in any order, and the first body to come is the first to be leased.
+    live_fetches: FuturesOrdered<BoxFuture<'static, Event>>,
     /// By number.
     repairs: HashMap<u64, Arc<Runner>>,
     filing: Arc<Mutex<()>>,
@@ -42,6 +48,7 @@ impl Requests {
         Self {
             stores: Arc::new(stores),
             under_way: FuturesUnordered::new(),
+            live_fetches: FuturesOrdered::new(),
             repairs: HashMap::new(),
             filing: Arc::default(),
             commits,
@@ -58,6 +65,9 @@ impl Requests {
                 self.repairs.remove(number);
             }
             events.extend(event);
+        }
+        while let Poll::Ready(Some(event)) = self.live_fetches.poll_next_unpin(cx) {
+            events.push(event);
         }
     }
 
@@ -96,12 +106,10 @@ impl Requests {
                 });
             }
             Action::Fetch(position) if position.is_live() => {
-                self.push(async move {
-                    Event::Fetched(
-                        position,
-                        stores.consumer.source.fetch(position.sequence).await,
-                    )
-                });
+                self.live_fetches.push_back(Box::pin(async move {
+                    let read = stores.consumer.source.fetch(position.sequence).await;
+                    Event::Fetched(position, read)
+                }));
             }
             Action::Fetch(position) => {
                 let (runner, message) = (
