@@ -10,7 +10,8 @@ use crate::{
 };
 
 const RETRY: Duration = Duration::from_secs(1);
-/// How many unreadable messages are remembered until the ack floor has passed them.
+/// How many unreadable messages are remembered. One that the ack floor has passed can come again,
+/// from a consumer that was made anew or a server that forgot its acks.
 const MAX_UNREADABLE: usize = 256;
 
 #[derive(Default)]
@@ -92,16 +93,17 @@ impl Engine {
     }
 
     /// One whose TERM was lost would break the connection again and again.
-    pub(super) fn terminate_unreadable(&mut self) {
+    pub(super) fn terminate_unreadable(&mut self, ack_floor: u64) {
         for sequence in self.ledger.state().books.unreadable.clone() {
             let [first, last] = [0, u64::MAX].map(|time| Position::new(sequence, time));
-            if self
-                .ledger
-                .state()
-                .open
-                .range(first..=last)
-                .next()
-                .is_none()
+            if sequence > ack_floor
+                && self
+                    .ledger
+                    .state()
+                    .open
+                    .range(first..=last)
+                    .next()
+                    .is_none()
             {
                 let to = Coordinates {
                     sequence,
@@ -109,16 +111,6 @@ impl Engine {
                 };
                 self.after_commit(Effect::Settle(to, Reply::Term));
             }
-        }
-    }
-
-    /// A server that crashes can forget its newest acks, so the floor must have been seen twice.
-    pub(super) fn forget_unreadable(&mut self, ack_floor: u64) {
-        let floor = ack_floor.min(std::mem::replace(&mut self.source.ack_floor, ack_floor));
-        let kept = |sequence: &u64| *sequence > floor;
-        if !self.ledger.state().books.unreadable.iter().all(kept) {
-            self.ledger
-                .update_books(|books| books.unreadable.retain(kept));
         }
     }
 }

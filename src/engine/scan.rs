@@ -34,7 +34,7 @@ impl Engine {
         let unsent = self.source.unsent.drain(..);
         self.actions
             .extend(unsent.map(|(to, reply)| Action::Reply(to, reply)));
-        self.terminate_unreadable();
+        self.terminate_unreadable(consumer.ack_floor);
         self.end_scan_if_done();
     }
 

@@ -31,8 +31,6 @@ pub(super) struct Source {
     pub pulls: u64,
     pub rewind: Rewind,
     pub backlog: u64,
-    /// The consumer's ack floor at the last probe.
-    pub ack_floor: u64,
     pub next_in_progress: Time,
     pub trouble: Option<Blocker>,
 }
@@ -189,7 +187,6 @@ impl Engine {
         check.at = self.now + CHECK_EVERY;
         check.expected = consumer.consumer_sequence;
         self.source.backlog = consumer.pending;
-        self.forget_unreadable(consumer.ack_floor);
     }
 
     pub(super) fn on_consumer_changed(&mut self, round: Round, result: Result<(), String>) {

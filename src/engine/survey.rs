@@ -183,7 +183,7 @@ impl Engine {
             books.unreadable.retain(|&kept| kept <= sequence);
         });
         self.source.rewind = Rewind::No;
-        self.source.ack_floor = 0;
+
         self.after_commit(Effect::ForgetUnsent);
         let open = orphans.len();
         self.after_commit(Effect::Note(Note::StreamRecreated { open }));

@@ -78,3 +78,12 @@ fn a_seed_replays() {
         assert_eq!(World::new(seed, false).run(), World::new(seed, false).run());
     }
 }
+
+#[test]
+fn an_unreadable_message_that_comes_again_after_the_floor_passed_it_is_settled() {
+    assert!(
+        World::new(20665, false)
+            .run()
+            .contains_key("dead: unreadable")
+    );
+}
