@@ -1,15 +1,16 @@
-//! The inside of the `ackgate` binary. It is a library only so that the simulator can
-//! reach it, and may change in any release. `docs/architecture.md` is its map.
+//! The inside of the `ackgate` binary. It is a library only so that the simulator and the
+//! fuzzers can reach it, and may change in any release.
+//! `docs/architecture.md` is its map.
 
 #![doc(hidden)]
 
 pub mod cli;
 mod cluster;
-mod config;
+pub mod config;
 pub mod engine;
 mod grpc;
 mod http;
-mod jetstream;
+pub mod jetstream;
 mod json;
 pub mod ledger;
 mod net;

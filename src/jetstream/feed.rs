@@ -5,8 +5,8 @@ use std::{
     time::Duration,
 };
 
-use async_nats::{Message, StatusCode, Subject, Subscriber};
-use bytes::{Bytes, BytesMut};
+use async_nats::{StatusCode, Subject, Subscriber};
+use bytes::Bytes;
 use futures_util::StreamExt;
 use serde_json::json;
 use tokio::{
@@ -15,11 +15,13 @@ use tokio::{
 };
 use tokio_stream::wrappers::WatchStream;
 
-use super::{Consumer, Error, Link, raw, streams::nanos};
-use crate::{
-    engine::{Coordinates, Event, Pulled, Reply},
-    proto::store::Position,
+use super::{
+    Consumer, Error, Link,
+    ack_subject::{AckSubjects, Delivered, SHORT_ROOT},
+    raw,
+    streams::nanos,
 };
+use crate::engine::{Coordinates, Event, Pulled, Reply};
 
 const PULL_EXPIRES: Duration = Duration::from_secs(10);
 const PULL_HEARTBEAT: Duration = Duration::from_secs(1);
@@ -44,37 +46,6 @@ pub struct Feed {
     connects: u64,
     batches: mpsc::Sender<Vec<Outgoing>>,
     writer: JoinHandle<()>,
-}
-
-/// What an ack subject says of its delivery.
-pub(super) struct Delivered {
-    pub position: Position,
-    consumer_sequence: u64,
-    pending: u64,
-}
-
-impl Delivered {
-    /// `$JS.ACK.stream.consumer.deliveries.sequence.consumer_sequence.time.pending`, or the same
-    /// with a domain and an account after `ACK`. Only a real message has one: a publisher can
-    /// forge a status line.
-    pub fn of(message: &Message) -> Option<Self> {
-        let subject = message
-            .reply
-            .as_deref()?
-            .strip_prefix("$JS.ACK.")?
-            .as_bytes();
-        let short = subject.iter().filter(|&&byte| byte == b'.').count() == 6;
-        let mut numbers = subject
-            .split(|&byte| byte == b'.')
-            .skip(if short { 3 } else { 5 });
-        let mut next = || atoi::atoi::<u64>(numbers.next()?);
-        let (sequence, consumer_sequence, time) = (next()?, next()?, next()?);
-        Some(Self {
-            position: Position::new(sequence, time),
-            consumer_sequence,
-            pending: next()?,
-        })
-    }
 }
 
 impl Feed {
@@ -164,15 +135,13 @@ async fn write(consumer: Consumer, inbox: String, mut queue: mpsc::Receiver<Vec<
         format!("{}.{}", consumer.source.stream, consumer.name),
     );
     let next = format!("{}.CONSUMER.MSG.NEXT.{path}", link.api_prefix);
-    let ack_prefix = format!("$JS.ACK.{path}.1.");
-    let mut room = BytesMut::new();
+    let mut acks = AckSubjects::new(SHORT_ROOT, &consumer.source.stream, &consumer.name);
     while let Some(batch) = queue.recv().await {
         for outgoing in batch {
             // An error means that the client is closed, and then there is nobody to tell.
             let _ = match outgoing {
                 Outgoing::Reply(to, reply) => {
-                    let subject = ack_subject(&ack_prefix, to, &mut room);
-                    let Ok(subject) = Subject::from_utf8(subject) else {
+                    let Ok(subject) = Subject::from_utf8(acks.subject(to)) else {
                         continue;
                     };
                     link.client.publish(subject, reply_body(reply)).await
@@ -192,20 +161,6 @@ async fn write(consumer: Consumer, inbox: String, mut queue: mpsc::Receiver<Vec<
         }
     }
     let _ = link.client.flush().await;
-}
-
-/// Cut from `room`, so that many share one allocation.
-fn ack_subject(prefix: &str, to: Coordinates, room: &mut BytesMut) -> Bytes {
-    if room.capacity() < prefix.len() + 48 {
-        *room = BytesMut::with_capacity(4096);
-    }
-    room.extend_from_slice(prefix.as_bytes());
-    for number in [to.sequence, to.consumer_sequence] {
-        room.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
-        room.extend_from_slice(b".");
-    }
-    room.extend_from_slice(b"0.0");
-    room.split().freeze()
 }
 
 /// The largest message must fit, with its subject and ack subject.

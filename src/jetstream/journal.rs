@@ -9,7 +9,8 @@ use serde_json::{Value, json};
 
 use super::{
     Error, Link,
-    feed::{Delivered, pull_bytes, pull_request},
+    ack_subject::Delivered,
+    feed::{pull_bytes, pull_request},
     link::API_TIMEOUT,
     streams::{Get, OWN_STREAM, nanos},
 };

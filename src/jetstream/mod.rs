@@ -3,6 +3,7 @@
 //! It speaks JetStream's JSON API directly. The client's typed helpers hide what we have to
 //! tell apart: a refusal from a timeout, and one header from its repeats.
 
+pub mod ack_subject;
 mod adoption;
 mod audit;
 mod bucket;
@@ -12,7 +13,7 @@ mod feed;
 mod journal;
 mod link;
 mod publish;
-mod raw;
+pub mod raw;
 mod reading;
 mod records;
 mod repairs;

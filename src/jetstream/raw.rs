@@ -10,7 +10,7 @@ use crate::{
 };
 
 #[derive(Deserialize)]
-pub(super) struct Raw {
+pub struct Raw {
     /// Bytes that are not UTF-8 arrive as U+FFFD.
     pub subject: String,
     #[serde(rename = "seq")]
@@ -105,7 +105,7 @@ pub fn lossy_headers(block: &[u8]) -> Vec<Header> {
         .collect()
 }
 
-pub(super) fn header_block(headers: &[Header]) -> Bytes {
+pub fn header_block(headers: &[Header]) -> Bytes {
     if headers.is_empty() {
         return Bytes::new();
     }
