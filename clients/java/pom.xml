@@ -4,7 +4,7 @@
 
   <groupId>io.ackgate</groupId>
   <artifactId>ackgate</artifactId>
-  <version>0.1.0</version>
+  <version>0.2.0</version>
 
   <name>Ackgate</name>
   <description>Workers and publishers for Ackgate, a gateway from NATS JetStream to gRPC</description>

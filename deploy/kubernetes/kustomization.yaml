@@ -11,4 +11,4 @@ images:
   # Where you have pushed the image of ../Dockerfile.
   - name: ackgate
     newName: ackgate
-    newTag: 0.1.0
+    newTag: 0.2.0

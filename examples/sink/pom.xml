@@ -15,7 +15,7 @@
     <dependency>
       <groupId>io.ackgate</groupId>
       <artifactId>ackgate</artifactId>
-      <version>0.1.0</version>
+      <version>0.2.0</version>
     </dependency>
     <dependency>
       <groupId>com.google.code.gson</groupId>

@@ -12,7 +12,7 @@ MODULE = f"{REMOTE}/clients/go"
 
 def tagged_release(source, project):
     """Go makes the module's archive from the tag, as for a release. Git finds it on this disk."""
-    run("git", "tag", "clients/go/v0.1.0", cwd=source)
+    run("git", "tag", "clients/go/v0.2.0", cwd=source)
     cache, proxy = run("go", "env", "GOMODCACHE", "GOPROXY", cwd=project).split()
     env = {
         # A cache of its own, so that this version stays out of the user's.
@@ -25,7 +25,7 @@ def tagged_release(source, project):
         "GIT_CONFIG_KEY_0": f"url.{source.as_uri()}.insteadOf",
         "GIT_CONFIG_VALUE_0": f"https://{REMOTE}",
     }
-    run("go", "mod", "edit", f"-require={MODULE}@v0.1.0", cwd=project)
+    run("go", "mod", "edit", f"-require={MODULE}@v0.2.0", cwd=project)
     return env
 
 
