@@ -18,6 +18,7 @@ def main() -> int:
     parser.add_argument("--seed", type=int, default=random.randrange(1_000_000))
     parser.add_argument("--messages", type=int, default=1_000_000)
     parser.add_argument("--faults", type=int, default=200)
+    parser.add_argument("--nodes", type=int, choices=(1, 3), default=3, help="of NATS")
     parser.add_argument("--keep", action="store_true", help="keep the logs of a good run too")
     parser.add_argument("--judge", type=Path, metavar="FOLDER", help="only judge kept logs again")
     args = parser.parse_args()
@@ -30,7 +31,7 @@ def main() -> int:
     folder = Path(tempfile.mkdtemp(prefix=f"ackgate-chaos-{args.seed}-")).resolve()
     print(f"seed {args.seed}, {args.messages} messages, logs in {folder}", flush=True)
     started = time.monotonic()
-    run(folder, args.seed, args.messages, args.faults)
+    run(folder, args.seed, args.messages, args.faults, args.nodes)
     held = report(folder)
     print(f"took {time.monotonic() - started:.0f} s")
     if held and not args.keep:

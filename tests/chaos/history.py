@@ -1,6 +1,7 @@
 """What was seen of one subscription, put together from the logs. Times are monotonic seconds."""
 
 import json
+import math
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -60,6 +61,8 @@ class Repair:
     state: str = ""
     counts: dict[str, int] = field(default_factory=dict)
     rows: list[Row] = field(default_factory=list)
+    # By the wall clock.
+    ended: float = math.inf
 
 
 @dataclass(slots=True, eq=False)
@@ -117,8 +120,8 @@ class History:
     # As live traffic has made them, and all that the store holds at the end.
     dead_letters: list[DeadLetter] = field(default_factory=list)
     kept_letters: list[DeadLetter] = field(default_factory=list)
-    # How many more records one replica of that store holds than another: removals that it missed.
-    missed_removals: int = 0
+    # What operators listed on the way: by the wall clock when each asked, and the letters.
+    listings: list[tuple[float, list[DeadLetter]]] = field(default_factory=list)
     repairs: list[Repair] = field(default_factory=list)
     # By repair, how many entries of the audit log give its result.
     audited: Counter[str] = field(default_factory=Counter)
@@ -174,17 +177,14 @@ def load(folder: Path, name: str) -> History:
         unsettled=end["unsettled"],
         counts=end["counts"],
     )
-    if missed := max(end["letter_stores"]) - min(end["letter_stores"]):
-        history.missed_removals = missed
-        history.notes.append(f"JetStream's replicas differ by {missed} dead letters")
-    seen = list(history.kept_letters)
     for kind, subscription, what in records.read(folder / "repairs.jsonl"):
         if subscription == name and kind == "listed":
-            seen += (DeadLetter(*letter) for letter in what)
+            history.listings.append((what["asked"], [DeadLetter(*x) for x in what["letters"]]))
         elif subscription == name:
-            state, counts, rows = end["reports"].get(what["id"], ("not listed", {}, []))
-            rows = [Row(*row) for row in rows]
-            history.repairs.append(Repair(**what, state=state, counts=counts, rows=rows))
+            state, counts, rows, ended = end["reports"].get(what["id"], ("not listed", {}, [], 0))
+            reported = {"state": state, "counts": counts, "rows": [Row(*row) for row in rows]}
+            history.repairs.append(Repair(**what, **reported, ended=ended or math.inf))
+    seen = history.kept_letters + [x for _, letters in history.listings for x in letters]
     history.dead_letters = sorted({letter for letter in seen if not letter.repair})
     for path in sorted(folder.glob(f"worker-*/{name}-*.jsonl")):
         history.add_worker(records.read(path))

@@ -5,8 +5,9 @@ import time
 from collections.abc import Callable, Iterator
 
 from .records import Log
-from .schedule import PROCESSES, Fault
+from .schedule import Fault
 from .system import System
+from .worker import FLAP_FILE
 
 # Seconds from SIGTERM until a process must be gone.
 EXIT_PATIENCE = 30.0
@@ -17,7 +18,12 @@ SLOW_PACE = 0.2
 
 
 class Injector:
-    """Logs ["begin" or "end", time, wall clock, action, target, side] and ["trouble", text]."""
+    """Its log has these records:
+
+    ["begin" or "end", time, wall clock, action, target, side]
+    ["exit", target, whether it exited by itself after SIGTERM]
+    ["trouble", text]
+    """
 
     def __init__(self, system: System, log: Log) -> None:
         self._system, self._log = system, log
@@ -45,7 +51,7 @@ class Injector:
 
     def revive(self) -> None:
         """Reports and starts again what has exited by itself."""
-        for name in (name for names in PROCESSES.values() for name in names):
+        for name in (name for names in self._system.names.values() for name in names):
             member = self._system.members[name]
             if name not in self._active and not member.running:
                 self._log.write("trouble", f"{name} exited by itself, with {member.wait()}")
@@ -74,8 +80,13 @@ class Injector:
             yield from last()
             for link in links:
                 getattr(link, fault.action)(-1)
+        elif fault.action == "flap":
+            switch = member.folder / FLAP_FILE
+            switch.touch()
+            yield from last()
+            switch.unlink()
         else:
-            if fault.action == "restart":
+            if fault.action == "sigterm":
                 yield from self._terminate(fault, began + EXIT_PATIENCE)
             member.close()
             yield from last()
@@ -87,6 +98,7 @@ class Injector:
         member.signal(signal.SIGTERM)
         while member.running and time.monotonic() < deadline:
             yield
+        self._log.write("exit", fault.target, not member.running)
         if fault.role != "gateway":
             return
         if member.running:

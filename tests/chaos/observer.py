@@ -1,7 +1,6 @@
 """Asks JetStream and the gateways, past the network's links, and keeps their answers as logs."""
 
 import contextlib
-import http.client
 import itertools
 import json
 import threading
@@ -44,7 +43,7 @@ class Observer:
     def __init__(self, system: System) -> None:
         self._folder = system.folder
         self._nats = itertools.cycle(system.nats_ports.values())
-        self._monitors = list(system.monitor_ports.values())
+        self._nodes = len(system.nats_ports)
         self._gateways = itertools.cycle(system.gateway_ports.values())
         # By subscription: the most that any sample has shown.
         self.received = dict.fromkeys(SUBSCRIPTIONS, 0)
@@ -59,7 +58,7 @@ class Observer:
     def create_streams(self) -> None:
         for name, retention in ((ORDERS, "limits"), (JOBS, "workqueue")):
             stream, subjects = stream_of(name), [f"{name}.>"]
-            config = {"retention": retention, "storage": "file", "num_replicas": 3}
+            config = {"retention": retention, "storage": "file", "num_replicas": self._nodes}
             self.api(f"STREAM.CREATE.{stream}", name=stream, subjects=subjects, **config)
 
     def status(self, name: str, timeout: float = 5) -> pb.SubscriptionStatus:
@@ -116,7 +115,6 @@ class Observer:
             "unsettled": self.unsettled(name),
             "counts": _counts(persist(lambda: self.status(name))),
             "dead_letters": persist(lambda: self.dead_letters(name)),
-            "letter_stores": persist(lambda: self._replicas(f"ackgate_dead_{name}")),
             "audited": persist(lambda: self._audited(name)),
             "reports": persist(lambda: self._reports(name)),
         }
@@ -131,19 +129,6 @@ class Observer:
                 return
             request.page_token = page.next_page_token
 
-    def _replicas(self, stream: str) -> list[int]:
-        """How many messages of the stream each node holds, once all have its last sequence."""
-        states = []
-        for port in self._monitors:
-            with contextlib.closing(http.client.HTTPConnection(HOST, port, timeout=10)) as node:
-                node.request("GET", "/jsz?streams=true")
-                accounts = json.load(node.getresponse()).get("account_details", [])
-            streams = (each for account in accounts for each in account.get("stream_detail", []))
-            states += (each["state"] for each in streams if each["name"] == stream)
-        if len({state["last_seq"] for state in states}) != 1:
-            raise OSError(f"the replicas of {stream} have not caught up: {states}")
-        return [state["messages"] for state in states]
-
     def _audited(self, name: str) -> list[str]:
         pages = self._pages("ListAudit", ListAuditRequest(subscription=name))
         entries = (entry for page in pages for entry in page.entries)
@@ -155,14 +140,14 @@ class Observer:
         pages = self._pages("ListRepairs", ListRepairsRequest(subscription=name))
         return {repair.id: self._report(repair.id) for page in pages for repair in page.repairs}
 
-    def _report(self, id: str) -> tuple[str, dict[str, int], list[Row]]:
+    def _report(self, id: str) -> tuple[str, dict[str, int], list[Row], float]:
         pages, rows = list(self._pages("GetRepairReport", GetRepairReportRequest(id=id))), []
         for r in (row for page in pages for row in page.rows):
             message = (r.sequence, r.id, r.key, r.version if r.HasField("version") else None)
             rows.append(Row(*message, r.result, r.cause, r.reason, r.attempts))
         repair = pages[-1].repair
         counts = {name: getattr(repair.counts, name) for name in ("matched", *RESULTS, "open")}
-        return repair.state, counts, rows
+        return repair.state, counts, rows, repair.ended_at.ToNanoseconds() / 1e9
 
     def _save_stream(self, name: str, last: int) -> None:
         """Logs batches of [sequence, number, id, key, version]."""

@@ -1,6 +1,7 @@
 """Operators who start and cancel repairs all through a run, by any gateway.
 
-The log has ["listed", subscription, dead letters] and ["started", subscription, repair's fields].
+The log has ["listed", subscription, {asked, letters}] and ["started", subscription, the repair's
+fields].
 """
 
 import contextlib
@@ -94,9 +95,10 @@ class Repairer:
 
     def _letters(self, name: str) -> list[int]:
         """Logs them first, since a redrive removes or changes them."""
-        letters = self._insist(lambda: self._observer.dead_letters(name, CALL_TIMEOUT))[-200:]
-        self._log.write("listed", name, letters)
-        return [letter.sequence for letter in letters]
+        asked = time.time()
+        letters = self._insist(lambda: self._observer.dead_letters(name, CALL_TIMEOUT))
+        self._log.write("listed", name, {"asked": asked, "letters": letters})
+        return [letter.sequence for letter in letters[-200:]]
 
     def _call(self, method: str, request: object):
         return self._insist(lambda: self._observer.call(method, request, CALL_TIMEOUT))

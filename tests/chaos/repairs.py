@@ -14,6 +14,8 @@ from .settings import TIMEOUT_REASON
 REPAIR = "repair"
 # How the reason starts when a message is left to live traffic.
 LEFT_TO_LIVE = "live traffic"
+# Seconds for which a NATS node that has been replaced as leader may still answer with what it had.
+STALE_READS = 10.0
 
 
 class Repairs:
@@ -38,6 +40,7 @@ class Repairs:
         yield from self._judge_runs()
         yield from self._judge_versions()
         yield from self._judge_letters()
+        yield from self._judge_listings()
 
     def _reconcile(self, repair: Repair) -> Iterator[str]:
         if repair.state != "finished" and (repair.state, repair.cancel) != ("cancelled", True):
@@ -129,25 +132,41 @@ class Repairs:
         kept = {letter.sequence: letter for letter in self._history.kept_letters}
         died = {letter.sequence for letter in self._history.dead_letters}
         died |= {at for at, run in self._leases.live.items() if any(map(is_fatal, run))}
-        stayed = []
         for at in kept.keys() | self._rows.keys():
             rows, letter = self._rows.get(at, {}), kept.get(at)
-            replays = (row for id, row in rows.items() if self._repairs[id].kind == "replay")
-            died_again = any(row.result in FAILED for row in replays)
+            died_again = self._died_in_a_replay(at)
             succeeded = "succeeded" in self._results(at)
             if letter is None and (at in died or died_again) and not succeeded:
                 yield "G1", at, "its dead letter is gone, and no repair of it succeeded"
             if letter and succeeded and not died_again:
-                stayed.append(at)
+                yield REPAIR, at, "its dead letter has stayed, though a repair of it succeeded"
             if letter and letter.repair and letter.repair not in rows:
                 yield REPAIR, at, f"its dead letter names {letter.repair}, which never met it"
-        if len(stayed) > self._history.missed_removals:
-            for at in stayed:
-                yield REPAIR, at, "its dead letter has stayed, though a repair of it succeeded"
         for at in (
             {x.sequence for x in self._history.dead_letters} - kept.keys() - self._rows.keys()
         ):
             yield "G1", at, "its dead letter is gone, and no repair met it"
+
+    def _judge_listings(self) -> Iterator[Breach]:
+        """A letter that returned may have been redriven again, and be gone by the end."""
+        last_listed = {
+            letter.sequence: asked
+            for asked, letters in sorted(self._history.listings)
+            for letter in letters
+        }
+        for at, asked in last_listed.items():
+            for id, row in self._rows.get(at, {}).items():
+                late = asked - self._repairs[id].ended
+                if (
+                    row.result == "succeeded"
+                    and late > STALE_READS
+                    and not self._died_in_a_replay(at)
+                ):
+                    yield REPAIR, at, f"its dead letter was listed {late:.0f} s after {id} ended"
+
+    def _died_in_a_replay(self, at: int) -> bool:
+        rows = self._rows.get(at, {}).items()
+        return any(self._repairs[id].kind == "replay" and row.result in FAILED for id, row in rows)
 
     def _results(self, at: int) -> set[str]:
         return {row.result for row in self._rows.get(at, {}).values()}

@@ -8,7 +8,7 @@ from pathlib import Path
 from . import records
 from .checker import Violation, check
 from .history import ENDINGS, RESULTS, History, load
-from .schedule import ACTIONS, PROCESSES
+from .schedule import ACTIONS
 from .settings import SUBSCRIPTIONS
 
 SHOWN = 5
@@ -22,8 +22,13 @@ def report(folder: Path) -> bool:
     faults = [event for event in events if event[0] == "begin"]
     kinds = Counter((target.partition("-")[0], action) for *_, action, target, _ in faults)
     print(f"faults: {len(faults)}")
-    for role in PROCESSES:
-        print(f"  {role}: " + ", ".join(f"{kinds[role, action]} {action}" for action in ACTIONS))
+    for role, actions in ACTIONS.items():
+        print(f"  {role}: " + ", ".join(f"{kinds[role, action]} {action}" for action in actions))
+    exits = [event[2] for event in events if event[0] == "exit" and event[1].startswith("nats")]
+    print(f"  NATS exited by itself after {sum(exits)} of {len(exits)} SIGTERMs")
+    logs = (records.read(path) for path in folder.glob("worker-*/*.jsonl"))
+    drops = sum(record[0] == "dropped" for log in logs for record in log)
+    print(f"  workers that flapped dropped {drops} streams")
 
     violations = [Violation("run", event[1]) for event in events if event[0] == "trouble"]
     for name in SUBSCRIPTIONS:

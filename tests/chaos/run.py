@@ -8,7 +8,7 @@ from .injector import SLOW_PACE, Injector
 from .observer import Observer, persist
 from .records import Log
 from .repairer import repairing
-from .schedule import PROCESSES, plan
+from .schedule import plan
 from .settings import SUBSCRIPTIONS, shares
 from .system import Member, System
 
@@ -17,22 +17,22 @@ STALL_PATIENCE = 75.0
 END_PATIENCE = 600.0
 
 
-def run(folder: Path, seed: int, messages: int, fault_count: int) -> None:
-    faults = plan(seed, fault_count)
+def run(folder: Path, seed: int, messages: int, fault_count: int, nodes: int) -> None:
+    faults = plan(seed, fault_count, nodes)
     seconds = max((fault.until for fault in faults), default=5.0)
     lifetime = seconds / SLOW_PACE + 2 * END_PATIENCE
     with (
-        contextlib.closing(System(folder, messages, lifetime)) as system,
+        contextlib.closing(System(folder, messages, nodes, lifetime)) as system,
         contextlib.closing(Log(folder / "faults.jsonl")) as log,
         contextlib.closing(Log(folder / "repairs.jsonl")) as repairs,
     ):
-        print(system.versions(), flush=True)
+        print(system.versions(), "alone" if nodes == 1 else f"on {nodes} nodes", flush=True)
         observer, injector = Observer(system), Injector(system, log)
         system.start("nats")
         observer.create_streams()
         system.start("gateway")
         system.start("worker")
-        persist(lambda: _require_workers(observer))
+        persist(lambda: _require_workers(observer, len(system.names["worker"])))
 
         publishers = [
             system.add_python(
@@ -54,15 +54,15 @@ def run(folder: Path, seed: int, messages: int, fault_count: int) -> None:
         for publisher in publishers:
             if publisher.running or publisher.wait() != 0:
                 log.write("trouble", f"{publisher.folder.name} did not finish")
-        for name in PROCESSES["gateway"]:
+        for name in system.names["gateway"]:
             if "panicked" in system.members[name].output():
                 log.write("trouble", f"{name} panicked")
 
 
-def _require_workers(observer: Observer) -> None:
+def _require_workers(observer: Observer, count: int) -> None:
     for name in SUBSCRIPTIONS:
         status = observer.status(name)
-        if status.workers < len(PROCESSES["worker"]):
+        if status.workers < count:
             raise OSError(f"the workers have not all attached: {status}")
 
 

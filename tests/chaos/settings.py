@@ -29,8 +29,7 @@ def gateway_config(messages: int) -> dict:
         "timeout": f"{TIMEOUT * 1000:.0f}ms",
         "backoff": [f"{BACKOFF * 1000:.0f}ms"],
         "max_attempts": MAX_ATTEMPTS,
-        # No message kills its worker here, and no id may leave the window.
-        "max_losses": 100,
+        # No id may leave the window.
         "dedupe_max_ids": max(messages, 1_000_000),
     }
     keyed = {"key": "json:/key", "version": "json:/version", "ordered": True}

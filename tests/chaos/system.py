@@ -11,7 +11,7 @@ from harness.ports import HOST, Ports
 from harness.process import Process
 
 from .network import Network
-from .schedule import PROCESSES
+from .schedule import processes
 from .settings import gateway_config
 
 # Seconds, by worker. The last cannot reattach.
@@ -33,8 +33,9 @@ class Member(Process):
 class System:
     """Nothing is started yet. Python processes end by themselves after `lifetime` seconds."""
 
-    def __init__(self, folder: Path, messages: int, lifetime: float) -> None:
+    def __init__(self, folder: Path, messages: int, nodes: int, lifetime: float) -> None:
         self.folder = folder
+        self.names = processes(nodes)
         self._lifetime = lifetime
         # A copy, so that a build during the run does not reach the replicas that restart.
         self._binary = shutil.copy(binary(), folder / "ackgate")
@@ -43,16 +44,15 @@ class System:
         self.network = self._cleanup.enter_context(contextlib.closing(Network(self._ports)))
         self.members: dict[str, Member] = {}
         # These ports lead past the network's links. Only publishers and the observer use them.
-        self.nats_ports = {name: self._ports.claim() for name in PROCESSES["nats"]}
-        self.monitor_ports = {name: self._ports.claim() for name in PROCESSES["nats"]}
-        self.gateway_ports = {name: self._ports.claim() for name in PROCESSES["gateway"]}
+        self.nats_ports = {name: self._ports.claim() for name in self.names["nats"]}
+        self.gateway_ports = {name: self._ports.claim() for name in self.names["gateway"]}
 
         route_ports = {name: self._ports.claim() for name in self.nats_ports}
         for name in self.nats_ports:
             self._add_nats(name, route_ports)
         for name in self.gateway_ports:
             self._add_gateway(name, messages)
-        for name, grace in zip(PROCESSES["worker"], GRACES, strict=True):
+        for name, grace in zip(self.names["worker"], GRACES, strict=True):
             self.add_python(
                 name, "worker", *self._links(name, self.gateway_ports), "--grace", grace
             )
@@ -66,7 +66,7 @@ class System:
         return ", ".join(subprocess.check_output(each, text=True).strip() for each in commands)
 
     def start(self, role: str) -> None:
-        for name in PROCESSES[role]:
+        for name in self.names[role]:
             self.members[name].start()
 
     def close(self) -> None:
@@ -81,23 +81,25 @@ class System:
         return [self.network.link(source, to, port) for to, port in ports.items() if to != source]
 
     def _add_nats(self, name: str, route_ports: dict[str, int]) -> None:
-        routes = ", ".join(f'"nats://{link}"' for link in self._links(name, route_ports))
-        member = self._add(name, "nats-server", "--config", "nats.conf")
-        # What a server advertises would lead past the links. So clients are told nothing, and
-        # servers are told a port of ours on which nothing listens.
-        (member.folder / "nats.conf").write_text(f"""
+        config = f"""
             server_name: "{name}"
             listen: "{HOST}:{self.nats_ports[name]}"
-            http: "{HOST}:{self.monitor_ports[name]}"
             jetstream {{ store_dir: "data" }}
-            cluster {{
-                name: "chaos"
-                listen: "{HOST}:{route_ports[name]}"
-                routes: [{routes}]
-                no_advertise: true
-                advertise: "{HOST}:{self._ports.claim()}"
-            }}
-        """)
+        """
+        if routes := ", ".join(f'"nats://{link}"' for link in self._links(name, route_ports)):
+            # What a server advertises would lead past the links. So clients are told nothing, and
+            # servers are told a port of ours on which nothing listens.
+            config += f"""
+                cluster {{
+                    name: "chaos"
+                    listen: "{HOST}:{route_ports[name]}"
+                    routes: [{routes}]
+                    no_advertise: true
+                    advertise: "{HOST}:{self._ports.claim()}"
+                }}
+            """
+        member = self._add(name, "nats-server", "--config", "nats.conf")
+        (member.folder / "nats.conf").write_text(config)
 
     def _add_gateway(self, name: str, messages: int) -> None:
         port = self.gateway_ports[name]

@@ -62,6 +62,14 @@ def test_g1_a_message_that_expired_in_a_stream_without_limits(story):
     assert story.broken(expired=1) == {"G1"}
 
 
+def test_g1_a_sound_message_is_blamed_for_a_worker_that_flaps(story):
+    message = story.publish("a")
+    for second in range(5):
+        story.lease(message, second, then="", call_made=second)
+    story.bury(message, "worker_lost", attempts=0)
+    assert story.broken(dead=1) == {"G1"}
+
+
 def test_g1_a_message_that_jetstream_still_holds(story):
     story.lease(story.publish("a"), 1, "ack")
     story.history.unsettled = 1

@@ -3,6 +3,7 @@
 import pytest
 
 from .history import DeadLetter
+from .repairs import STALE_READS
 from .story import Story
 
 FORCE, STALE_TOO = {"force": True}, {"force": True, "include_stale": True}
@@ -47,11 +48,17 @@ def test_g2_a_copy_runs_after_a_redrive(story):
     assert story.broken(dead=1, succeeded=1) == {"G2"}
 
 
-@pytest.mark.parametrize(("missed", "broken"), [(0, {"repair"}), (1, set())])
-def test_a_dead_letter_outlives_a_success_only_where_jetstream_missed_it(story, missed, broken):
-    story.history.missed_removals = missed
+def test_a_removed_dead_letter_is_back_at_the_end(story):
     succeed(story, "redrive", 1)
     story.history.kept_letters += story.history.dead_letters
+    assert story.broken(dead=1) == {"repair"}
+
+
+@pytest.mark.parametrize(("listed", "broken"), [(5.5, set()), (7 + STALE_READS, {"repair"})])
+def test_a_removed_dead_letter_is_back_until_another_redrive_removes_it(story, listed, broken):
+    succeed(story, "redrive", 1).ended = 6
+    story.history.listings.append((listed, story.history.dead_letters))
+    succeed(story, "redrive", 1, got=30, **FORCE).ended = 31
     assert story.broken(dead=1) == broken
 
 

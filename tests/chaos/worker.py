@@ -8,8 +8,13 @@ There is a log for each run of the process and subscription. A record is [kind, 
     answered  [lease, verdict, delay], before the outcome is first sent
     recorded  lease
     revoked   [lease, timed out]
+    dropped   when it drops its stream on purpose
 
 The reason of an outcome is its lease, which ties `last_error` and dead letters to their cause.
+
+While its folder has the file FLAP_FILE, the worker flaps: it drops its stream at each delivery,
+and reconnects at once. It then asks for one message at a time and for no grace, so that each drop
+looks like the death of a worker that held only that message.
 """
 
 import argparse
@@ -41,6 +46,7 @@ HEARTBEAT = 1.0
 DRAIN = 3.0
 # The reason of an outcome under a lease that is known to be over. It must never count.
 VOID = "void"
+FLAP_FILE = Path("flap")
 VERDICTS = {"": "ack", "s": "ack", "n": "nak", "b": "nak", "d": "defer", "t": "terminate"}
 OPTIONS = (("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1))
 
@@ -67,30 +73,47 @@ class Subscriber:
         self._calls = 0
         self._call = None
         self._heard = 0.0
+        self._flapping = False
         self.draining = False
 
     def run(self) -> None:
         while not self._drained():
-            with self._lock:
-                self._calls += 1
-                self._void.clear()
-                if not self._grace:
-                    self._held.clear()
-                first = pb.WorkRequest(open=self._open, outcomes=filter(None, self._held.values()))
-                first.open.max_in_flight = 0 if self.draining else SLOTS
-                first.open.held_leases.extend(self._held)
-                self._heard = time.monotonic()
-                self._log.write("open", self._heard, [])
+            first, dropped = self._first_frame(), False
             with grpc.insecure_channel(self._random.choice(self._gateways), OPTIONS) as channel:
                 self._call = WorkerServiceStub(channel).Work(self._requests(first, self._calls))
                 try:
                     for frame in self._call:
                         self._receive(frame)
+                        if dropped := self._drops(frame):
+                            self._log.write("dropped", time.monotonic(), [])
+                            break
                 except grpc.RpcError as error:
                     if error.code() is grpc.StatusCode.INVALID_ARGUMENT:
                         raise
                     print(f"{time.monotonic():.3f}", self._open.subscription, error.details())
-            time.sleep(0.1)
+            if not dropped:
+                time.sleep(0.1)
+
+    def _first_frame(self) -> pb.WorkRequest:
+        with self._lock:
+            self._calls += 1
+            self._void.clear()
+            had_grace = self._grace and not self._flapping
+            self._flapping = FLAP_FILE.exists()
+            if self._flapping or not had_grace:
+                self._held.clear()
+            first = pb.WorkRequest(open=self._open, outcomes=filter(None, self._held.values()))
+            first.open.max_in_flight = 0 if self.draining else 1 if self._flapping else SLOTS
+            first.open.held_leases.extend(self._held)
+            if self._flapping:
+                first.open.ClearField("reattach_grace")
+            self._heard = time.monotonic()
+            self._log.write("open", self._heard, [])
+            return first
+
+    def _drops(self, frame: pb.WorkResponse) -> bool:
+        """A stream that was opened to flap has one slot, so it goes even after the fault."""
+        return bool(frame.deliveries) and (self._flapping or FLAP_FILE.exists())
 
     def hang_up_if_silent(self) -> None:
         if self._call and time.monotonic() > self._heard + 4 * HEARTBEAT:
