@@ -19,6 +19,8 @@ GAP = (2.0, 3.0)
 # Either side of the 5 s after which an owner is replaced.
 LASTS = (0.5, 1.0, 2.0, 3.0, 4.5, 6.5, 8.0)
 QUORUM_LOSS = 3.0
+# Long enough to outlast a failover, and for one message to be lost `max_losses` times.
+FLAP_LASTS = 10.0
 # So that traffic flows between the faults of NATS. The longer rest is for elections, which a single
 # server does not hold, and which a node cuts short on SIGTERM by stepping down.
 NATS_REST, SHORT_NATS_REST = 8.0, 4.0
@@ -71,6 +73,8 @@ def plan(seed: int, count: int, nodes: int) -> list[Fault]:
             action, lasts = decks[role].pop(), rng.choice(LASTS)
             if role == "nats" and (nodes == 1 or busy & set(names[role])):
                 lasts = min(lasts, QUORUM_LOSS)
+            if action == "flap":
+                lasts = FLAP_LASTS
             has_sides = action in ("stall", "sever") and len(names[role]) > 1
             faults.append(
                 Fault(now, action, target, lasts, rng.choice(SIDES[role]) if has_sides else "")

@@ -16,7 +16,7 @@ from .schedule import ACTIONS, HARDEST_ON_NATS, QUORUM_LOSS, plan
 # Seconds. It takes about one minute.
 PATIENCE = 540
 # By the number of NATS nodes: the seed, the faults and the messages of a short run.
-SHORT_RUNS = {3: (31, 12, 12_000), 1: (1, 10, 6_000)}
+SHORT_RUNS = {3: (85, 12, 12_000), 1: (54, 10, 6_000)}
 
 
 def test_a_seed_always_gives_the_same_faults():
