@@ -2,10 +2,11 @@
 # Makes each named tool available, installing into .tools/ what the machine lacks.
 # Callers put .tools/bin and .tools/venv/bin first on the PATH, as the Makefile does.
 #
-#   scripts/tools.sh nats-server|buf|grpcurl|redis-server|rust-linters|python-sdk|python-dev|browser|deploy-linters ...
+#   scripts/tools.sh nats-server|nats|buf|grpcurl|redis-server|rust-linters|python-sdk|python-dev|browser|deploy-linters ...
 set -euo pipefail
 
 NATS_VERSION=2.15.3
+NATS_CLI_VERSION=0.5.0
 BUF_VERSION=1.66.0
 GRPCURL_VERSION=1.9.3
 
@@ -49,6 +50,12 @@ nats_server() {
     say "passing over $(command -v nats-server) ($version): Ackgate needs 2.10 or later"
   fi
   from_go nats-server "github.com/nats-io/nats-server/v2@v$NATS_VERSION"
+}
+
+# Older ones have no `nats backup`.
+nats_cli() {
+  have nats && [[ $(nats backup --help 2>&1) == *'backup restore'* ]] ||
+    from_go nats "github.com/nats-io/natscli/nats@v$NATS_CLI_VERSION"
 }
 
 redis_server() {
@@ -149,6 +156,7 @@ deploy_linters() {
 for tool; do
   case $tool in
     nats-server) nats_server ;;
+    nats) nats_cli ;;
     buf)
       have buf || from_conda "buf=$BUF_VERSION" buf ||
         from_go buf "github.com/bufbuild/buf/cmd/buf@v$BUF_VERSION"

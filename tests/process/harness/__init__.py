@@ -5,7 +5,7 @@ from .jetstream import Consumer, JetStream, JetStreamError, Stream
 from .nats_server import NatsServer
 from .proxy import ACKS, DEAD_LETTERS, LEDGER, PULLS, Proxy
 from .rig import Rig
-from .waiting import PATIENCE, eventually
+from .waiting import PATIENCE, eventually, throughout
 from .worker import Delivery, Worker, ack, defer, duration, nak, terminate
 
 __all__ = [
@@ -31,4 +31,5 @@ __all__ = [
     "eventually",
     "nak",
     "terminate",
+    "throughout",
 ]

@@ -137,6 +137,17 @@ class Stream:
     def state(self) -> dict:
         return self.info()["state"]
 
+    def subjects(self) -> list[str]:
+        """Those on which it holds a message."""
+        state = self.js.api(f"STREAM.INFO.{self.name}", subjects_filter=">")["state"]
+        return sorted(state.get("subjects", {}))
+
+    def consumer_names(self) -> list[str]:
+        return sorted(self.js.api(f"CONSUMER.NAMES.{self.name}")["consumers"] or [])
+
+    def purge(self, **request: Any) -> None:
+        self.js.api(f"STREAM.PURGE.{self.name}", **request)
+
     def wait_state(self, timeout: float = PATIENCE, **expected: Any) -> dict:
         __tracebackhide__ = True
         return eventually(lambda: assert_has(self.state(), expected), timeout=timeout)

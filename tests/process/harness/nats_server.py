@@ -1,5 +1,6 @@
 """A nats-server from the PATH, with JetStream."""
 
+import re
 from pathlib import Path
 
 from .ports import HOST
@@ -29,3 +30,9 @@ class NatsServer(Process):
 
         eventually(ready)
         return self
+
+    @property
+    def version(self) -> tuple[int, int]:
+        """Major and minor, once it has been started."""
+        major, minor = re.search(r"Version: +(\d+)\.(\d+)", self.output()).groups()
+        return int(major), int(minor)

@@ -1,8 +1,9 @@
-"""A TCP proxy before NATS that watches, drops and holds messages by subject."""
+"""A TCP proxy before NATS that watches, drops, holds and rewrites messages by subject."""
 
 import contextlib
 import socket
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from .ports import HOST
@@ -42,6 +43,10 @@ class Rule:
     inbound: bool = False
     # Only the first so many.
     times: int | None = None
+    # Only messages of which this is true.
+    where: Callable[[Frame], bool] | None = None
+    # What `rewrite` puts in place of the payload.
+    payload: bytes = b""
     caught: list[Frame] = field(default_factory=list)
     lifted: bool = False
     held: list[tuple[_Pipe, Frame]] = field(default_factory=list)
@@ -53,6 +58,7 @@ class Rule:
             and self.inbound == pipe.inbound
             and matches(self.subject, frame.subject)
             and self.containing in frame.payload
+            and (self.where is None or self.where(frame))
         )
 
     def wait(self, count: int = 1, timeout: float = PATIENCE) -> list[Frame]:
@@ -62,7 +68,7 @@ class Rule:
 
 
 class Proxy:
-    """`watch`, `drop` and `hold` take a subject pattern, and the other fields of a `Rule`."""
+    """`watch`, `drop`, `hold` and `rewrite` take a subject pattern, and fields of a `Rule`."""
 
     def __init__(self, port: int, server_port: int) -> None:
         self.port = port
@@ -87,6 +93,9 @@ class Proxy:
     def hold(self, subject: str, **options) -> Rule:
         """Other messages overtake those that are held."""
         return self._add(Rule("hold", subject, **options))
+
+    def rewrite(self, subject: str, payload: bytes, **options) -> Rule:
+        return self._add(Rule("rewrite", subject, payload=payload, **options))
 
     def lift(self, rule: Rule) -> None:
         """Ends a rule, and passes on what it held."""
@@ -163,4 +172,6 @@ class Proxy:
                 rule.caught.append(frame)
                 if rule.action == "hold":
                     rule.held.append((pipe, frame))
+                elif rule.action == "rewrite":
+                    pipe.write(frame.with_payload(rule.payload))
             return all(rule.action == "watch" for rule in rules)

@@ -31,6 +31,16 @@ def eventually(
         pause = min(pause * 1.5, 0.1)
 
 
+def throughout(seconds: float, probe: Callable[[], T], holds: Callable[[T], Any] = bool) -> None:
+    """Asserts that something stays true. Only for what no event can show to be over."""
+    __tracebackhide__ = True
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        value = probe()
+        assert holds(value), f"it became {value!r:.2000}"
+        time.sleep(0.05)
+
+
 def assert_has(actual: dict, expected: dict) -> dict:
     """Asserts that `actual` has the fields of `expected`, and returns it."""
     __tracebackhide__ = True

@@ -13,6 +13,18 @@ class Frame:
     headers: bytes = b""
     payload: bytes = b""
 
+    @property
+    def words(self) -> list[bytes]:
+        """Those of its first line, without the sizes of a message."""
+        words = self.raw.partition(b"\r\n")[0].split()
+        return words[: -2 if self.verb.startswith("H") else -1] if self.subject else words
+
+    def with_payload(self, payload: bytes) -> "Frame":
+        sizes = [len(self.headers)] * self.verb.startswith("H") + [len(self.headers + payload)]
+        line = b" ".join([*self.words, *(b"%d" % size for size in sizes)])
+        raw = b"%s\r\n%s%s\r\n" % (line, self.headers, payload)
+        return Frame(self.verb, raw, self.subject, self.headers, payload)
+
 
 def read_frame(source: BinaryIO) -> Frame:
     line = source.readline()
