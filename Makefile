@@ -16,6 +16,14 @@ FROM ?=
 SEED ?=
 MESSAGES ?= 1000000
 FAULTS ?= 200
+# Its NATS nodes: 3 or 1.
+NODES ?= 3
+# How long `make fuzz` runs each target.
+SECONDS_EACH ?= 180
+
+# The commit of the last release, which `make test-upgrade` upgrades from.
+LAST_RELEASE := 628303d
+VERSION := $(shell sed -n 's/^version = "\(.*\)"$$/\1/p' Cargo.toml)
 
 # The folders of clients/ that are built, linted and tested. Each has a Makefile of its own.
 SDKS ?= python typescript go java
@@ -25,10 +33,11 @@ each_sdk = set -e; $(foreach sdk,$(SDKS),$(MAKE) -C clients/$(sdk) $(1);)
 # The console's linters, and the accessibility checker of its tests.
 CONSOLE_TOOLS := tests/console/node_modules/.package-lock.json
 
-.PHONY: build build-sdks generate release-fixtures demo simulate chaos \
+.PHONY: build build-sdks generate release-fixtures demo simulate chaos fuzz \
 	bench bench-growth bench-soak bench-tools bench-docs bench-failover lint-benches \
-	lint lint-rust lint-proto lint-python lint-sdks lint-console lint-deploy test-console \
-	test test-rust test-sdks test-process test-conformance test-examples test-chaos test-install
+	lint lint-rust lint-proto lint-python lint-sdks lint-console lint-fuzz lint-deploy test-console \
+	test test-rust test-sdks test-process test-conformance test-examples test-chaos test-install \
+	test-upgrade
 # Targets share .tools/ and the build directory.
 .NOTPARALLEL:
 
@@ -50,7 +59,7 @@ test-sdks:
 	$(call each_sdk,test)
 
 test-process: build
-	@scripts/tools.sh nats-server grpcurl python-dev
+	@scripts/tools.sh nats-server nats grpcurl python-dev
 	pytest -q -n $(JOBS) --timeout 300 tests/process
 
 # WORKER is the command of a conformance worker of your own, to run instead of the SDKs'.
@@ -80,7 +89,13 @@ test-install: build build-sdks
 	@scripts/tools.sh nats-server python-dev
 	pytest -q --timeout 1200 $(SDKS:%=tests/install/test_%.py) tests/install/test_gateway.py
 
-lint: lint-rust lint-proto lint-python lint-sdks lint-console lint-benches
+# Not part of `test`: it builds the last release, unless ACKGATE_OLD_BIN names a build of it.
+test-upgrade: build
+	@scripts/tools.sh nats-server python-dev
+	old=$${ACKGATE_OLD_BIN:-$$(scripts/build-release.sh $(LAST_RELEASE))} && \
+		ACKGATE_OLD_BIN=$$old pytest -q -n 2 --timeout 300 tests/upgrade
+
+lint: lint-rust lint-proto lint-python lint-sdks lint-console lint-benches lint-fuzz
 
 lint-rust:
 	@scripts/tools.sh rust-linters
@@ -109,6 +124,10 @@ lint-sdks:
 lint-benches:
 	$(MAKE) -C benches lint
 
+lint-fuzz:
+	@scripts/tools.sh rust-linters
+	cargo fmt --check --manifest-path fuzz/Cargo.toml
+
 lint-console: $(CONSOLE_TOOLS)
 	tests/console/node_modules/.bin/prettier --print-width 100 --check \
 		src/http/console tests/console/*.mjs
@@ -129,8 +148,14 @@ generate:
 	@scripts/tools.sh buf
 	$(call each_sdk,generate)
 
-# For a release: the protos and a store, which all later ones are held against.
-release-fixtures: build
+# For a release: the protos and a store, which all later ones are held against. It replaces
+# proto/released.binpb, so it has to be given the version, and refuses one that has its store.
+release-fixtures:
+	@[[ '$(origin RELEASE) $(RELEASE)' == 'command line $(VERSION)' ]] || { echo >&2 \
+		'This replaces proto/released.binpb. To release $(VERSION), add RELEASE=$(VERSION)'; exit 1; }
+	@[[ ! -e tests/process/fixtures/$(VERSION) ]] || { echo >&2 \
+		'tests/process/fixtures/$(VERSION) exists, and a released store never changes'; exit 1; }
+	$(MAKE) build
 	@scripts/tools.sh nats-server buf python-dev
 	cd proto && buf build --exclude-source-info --output released.binpb
 	python tests/process/write_released_store.py
@@ -165,7 +190,10 @@ chaos:
 	@scripts/tools.sh nats-server python-dev
 	cargo build --locked --release
 	ACKGATE_BIN=$(RELEASE_BIN) PYTHONPATH=tests python -m chaos \
-		$(if $(SEED),--seed $(SEED)) --messages $(MESSAGES) --faults $(FAULTS)
+		$(if $(SEED),--seed $(SEED)) --messages $(MESSAGES) --faults $(FAULTS) --nodes $(NODES)
+
+fuzz:
+	SECONDS_EACH=$(SECONDS_EACH) scripts/fuzz.sh
 
 simulate:
 	ACKGATE_SIM_SEEDS=$(SEEDS) $(if $(FROM),ACKGATE_SIM_FROM=$(FROM)) \

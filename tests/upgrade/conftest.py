@@ -1,0 +1,18 @@
+"""A service that is upgraded, beside the fixtures of the process tests."""
+
+from collections.abc import Iterator
+
+import pytest
+from process.conftest import *  # noqa: F403
+
+pytest.register_assert_rewrite("service", "traffic")
+
+from service import Service  # noqa: E402 (it must be registered before it is imported)
+
+
+@pytest.fixture
+def service(request, rig) -> Iterator[Service]:
+    """On one nats-server, or on as many as the test's parameter says."""
+    service = Service(rig, nodes=getattr(request, "param", 1))
+    yield service
+    service.check()
