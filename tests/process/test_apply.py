@@ -1,5 +1,7 @@
 """`ackgate apply`, always through a replica that is not the owner where there is one."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 from harness import Gateway, ack, eventually, nak
 from replica_support import apply, billing, owner_first, refusal, replicas, run_apply
@@ -302,3 +304,30 @@ def test_subjects_change_under_running_work(orders, applied):
     worker.answer_all([running, worker.take()], ack())
     owner.wait_books(succeeded=2)
     assert (worker.sequences, worker.revoked) == ([1, 3], [])
+
+
+@pytest.mark.parametrize("done", [False, True], ids=["open", "done"])
+def test_a_change_of_stream_fails_if_a_message_is_admitted_after_its_check(
+    rig, js, orders, proxy, done
+):
+    js.stream("OTHER").create()
+    (gateway,) = replicas(rig, proxy, {}, 1)
+    apply(gateway, billing())
+    worker = gateway.worker()
+    # The audit entry is written after the check, and before the change.
+    audit = proxy.hold("ackgate.audit.>", times=1)
+
+    with ThreadPoolExecutor() as pool:
+        applying = pool.submit(run_apply, gateway, billing(stream="OTHER"), "--yes", code=1)
+        audit.wait()
+        orders.publish(id="a")
+        worker.answer(worker.take(), ack() if done else nak(delay=3600))
+        worker.sync()
+        proxy.lift(audit)
+
+    assert b"--ledger" in applying.result().stderr
+    books = {"succeeded": int(done), "open": int(not done), "stream": "ORDERS"}
+    gateway.wait_books(**books, state="running")
+    gateway.restart().wait_books(**books)
+    orders.publish(id="b")
+    assert gateway.worker().take().id == "b"
