@@ -5,6 +5,7 @@ fields].
 """
 
 import contextlib
+import itertools
 import random
 import threading
 import time
@@ -23,7 +24,8 @@ T = TypeVar("T")
 # Seconds. A call that times out is made again elsewhere, and the first may still arrive.
 GAP = (1.0, 5.0)
 CANCEL_AFTER = (0.0, 2.0)
-CALL_TIMEOUT = 2.0
+# Each try waits longer, so that an overloaded machine gets its answer in the end.
+CALL_TIMEOUTS = (2.0, 2.0, 2.0, 4.0, 8.0, 16.0)
 # A work queue has nothing to replay.
 KINDS = [("replay", ORDERS)] * 2 + [("redrive", ORDERS), ("redrive", JOBS)]
 REACHES = [{}, {"force": True}, {"force": True, "include_stale": True}]
@@ -61,7 +63,7 @@ class Repairer:
             self._repair(*deck.pop())
 
     def _repair(self, kind: str, name: str, reach: dict) -> None:
-        status = self._insist(lambda: self._observer.status(name, 1))
+        status = self._insist(lambda timeout: self._observer.status(name, timeout / 2))
         if len(status.repairs) >= MAX_RUNNING:
             return
         mark = status.counts.received
@@ -96,13 +98,14 @@ class Repairer:
     def _letters(self, name: str) -> list[int]:
         """Logs them first, since a redrive removes or changes them."""
         asked = time.time()
-        letters = self._insist(lambda: self._observer.dead_letters(name, CALL_TIMEOUT))
+        letters = self._insist(lambda timeout: self._observer.dead_letters(name, timeout))
         self._log.write("listed", name, {"asked": asked, "letters": letters})
         return [letter.sequence for letter in letters[-200:]]
 
     def _call(self, method: str, request: object):
-        return self._insist(lambda: self._observer.call(method, request, CALL_TIMEOUT))
+        return self._insist(lambda timeout: self._observer.call(method, request, timeout))
 
     @staticmethod
-    def _insist(attempt: Callable[[], T]) -> T:
-        return persist(attempt, seconds=180)
+    def _insist(attempt: Callable[[float], T]) -> T:
+        timeouts = itertools.cycle(CALL_TIMEOUTS)
+        return persist(lambda: attempt(next(timeouts)), seconds=180)
