@@ -37,7 +37,7 @@ groups:
       - alert: AckgateHalted
         expr: >
           max by (job, subscription, blocked_by)
-          (ackgate_blocked{blocked_by=~"ledger_lost|settings"}) == 1
+          (ackgate_blocked{blocked_by=~"ledger_lost|ledger_behind|registry_lost|other_site|settings"}) == 1
         for: 1m
         labels:
           severity: critical
@@ -50,7 +50,7 @@ groups:
       - alert: AckgateBlocked
         expr: >
           max by (job, subscription)
-          (ackgate_blocked{blocked_by!~"ledger_lost|settings|paused|workers_busy|max_in_flight"})
+          (ackgate_blocked{blocked_by!~"ledger_lost|ledger_behind|registry_lost|other_site|settings|paused|workers_busy|max_in_flight"})
           == 1
         for: 5m
         labels:

@@ -43,15 +43,11 @@ pub(super) async fn run(args: Args, options: &Options) -> anyhow::Result<()> {
         note: args.note.clone(),
     };
     if !args.yes {
-        let what = describe(&args, admin.reset(request(true)).await?.into_inner());
-        let risk = if args.ledger {
-            " Messages above the consumer's ack floor will run again."
-        } else {
-            ""
-        };
+        let counted = admin.reset(request(true)).await?.into_inner();
+        let (name, what) = (&args.subscription, describe(&args, counted));
         output::confirm(&format!(
-            "This makes {} forget {what}.{risk}",
-            args.subscription
+            "{}This makes {name} forget {what}.",
+            risk(counted)
         ))?;
     }
     let done = admin.reset(request(false)).await?.into_inner();
@@ -59,12 +55,23 @@ pub(super) async fn run(args: Args, options: &Options) -> anyhow::Result<()> {
         output::message(&done)?;
     } else {
         output::line(format!(
-            "{} has forgotten {}.",
+            "{}{} has forgotten {}.",
+            risk(done),
             args.subscription,
             describe(&args, done)
         ))?;
     }
     Ok(())
+}
+
+fn risk(counted: ResetResponse) -> String {
+    match counted.may_run_again {
+        0 => String::new(),
+        ended => format!(
+            "{} that had ended will run again, from above the consumer's ack floor. ",
+            count(ended, "message")
+        ),
+    }
 }
 
 fn describe(args: &Args, counted: ResetResponse) -> String {

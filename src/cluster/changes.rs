@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use super::{RegistryError, Replica, registry::Listing};
 use crate::{
-    engine::ConsumerChange,
     jetstream::{Consumer, DeadLetters, Journal, RepairStore},
     policy::Policy,
     proto::{api::DeleteResponse, store::SubscriptionEntry},
@@ -66,9 +65,7 @@ impl Replica {
         Journal::new(self.link.clone(), name, &entry.incarnation)
             .delete()
             .await?;
-        if policy.adopt_consumer.is_none() {
-            consumer.change(ConsumerChange::Delete).await?;
-        }
+        consumer.delete(policy.adopt_consumer.is_some()).await?;
         dead_letters.delete().await?;
         RepairStore::delete_all(self.link.clone(), name).await?;
         while let (revision, Some(_)) = self.registry.read(name).await?

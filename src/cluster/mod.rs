@@ -4,12 +4,15 @@
 //! the ledger's fence.
 
 mod changes;
+mod gate;
 mod ownership;
 mod plan;
 mod presence;
 mod provision;
 mod registry;
 mod replica;
+mod restore;
+mod sites;
 mod spread;
 
 pub use self::{

@@ -13,9 +13,11 @@ use tokio::time::Instant;
 use super::{
     Replica,
     registry::{Listing, View},
+    sites::Verdict,
     spread,
 };
 use crate::{
+    ledger::Level,
     proto::store::SubscriptionEntry,
     subscription::{Assignment, Handle},
 };
@@ -60,7 +62,12 @@ impl Ownership {
                 () = replica.stopping.cancelled() => return,
             }
             let view = view.borrow_and_update();
-            if view.loaded {
+            if view.lost.is_some() {
+                replica.owned.retain(|_, handle| {
+                    handle.stop();
+                    false
+                });
+            } else if view.loaded {
                 self.follow(&view);
                 self.plan(&view);
             }
@@ -72,6 +79,7 @@ impl Ownership {
         let replica = self.replica.clone();
         replica.owned.retain(|name, handle| {
             let listing = view.subscriptions.get(name);
+            let listing = listing.filter(|l| !matches!(replica.verdict(name, l), Verdict::Halt(_)));
             let holds = listing.and_then(|l| replica.assignment(name, l)).as_ref()
                 == Some(&handle.assignment);
             if !holds {
@@ -85,6 +93,13 @@ impl Ownership {
             else {
                 continue;
             };
+            // First of all, so that no replica that would misread a new record can claim it.
+            if listing.level() < view.level() {
+                self.raise(name, listing, view.level());
+            }
+            if replica.verdict(name, listing) != Verdict::Run {
+                continue;
+            }
             let start = || Handle::start(replica.link.clone(), assignment, policy.clone());
             let handle = replica.owned.entry(name.clone()).or_insert_with(start);
             handle.configure(policy);
@@ -96,17 +111,21 @@ impl Ownership {
     }
 
     fn plan(&mut self, view: &View) {
-        let replica = self.replica.clone();
+        let (replica, needed) = (self.replica.clone(), view.level_in_use());
         let able = view
             .replicas
             .iter()
-            .filter(|(_, p)| p.alive && !p.entry.leaving && p.entry.format > 0);
+            .filter(|(_, p)| p.alive && !p.entry.leaving && p.entry.format > 0)
+            .filter(|(_, p)| p.level() >= needed);
         let mut loads: BTreeMap<_, _> = able.map(|(id, _)| (id.as_str(), 0)).collect();
         let mut unowned = Vec::new();
         for (name, listing) in view.subscriptions.iter().filter(|(_, l)| l.policy.is_ok()) {
             if let Some(load) = loads.get_mut(listing.entry.owner.as_str()) {
                 *load += 1;
-            } else if view.owner(listing).is_none() {
+            } else if view
+                .owner(listing)
+                .is_none_or(|owner| owner.is_too_old_for(listing))
+            {
                 unowned.push(name.as_str());
             }
         }
@@ -161,12 +180,25 @@ impl Ownership {
 
     /// Claims a subscription under an epoch above `epoch`, if its entry is still as we saw it.
     fn claim(&mut self, name: &str, listing: &Listing, epoch: u64) {
-        let (replica, revision, key) = (self.replica.clone(), listing.revision, name.to_owned());
         let entry = SubscriptionEntry {
-            owner: replica.id.clone(),
+            owner: self.replica.id.clone(),
             epoch: epoch + 1,
             ..listing.entry.clone()
         };
+        self.rewrite(name, listing, entry);
+    }
+
+    /// Lets a subscription use all that this level brings. Replicas below it then leave it alone.
+    fn raise(&mut self, name: &str, listing: &Listing, level: Level) {
+        let entry = SubscriptionEntry {
+            format: level.0,
+            ..listing.entry.clone()
+        };
+        self.rewrite(name, listing, entry);
+    }
+
+    fn rewrite(&mut self, name: &str, listing: &Listing, entry: SubscriptionEntry) {
+        let (replica, revision, key) = (self.replica.clone(), listing.revision, name.to_owned());
         self.change(name, async move {
             let written = replica.registry.write(&key, revision, Some(entry)).await;
             if written.is_err() || replica.registry.refresh().await.is_err() {

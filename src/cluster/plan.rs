@@ -71,6 +71,7 @@ impl Replica {
             let why = format!("stream {stream} may not be read: it belongs to NATS or to Ackgate");
             return Err(RegistryError::Forbidden(why));
         }
+        self.check_level(policy)?;
         let (_, listing) = self.registry.read(name).await?;
         let mut plan = Plan {
             change: Change {
@@ -143,6 +144,19 @@ impl Replica {
         Ok(plan)
     }
 
+    /// Refuses a setting that a live replica could not read.
+    fn check_level(&self, policy: &Policy) -> Result<(), RegistryError> {
+        let (view, (needed, key)) = (
+            self.registry.view.borrow(),
+            config::subscription::level(policy),
+        );
+        if needed <= view.level() {
+            return Ok(());
+        }
+        let why = (view.oldest_in_words()).unwrap_or("not all replicas are known".into());
+        refuse(format!("`{key}` cannot be set yet: {why}"))
+    }
+
     async fn plan_new(&self, name: &str, mut plan: Plan) -> Result<Plan, RegistryError> {
         plan.change
             .differences
@@ -207,8 +221,10 @@ impl Replica {
             config::subscription::store(&plan.policy),
         );
         let applied = plan.manager == Manager::Apply;
+        let (level, _) = config::subscription::level(&plan.policy);
         if plan.is_new() {
             let entry = SubscriptionEntry {
+                format: self.registry.view.borrow().level().max(level).0,
                 settings: settings.clone(),
                 applied,
                 adopted_subjects: plan.adopted_subjects.clone(),
@@ -224,7 +240,19 @@ impl Replica {
                 ));
             }
             entry.settings.clone_from(&settings);
-            entry.applied = applied;
+            (entry.applied, entry.format) = (applied, entry.format.max(level.0));
+            Ok(())
+        });
+        update.await
+    }
+
+    /// Puts back the settings that a plan has replaced, unless they have been changed again since.
+    pub async fn take_back(&self, plan: &Plan) -> Result<(), RegistryError> {
+        let settings = config::subscription::store(&plan.policy);
+        let update = self.registry.update(&plan.change.subscription, |entry| {
+            if let Some(before) = plan.before.as_ref().filter(|_| entry.settings == settings) {
+                entry.settings.clone_from(before);
+            }
             Ok(())
         });
         update.await

@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use futures_util::{StreamExt, stream};
+use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{Manager, RegistryError, Replica};
@@ -15,20 +16,30 @@ use crate::{
 
 const RETRY: Duration = Duration::from_millis(500);
 
-pub(super) async fn run(replica: Arc<Replica>, config: Config) {
+pub(super) async fn run(replica: Arc<Replica>, config: Config, mut again: watch::Receiver<bool>) {
     let mut streams = BTreeMap::new();
     let mut subscriptions = BTreeMap::new();
     let mut _own;
     loop {
         // NATS may have come back without its memory streams, or without anything.
-        tokio::select! {
-                    () = replica.provide_again.notified() => {
-                        streams.extend(config.streams.iter().map(|(name, settings)| (name, (settings, None))));
-                        subscriptions.extend(&config.subscriptions);
-        _own = Some(AbortOnDropHandle::new(tokio::spawn(provide_own(replica.link.clone()))));
-                    }
-                    () = tokio::time::sleep(RETRY), if streams.len() + subscriptions.len() > 0 => {}
-                }
+        let has_work = streams.len() + subscriptions.len() > 0;
+        let is_asked = tokio::select! {
+            Ok(()) = again.changed() => true,
+            () = tokio::time::sleep(RETRY), if has_work => false,
+        };
+        if replica.registry.view.borrow().lost.is_some() {
+            continue;
+        }
+        if is_asked {
+            // A stream cannot be restored over one of its name, and no backup has a memory stream.
+            let is_restoring = *again.borrow_and_update();
+            let wanted =
+                (config.streams.iter()).filter(|(_, s)| !is_restoring || s.storage == "memory");
+            streams.extend(wanted.map(|(name, settings)| (name, (settings, None))));
+            subscriptions.extend(&config.subscriptions);
+            let own = (!is_restoring).then(|| tokio::spawn(provide_own(replica.link.clone())));
+            _own = own.map(AbortOnDropHandle::new);
+        }
         for (name, (settings, last_error)) in std::mem::take(&mut streams) {
             match replica.link.provide_stream(name, settings).await {
                 Ok(true) => tracing::info!(stream = name, "created a stream"),

@@ -2,23 +2,24 @@
 
 use std::{
     collections::BTreeSet,
-    sync::{Arc, Mutex, OnceLock, PoisonError},
+    sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError},
 };
 
 use dashmap::DashMap;
-use tokio::{sync::Notify, time::Instant};
+use tokio::{sync::watch, time::Instant};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use super::{
     ownership::Ownership,
     presence, provision,
     registry::{Listing, Registry, RegistryError, View},
+    sites::{Reach, Sites, Verdict},
 };
 use crate::{
     config::Config,
     engine::{BlockedBy, Blocker},
-    jetstream::{self, Bucket, Link, Unfit},
-    ledger::FORMAT,
+    jetstream::{self, Link, Unfit},
+    ledger::{Level, Stored},
     policy::Policy,
     proto::store::ReplicaEntry,
     subscription::{Assignment, Handle},
@@ -41,7 +42,9 @@ pub struct Replica {
     pub(super) owned: DashMap<String, Handle>,
     /// The file's subscriptions that have yet to reach the registry.
     pub(super) unregistered: DashMap<String, Unregistered>,
-    pub(super) provide_again: Notify,
+    /// Changes when JetStream may have lost something. It holds whether a restore may bring that back.
+    pub(super) provide_again: watch::Sender<bool>,
+    sites: Mutex<Sites>,
     registry_trouble: Mutex<Option<jetstream::Error>>,
 }
 
@@ -91,10 +94,11 @@ impl Replica {
                 .map(|name| name_hash(name))
                 .collect(),
             refusals: DashMap::new(),
-            registry: Registry::new(Bucket::new(link.clone())),
+            registry: Registry::new(link.clone()),
             owned: DashMap::new(),
             unregistered: unregistered.collect(),
-            provide_again: Notify::new(),
+            provide_again: watch::Sender::default(),
+            sites: Mutex::default(),
             registry_trouble: Mutex::default(),
             link,
         })
@@ -114,7 +118,8 @@ impl Replica {
 
     /// Takes part in the cluster until `stop`, and then leaves it.
     pub async fn run(self: Arc<Self>, config: Config) -> Result<(), Unfit> {
-        let provision = AbortOnDropHandle::new(tokio::spawn(provision::run(self.clone(), config)));
+        let provision = provision::run(self.clone(), config, self.provide_again.subscribe());
+        let provision = AbortOnDropHandle::new(tokio::spawn(provision));
         let mut ownership = Ownership::new(self.clone());
         let take_part = async {
             ownership.run().await;
@@ -132,7 +137,8 @@ impl Replica {
 
     pub(super) fn entry(&self) -> ReplicaEntry {
         ReplicaEntry {
-            format: FORMAT,
+            format: ReplicaEntry::FIRST,
+            level: Level::OWN.0,
             address: self.address.clone(),
             place: self.place.clone(),
             leaving: self.stopping.is_cancelled(),
@@ -146,6 +152,25 @@ impl Replica {
             incarnation: listing.entry.incarnation.clone(),
             epoch: listing.entry.epoch,
         })
+    }
+
+    pub(super) fn sites(&self) -> MutexGuard<'_, Sites> {
+        self.sites.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(super) fn reach(&self, name: &str, listing: &Listing) -> Option<Reach> {
+        let policy = listing.policy.as_ref().ok()?;
+        let consumer = self.link.names.consumer(name, policy);
+        Some(Reach::new(
+            name,
+            policy.live.then_some((&policy.stream, &consumer)),
+        ))
+    }
+
+    /// Whether running a subscription could harm another site.
+    pub(super) fn verdict(&self, name: &str, listing: &Listing) -> Verdict {
+        let reach = self.reach(name, listing);
+        reach.map_or(Verdict::Run, |reach| self.sites().judge(reach))
     }
 
     pub(super) fn set_registry_trouble(&self, error: Option<jetstream::Error>) {
@@ -195,6 +220,9 @@ impl Replica {
         }
         if let Some(outage) = self.link.outage() {
             return Err(outage);
+        }
+        if let Some(lost) = self.registry.view.borrow().lost.clone() {
+            return Err(lost);
         }
         if !self.registry.view.borrow().loaded {
             return Err(self
@@ -261,6 +289,10 @@ impl Replica {
 
     pub fn route(&self, name: &str) -> Route {
         let pending = |blocker| Route::Pending(self.nats_trouble().or(blocker));
+        let lost = self.registry.view.borrow().lost.clone();
+        if let Some(detail) = lost {
+            return pending(Some(Blocker::new(BlockedBy::RegistryLost, detail)));
+        }
         if let Some(blocker) = self
             .unregistered
             .get(name)
@@ -284,7 +316,10 @@ impl Replica {
                         handle.configure(policy);
                         return Route::Local(Box::new(handle.clone()));
                     }
-                    _ => None,
+                    _ => match self.verdict(name, listing) {
+                        Verdict::Halt(blocker) => Some(blocker),
+                        _ => None,
+                    },
                 },
                 (_, None, Some(owner)) if !owner.entry.address.is_empty() => {
                     return Route::Remote(owner.entry.address.clone());
@@ -314,9 +349,14 @@ impl Replica {
             .await;
     }
 
-    /// Why this replica's file has not been applied to a subscription, if it has not.
-    pub fn refusal(&self, name: &str) -> Option<String> {
-        self.refusals.get(name).map(|why| why.clone())
+    /// What status should say besides: why this replica's file has not been applied to the
+    /// subscription, what an older replica holds back, and what reaches another site.
+    pub fn remarks(&self, name: &str) -> impl Iterator<Item = String> + use<> {
+        let refusal = self.refusals.get(name).map(|why| why.clone());
+        let held_back = self.registry.view.borrow().held_back(name);
+        [self.sites().warning(), held_back, refusal]
+            .into_iter()
+            .flatten()
     }
 }
 

@@ -7,7 +7,7 @@ use toml::de::DeValue;
 use super::reader::{Document, Result, Value};
 use crate::policy::{Backoff, DeadLetterPolicy, Names, Policy, Selector, Start, Time, subjects};
 
-use crate::proto::api::Difference;
+use crate::{ledger::Level, proto::api::Difference};
 
 const MILLISECOND: Duration = Duration::from_millis(1);
 const SECOND: Duration = Duration::from_secs(1);
@@ -38,6 +38,11 @@ const KEYS: &[&str] = &[
     "ordered",
     "dead_letter",
 ];
+
+/// The keys that 0.1.0 does not know, each with the first level that does. A replica that meets a
+/// key that it does not know cannot run the subscription, so these are stored only where they differ
+/// from their defaults, and may differ only once every live replica has that level.
+const ADDED: &[(&str, Level)] = &[];
 
 pub(super) fn read(value: &Value, names: Option<&Names>) -> Result<Policy> {
     let table = value.table(KEYS)?;
@@ -270,6 +275,7 @@ fn describe(p: &Policy) -> Vec<(&'static str, String)> {
         headers,
         max_age,
         max_bytes,
+        tombstones: _,
     } = p.dead_letter;
     let limits: String = (max_age
         .map(|age| format!(", max_age = {}", span(&age)))
@@ -328,14 +334,33 @@ pub fn differences(old: &Policy, new: &Policy) -> Vec<Difference> {
         .collect()
 }
 
-/// The policy as the registry keeps it: whole, so that a changed default never changes it.
+/// The policy as the registry keeps it. The keys of 0.1.0 are all there, so that a changed default
+/// never changes them.
 pub fn store(policy: &Policy) -> String {
-    let lines = describe(policy)
-        .into_iter()
-        .filter(|(_, value)| !value.is_empty());
-    lines
-        .map(|(key, value)| format!("{key} = {value}\n"))
-        .collect()
+    let lines = stored_keys(policy, ADDED).map(|(key, value, _)| format!("{key} = {value}\n"));
+    lines.collect()
+}
+
+/// What a replica needs in order to read the stored policy, and the key that needs it.
+pub fn level(policy: &Policy) -> (Level, &'static str) {
+    let levels = stored_keys(policy, ADDED).map(|(key, _, level)| (level, key));
+    levels.max().unwrap_or((Level::FIRST, "stream"))
+}
+
+fn stored_keys(
+    policy: &Policy,
+    added: &[(&str, Level)],
+) -> impl Iterator<Item = (&'static str, String, Level)> {
+    let defaults = describe(&Policy::new(""));
+    let keys = describe(policy).into_iter().zip(defaults);
+    keys.filter_map(|((key, value), (_, default))| {
+        let level = match added.iter().find(|(own, _)| *own == key) {
+            Some(_) if value == default => return None,
+            Some(&(_, level)) => level,
+            None => Level::FIRST,
+        };
+        (!value.is_empty()).then_some((key, value, level))
+    })
 }
 
 pub fn restore(text: &str) -> Result<Policy> {
@@ -345,4 +370,35 @@ pub fn restore(text: &str) -> Result<Policy> {
         env: None,
     };
     document.read(|table| read(table, None))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_added_key_is_stored_and_needs_its_level_only_when_it_is_set() {
+        let added = [("ordered", Level(7))];
+        let level_of = |policy: &Policy, wanted| {
+            let mut keys = stored_keys(policy, &added);
+            keys.find(|(key, ..)| *key == wanted)
+                .map(|(.., level)| level)
+        };
+        let mut policy = Policy::new("S");
+        assert_eq!(level_of(&policy, "ordered"), None);
+        assert_eq!(level_of(&policy, "timeout"), Some(Level::FIRST));
+        policy.ordered = true;
+        assert_eq!(level_of(&policy, "ordered"), Some(Level(7)));
+    }
+
+    #[test]
+    fn every_key_that_the_first_release_lacks_has_a_level() {
+        let first = "stream subjects start live adopt_consumer timeout max_in_flight max_waiting \
+                     max_attempts max_losses backoff max_delay id dedupe_window dedupe_max_ids key \
+                     version version_retention max_keys ordered dead_letter";
+        for key in KEYS {
+            let is_added = ADDED.iter().any(|(added, _)| added == key);
+            assert_ne!(first.split(' ').any(|old| old == *key), is_added, "{key}");
+        }
+    }
 }

@@ -1,21 +1,21 @@
 //! Admits each message once, in stream order, and recognises those that come again.
 
 use super::{
-    Coordinates, Engine, Pulled, Reply,
-    effects::Effect,
-    slots::Stage,
-    source::{Phase, Rewind},
+    ConsumerView, Coordinates, Engine, Pulled, Reach, Reply, continuity::Suspicion,
+    effects::Effect, slots::Stage, source::Phase,
 };
 use crate::{
     policy::{
         Message, identity,
         text::{MAX_TEXT, cut},
     },
-    proto::store::{Admission, Cause, Position, Standing},
+    proto::store::{Admission, Cause, Position, Span, Standing},
 };
 
 /// The most deliveries that are kept while a scan runs. The next scan finds any others.
 const MAX_HELD: usize = 4096;
+/// Beyond this many repeated spans, the oldest is joined with the next that comes.
+const MAX_SPANS: usize = 16;
 
 impl Engine {
     pub(super) fn mark(&self) -> Option<Position> {
@@ -41,13 +41,16 @@ impl Engine {
         if is_next {
             *in_step = number;
         }
+        let state = self.ledger.state();
         if position.sequence > mark.sequence {
             if is_next {
+                self.confirm_consumer();
                 return self.admit(pulled.message, number, None);
             }
-        } else if position.time > mark.time {
-            self.source.rewind = Rewind::Proven;
-        } else {
+        } else if self.is_stranger(position) {
+            self.source.suspicion = Suspicion::DiffersAt(position.sequence);
+        } else if is_next || state.admitted_from(position.sequence) == Some(position) {
+            // Anything else may be from a stream that has replaced ours since this round's probe.
             self.on_redelivery(pulled);
             if is_next || is_past {
                 return;
@@ -71,6 +74,9 @@ impl Engine {
             consumer_sequence: pulled.consumer_sequence,
         };
         let Some(slot) = self.slots.get_mut(position) else {
+            if self.may_have_been_missed(&pulled.message) {
+                return self.admit(pulled.message, pulled.consumer_sequence, None);
+            }
             return self.after_commit(Effect::Settle(coordinates, Reply::Ack));
         };
         slot.consumer_sequence = pulled.consumer_sequence;
@@ -78,6 +84,62 @@ impl Engine {
             Stage::Delayed(due) if due > self.now => self.after_commit(Effect::Nak(position)),
             Stage::Leased(..) | Stage::Ready => {}
             _ => self.give_body(position, pulled.message),
+        }
+    }
+
+    /// Of a message below the mark that is not open. The stream may have lacked it when the mark
+    /// passed, and have it back from a backup. It has then never run.
+    fn may_have_been_missed(&self, message: &Message) -> bool {
+        let (state, position) = (self.ledger.state(), message.position);
+        let is_repeated =
+            |span: &Span| span.after < position.sequence && position.sequence <= span.last;
+        if state.recent.from(position.sequence) == Some(position) {
+            return false;
+        }
+        if state.recent.covers(position.sequence, state.books.received) {
+            // A wider filter does not reach back.
+            return position.sequence > state.books.widened_at;
+        }
+        state.books.repeated_spans.iter().any(is_repeated) && {
+            let (admission, _) = self.describe(message, None);
+            let (id, key) = self.hashes(&admission);
+            let recorded = key.and_then(|key| self.recorded_version(key));
+            (self.reason_to_skip(id, admission.version, recorded, Reach::New)).is_none()
+        }
+    }
+
+    /// Returns whether the consumer has just turned out to be behind the mark.
+    pub(super) fn note_repeated_span(&mut self, consumer: &ConsumerView) -> bool {
+        let (after, last) = (consumer.delivered, self.admitted_to());
+        let mut known = self.ledger.state().books.repeated_spans.iter();
+        let is_new = self.source.acks_delete
+            && after < last
+            && !known.any(|span| span.after <= after && last <= span.last);
+        if is_new {
+            self.ledger.update_books(|books| {
+                let mut span = Span { after, last };
+                if books.repeated_spans.len() >= MAX_SPANS {
+                    let oldest = books.repeated_spans.remove(0);
+                    (span.after, span.last) = (after.min(oldest.after), last.max(oldest.last));
+                }
+                books.repeated_spans.push(span);
+            });
+        }
+        is_new
+    }
+
+    pub(super) fn forget_passed_spans(&mut self, ack_floor: u64) {
+        let is_passed = |span: &Span| span.last <= ack_floor;
+        if self
+            .ledger
+            .state()
+            .books
+            .repeated_spans
+            .iter()
+            .any(is_passed)
+        {
+            self.ledger
+                .update_books(|books| books.repeated_spans.retain(|span| !is_passed(span)));
         }
     }
 
@@ -89,6 +151,13 @@ impl Engine {
         unreadable: Option<&str>,
     ) {
         let position = message.position;
+        // It was given up with its stream, and has come back with a backup.
+        if let Some(open) = self.open(position).filter(|open| open.standing.orphaned) {
+            if open.is_doomed() {
+                return self.resync();
+            }
+            self.ledger.update(position, |s| s.orphaned = false);
+        }
         let (mut admission, standing) = self.describe(&message, unreadable);
         admission.consumer_sequence = consumer_sequence;
         let effect = match &standing {

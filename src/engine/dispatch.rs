@@ -97,8 +97,8 @@ impl Engine {
                 });
                 continue;
             }
-            let able = self.workers.iter().filter(|(_, worker)| {
-                worker.is_attached() && worker.terms.max_frame_bytes >= needs.frame
+            let able = (self.workers.iter()).filter(|&(&session, worker)| {
+                worker.is_attached() && self.suits(session, worker, needs)
             });
             // Left to itself, a busy worker never has the room that this message needs.
             let emptiest = able.min_by_key(|(_, w)| (w.free() == 0, w.running()));
@@ -145,14 +145,18 @@ impl Engine {
         Some(position)
     }
 
+    fn suits(&self, session: Session, worker: &Worker, needs: Needs) -> bool {
+        worker.terms.max_frame_bytes >= needs.frame
+            && (needs.group == 0 || self.is_trusted(session, worker, needs.frame))
+    }
+
     /// Takes the best candidate that has room out of the heap.
     fn choose(&self, candidates: &mut Candidates, needs: Needs) -> Option<Session> {
         let mut unfit = Vec::new();
         let mut chosen = None;
         while let Some(candidate @ Reverse((.., session))) = candidates.pop() {
             let fits = self.workers.get(&session).is_some_and(|worker| {
-                worker.terms.max_frame_bytes >= needs.frame
-                    && worker.has_room(needs.bytes, needs.group)
+                worker.has_room(needs.bytes, needs.group) && self.suits(session, worker, needs)
             });
             if fits {
                 chosen = Some(session);

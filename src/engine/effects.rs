@@ -55,7 +55,7 @@ impl Engine {
         match effect {
             Effect::Deliver(session, token, delivery) => self.send(session, token, delivery),
             Effect::Tell(session, notice) => self.actions.push(Action::Tell(session, notice)),
-            Effect::Settle(to, reply) if source.is_verified() => {
+            Effect::Settle(to, reply) if source.may_settle(self.now) => {
                 self.actions.push(Action::Reply(to, reply));
             }
             Effect::Settle(to, reply) => source.unsent.push((to, reply)),

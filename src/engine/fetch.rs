@@ -2,7 +2,7 @@
 
 use std::{ops::RangeInclusive, time::Duration};
 
-use super::{Action, Engine, Map, Read, slots::Stage};
+use super::{Action, Engine, Map, Read, lag::Lag, slots::Stage};
 use crate::{
     policy::{Message, Time},
     proto::store::{Cause, Position},
@@ -46,7 +46,10 @@ impl Engine {
         if index.unread.is_empty() || self.now < self.fetches.resume || !self.is_active() {
             return;
         }
-        self.fetch_among(Position::LIVE, self.slots.index().repaired.due);
+        // A ledger that is behind has messages open that have long ended.
+        if self.source.lag == Lag::Settled || !self.policy.live {
+            self.fetch_among(Position::LIVE, self.slots.index().repaired.due);
+        }
         self.fetch_among(Position::REPAIRED, 0);
     }
 

@@ -161,6 +161,7 @@ impl Engine {
                 let failures = [
                     (standing.attempts, "failed attempt"),
                     (standing.defers, "defer"),
+                    (standing.losses, "lost worker"),
                 ];
                 let failures = failures
                     .iter()

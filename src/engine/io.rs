@@ -35,18 +35,24 @@ pub enum Event {
     Disturbed,
     Probed(Round, Result<Box<View>, ProbeError>),
     ConsumerChanged(Round, Result<(), String>),
-    /// In order. A `NoneUpTo` or a `Failed` can only be the last.
-    Scanned(Round, Vec<Read>),
+    Scanned(Round, Result<Scanned, String>),
     Fetched(Position, Read),
     Buried(Position, Result<(), String>),
     /// For the repair with this number.
     Repair(u64, RepairReply),
     Ledger(ledger::Reply),
+    /// The sequences that the ledger's stream has. Both are zero if it does not exist.
+    Inspected {
+        first: u64,
+        last: u64,
+    },
 }
 
 #[derive(Debug)]
 pub enum Action {
     Ledger(ledger::Request),
+    /// Answered with [`Event::Inspected`], if JetStream answers.
+    InspectLedger,
     /// Ask the consumer for messages. Nothing is lost if this is.
     Pull {
         number: u64,
@@ -58,13 +64,14 @@ pub enum Action {
     Probe(Round, Probe),
     /// Must not overtake an earlier `Reply`. Answered with [`Event::ConsumerChanged`].
     ChangeConsumer(Round, ConsumerChange),
-    /// Read the first messages of this range that match, at most `limit`. Answered with
-    /// [`Event::Scanned`].
+    /// Read the first messages of this range that match, at most `limit`, and `then` probe.
+    /// Answered with [`Event::Scanned`].
     Scan {
         round: Round,
         range: RangeInclusive<u64>,
         limit: usize,
         filter: String,
+        then: Probe,
     },
     /// Read this very message, from its repair's source if it is in one. Answered with
     /// [`Event::Fetched`].
@@ -149,6 +156,10 @@ pub struct Probe {
     pub time_of: Option<u64>,
     /// Also find the first sequence stored at or after this time.
     pub first_since: Option<Time>,
+    /// Also count what the consumer has delivered after this sequence.
+    pub delivered_after: Option<u64>,
+    /// Also look for the consumer's standby.
+    pub standby: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -176,7 +187,20 @@ pub struct View {
     pub time_of: Option<Time>,
     /// The answer to [`Probe::first_since`]: one past the last if there is none.
     pub first_since: Option<u64>,
+    /// The answer to [`Probe::delivered_after`]: at least this many, which the stream still has.
+    pub delivered_after: u64,
+    /// The stream's own limits may have removed any message that was published before this.
+    pub expired_before: Time,
     pub consumer: Option<ConsumerView>,
+    /// The stamp of the standby, if there is one. See [`ConsumerChange::MakeWay`].
+    pub standby: Option<u64>,
+}
+
+impl View {
+    /// That of the consumer, or of its standby.
+    pub fn stamp(&self) -> Option<u64> {
+        (self.consumer.as_ref()).map_or(self.standby, |consumer| Some(consumer.stamp))
+    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -192,20 +216,38 @@ pub struct ConsumerView {
     pub consumer_sequence: u64,
     pub ack_floor: u64,
     pub pending: u64,
+    /// How many deliveries await an ack.
+    pub unacked: u64,
+    /// Zero if it has none.
+    pub stamp: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum ConsumerChange {
     /// Without a start sequence on a work queue, which allows none.
     Create(ConsumerSettings, Option<u64>),
-    Update(ConsumerSettings),
-    Delete,
+    /// Only if the consumer still has this stamp.
+    Update(ConsumerSettings, u64),
+    /// Deletes the consumer, so that it can be made anew. An interest stream would then delete its
+    /// messages, so there a *standby* is made first: a second consumer, which nobody pulls from.
+    MakeWay,
+    /// Only if the consumer exists.
+    DeleteStandby,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ConsumerSettings {
     pub subjects: Vec<String>,
     pub max_ack_pending: usize,
+    pub stamp: u64,
+}
+
+#[derive(Debug)]
+pub struct Scanned {
+    /// In order. A `NoneUpTo` or a `Failed` can only be the last.
+    pub reads: Vec<Read>,
+    /// Taken after the reads.
+    pub view: Box<View>,
 }
 
 #[derive(Debug)]
@@ -327,5 +369,10 @@ pub enum Note {
     },
     StreamRecreated {
         open: usize,
+    },
+    LedgerPurged,
+    /// By so many messages, which is few enough to go on.
+    LedgerBehind {
+        acked: u64,
     },
 }

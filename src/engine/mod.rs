@@ -6,12 +6,15 @@
 
 mod admission;
 mod burial;
+mod continuity;
 mod dispatch;
 mod effects;
 mod fetch;
 mod filing;
 mod inspect;
 mod io;
+mod lag;
+mod losses;
 mod observe;
 mod operate;
 mod outcomes;
@@ -59,6 +62,7 @@ use crate::{
 type Map<K, V> = hashbrown::HashMap<K, V, foldhash::fast::FixedState>;
 
 const TICK: Duration = Duration::from_secs(1);
+const INSPECT_EVERY: Duration = Duration::from_secs(2);
 /// A longer gap between two polls means that this process was not running.
 const PAUSE: Duration = Duration::from_secs(3);
 
@@ -69,6 +73,7 @@ pub struct Engine {
     body_budget: usize,
     now: Time,
     next_tick: Time,
+    next_inspection: Time,
     rng: fastrand::Rng,
 
     source: Source,
@@ -109,6 +114,7 @@ impl Engine {
             body_budget,
             now,
             next_tick: now,
+            next_inspection: now + INSPECT_EVERY,
             source: Source::default(),
             slots: Slots::default(),
             keys: Turns::default(),
@@ -155,6 +161,11 @@ impl Engine {
             Event::Fetched(position, read) => self.on_fetched(position, read),
             Event::Buried(position, result) => self.on_buried(position, result),
             Event::Repair(number, reply) => self.on_repair_reply(number, reply),
+            Event::Inspected { first, last } => {
+                if self.ledger.inspect(first, last) {
+                    self.actions.push(Action::Note(Note::LedgerPurged));
+                }
+            }
             Event::Ledger(reply) => {
                 if self.ledger.handle(self.now, reply).is_err() {
                     self.actions.push(Action::Fenced);
@@ -170,6 +181,10 @@ impl Engine {
             self.next_tick = self.now + TICK;
             self.age();
             self.keep_alive();
+            if self.now >= self.next_inspection {
+                self.next_inspection = self.now + INSPECT_EVERY;
+                self.actions.push(Action::InspectLedger);
+            }
         }
         self.release_effects();
         self.end_graces();
@@ -219,7 +234,10 @@ impl Engine {
 
     /// Whether a shutdown now would disturb no running work and forget no outcome.
     pub fn is_drained(&self) -> bool {
-        !self.workers.values().any(Worker::would_lose_work) && self.is_committed()
+        !self.workers.values().any(Worker::would_lose_work)
+            && self.is_committed()
+            && !self.ledger.is_rescuing()
+            && !self.source.awaits_check()
     }
 
     /// Whether all that has happened is in the ledger, and has been acted on.
@@ -271,6 +289,6 @@ impl Engine {
 
     /// The second that `span` ago fell in.
     fn second_before(&self, span: Duration) -> u32 {
-        (Time(0) + self.now.since(Time(0) + span)).second()
+        (self.now - span).second()
     }
 }

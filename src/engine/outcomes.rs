@@ -100,6 +100,7 @@ impl Engine {
             return;
         };
         worker.release(token);
+        worker.has_answered = true;
         let wants_receipt = worker.terms.want_receipts;
         let Some(position) = held.position else {
             return;
@@ -163,9 +164,12 @@ impl Engine {
             return;
         };
         let lease = self.open(position).and_then(|o| o.standing.lease.as_ref());
-        let lease = lease
-            .map(|lease| lease.token().to_string())
-            .unwrap_or_default();
+        let token = lease.map(|lease| lease.token());
+        // A worker that cannot reach us can neither answer nor report progress.
+        if token.is_some_and(|token| self.time_out_away(session, token)) {
+            return;
+        }
+        let lease = token.map(|token| token.to_string()).unwrap_or_default();
         let held = self
             .sent_lease(session, &lease)
             .zip(self.workers.get(&session));
@@ -180,14 +184,12 @@ impl Engine {
         };
         self.fail(position, Some(session), failed);
         if let Some(worker) = self.workers.get_mut(&session)
-            && let Some(token) = Token::parse(&lease)
+            && let Some(token) = token
             && let Some(mut held) = worker.release(token)
         {
             (held.position, held.group) = (None, 0);
             worker.hold(token, held);
-            if worker.is_attached() {
-                self.revoke(session, lease, RevocationReason::TimedOut);
-            }
+            self.revoke(session, lease, RevocationReason::TimedOut);
         }
     }
 

@@ -204,6 +204,7 @@ impl Engine {
             .open
             .range(..=Position::new(position.sequence, u64::MAX));
         position.sequence > self.admitted_to()
+            || self.is_stranger(position.in_stream())
             || earlier
                 .next_back()
                 .is_some_and(|(live, _)| live.time > position.time)
@@ -227,7 +228,7 @@ impl Engine {
             self.policy.live && **stream == self.policy.stream,
         );
         let is_ahead =
-            |mark: Position| position.sequence > mark.sequence || position.time > mark.time;
+            |mark: Position| position.sequence > mark.sequence || self.is_stranger(position);
         let reason = if is_ours && self.open(position).is_some() {
             "live traffic has it open"
         } else if is_ours
@@ -326,7 +327,7 @@ impl Engine {
         }
         let runs = self.slots.stage(position) != Some(Stage::Doomed);
         if let Some(repair) = self.repairs.get_mut(&number).filter(|_| runs && rate > 0.0) {
-            let earliest = Time(0) + self.now.since(Time(0) + CATCH_UP);
+            let earliest = self.now - CATCH_UP;
             let gap = Duration::try_from_secs_f64(rate.recip()).unwrap_or(Duration::MAX);
             repair.next_start = repair.next_start.max(earliest) + gap;
         }

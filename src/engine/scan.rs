@@ -1,17 +1,21 @@
-//! Reads from the mark to where the consumer has come, and admits what went astray on the way.
+//! Reads from the mark to where the consumer has come, and admits what went astray on the way. It
+//! also does the reading for a search, which `continuity` judges.
 
-use super::{Action, BlockedBy, Blocker, ConsumerView, Engine, Read, Round, source::Phase};
-use crate::policy::{Time, subjects};
+use super::{
+    Action, BlockedBy, Blocker, ConsumerView, Engine, Probe, Read, Round, Scanned, View,
+    source::Phase,
+};
+use crate::{policy::subjects, proto::store::Position};
 
 const MAX_READ: usize = 256;
+/// A search jumps, so most of a longer read could be wasted.
+const MAX_SEARCH_READ: usize = 64;
 
 pub(super) struct Scan {
     next: u64,
     /// The consumer had delivered nothing above this by `consumer_sequence`.
     last: u64,
     consumer_sequence: u64,
-    /// The server's clock at the probe. A newer message belongs to a recreated stream.
-    probed_at: Time,
     reading: bool,
 }
 
@@ -22,79 +26,126 @@ impl Scan {
 }
 
 impl Engine {
-    pub(super) fn start_scan(&mut self, consumer: &ConsumerView, probed_at: Time) {
+    pub(super) fn start_scan(&mut self, consumer: &ConsumerView) {
         self.source.trouble = None;
         self.source.phase = Phase::Scanning(Scan {
-            next: self.mark().map_or(0, |mark| mark.sequence) + 1,
+            next: self.admitted_to() + 1,
             last: consumer.delivered,
             consumer_sequence: consumer.consumer_sequence,
-            probed_at,
             reading: false,
         });
-        let unsent = self.source.unsent.drain(..);
-        self.actions
-            .extend(unsent.map(|(to, reply)| Action::Reply(to, reply)));
+        self.confirm_consumer();
         self.terminate_unreadable(consumer.ack_floor);
         self.end_scan_if_done();
     }
 
     pub(super) fn drive_scan(&mut self) {
-        let room = self
-            .policy
-            .capacity()
-            .saturating_sub(self.slots.live().open);
-        let has_room = self.is_active() && room > 0;
-        if let Phase::Scanning(scan) = &mut self.source.phase
-            && !scan.reading
-            && has_room
-        {
-            scan.reading = true;
-            self.actions.push(Action::Scan {
-                round: self.source.round,
-                range: scan.next..=scan.last,
-                limit: room.min(MAX_READ),
-                filter: subjects::cover(self.subjects()),
-            });
-        }
-    }
-
-    pub(super) fn on_scanned(&mut self, round: Round, reads: Vec<Read>) {
-        for read in reads {
-            self.on_read(round, read);
-        }
-    }
-
-    fn on_read(&mut self, round: Round, read: Read) {
-        let Phase::Scanning(scan) = &mut self.source.phase else {
-            return;
-        };
-        if round != self.source.round {
-            return;
-        }
-        scan.reading = false;
-        match read {
-            Read::Found(message, _) if message.position.sequence > scan.last => {
-                scan.next = message.position.sequence;
+        let capacity = self.policy.capacity();
+        let room = capacity.saturating_sub(self.slots.live().open);
+        let (has_room, mark) = (self.is_active() && room > 0, self.admitted_to());
+        let (range, limit, time_of) = match &mut self.source.phase {
+            Phase::Scanning(scan) if !scan.reading && has_room => {
+                scan.reading = true;
+                let mark = Some(mark).filter(|&mark| mark > 0);
+                (scan.next..=scan.last, room.min(MAX_READ), mark)
             }
-            Read::Found(message, _) if Time(message.position.time) > scan.probed_at => {
+            // No read is coming whose probe would let the acks go.
+            Phase::Scanning(scan) if !scan.reading && !self.source.unsent.is_empty() => {
                 return self.resync();
             }
-            Read::Found(message, unreadable) => {
-                let position = message.position;
-                scan.next = position.sequence + 1;
-                if subjects::any_matches(self.subjects(), message.subject()) {
-                    self.admit(message, 0, unreadable);
-                    self.shed_body(position);
+            Phase::Searching(search) if !search.reading => {
+                search.reading = true;
+                (search.range(), MAX_SEARCH_READ, None)
+            }
+            _ => return,
+        };
+        self.actions.push(Action::Scan {
+            round: self.source.round,
+            range,
+            limit,
+            filter: subjects::cover(self.subjects()),
+            then: Probe {
+                time_of,
+                standby: true,
+                ..Probe::default()
+            },
+        });
+    }
+
+    pub(super) fn on_scanned(&mut self, round: Round, scanned: Result<Scanned, String>) {
+        match scanned {
+            _ if round != self.source.round => {}
+            Ok(scanned) if self.is_of_the_same_stream(&scanned.view) => {
+                if self.source.is_verified() {
+                    self.confirm_consumer();
+                }
+                for read in scanned.reads {
+                    if round == self.source.round {
+                        self.on_read(read);
+                    }
                 }
             }
-            Read::NoneUpTo(last) if last >= scan.last => scan.next = last + 1,
-            Read::NoneUpTo(_) => return self.resync(),
-            Read::Failed(why) => {
-                let detail = format!("the stream cannot be read: {why}");
-                return self.block(Blocker::new(BlockedBy::Stream, detail));
-            }
+            Ok(_) => self.resync(),
+            Err(why) => self.on_read(Read::Failed(why)),
         }
-        self.end_scan_if_done();
+    }
+
+    /// The stream may have been replaced since this round's probe.
+    fn is_of_the_same_stream(&self, view: &View) -> bool {
+        let state = self.ledger.state();
+        let at_mark = (view.time_of).map(|time| Position::new(self.admitted_to(), time.0));
+        match (&self.source.phase, &view.consumer) {
+            (Phase::Searching(search), _) => view.stamp() == search.view.stamp(),
+            (Phase::Scanning(scan), Some(consumer)) => {
+                consumer.stamp == state.books.stamp
+                    && consumer.consumer_sequence >= scan.consumer_sequence
+                    && !at_mark.is_some_and(|found| self.is_stranger(found))
+            }
+            _ => false,
+        }
+    }
+
+    fn on_read(&mut self, read: Read) {
+        let is_ours = matches!(&read, Read::Found(message, _)
+            if subjects::any_matches(self.subjects(), message.subject()));
+        match (&mut self.source.phase, read) {
+            (Phase::Scanning(_) | Phase::Searching(_), Read::Failed(why)) => {
+                let detail = format!("the stream cannot be read: {why}");
+                self.block(Blocker::new(BlockedBy::Stream, detail));
+            }
+            (Phase::Scanning(scan), read) => {
+                scan.reading = false;
+                match read {
+                    Read::Found(message, unreadable) => {
+                        let position = message.position;
+                        scan.next = position.sequence + 1;
+                        if is_ours && position.sequence <= scan.last {
+                            self.admit(message, 0, unreadable);
+                            self.shed_body(position);
+                        }
+                    }
+                    Read::NoneUpTo(last) if last >= scan.last => scan.next = last + 1,
+                    _ => return self.resync(),
+                }
+                self.end_scan_if_done();
+            }
+            (Phase::Searching(search), read) => {
+                search.reading = false;
+                let state = self.ledger.state();
+                match read {
+                    Read::Found(message, _)
+                        if is_ours || state.knows(message.position.sequence) =>
+                    {
+                        search.meet(message.position, state);
+                    }
+                    Read::Found(message, _) => search.pass(message.position.sequence),
+                    Read::NoneUpTo(last) if last >= *search.range().end() => search.pass(last),
+                    _ => return self.resync(),
+                }
+                self.end_search_if_done();
+            }
+            _ => {}
+        }
     }
 
     fn end_scan_if_done(&mut self) {

@@ -36,7 +36,22 @@ impl Engine {
             if position.is_live() && self.open(position).is_some_and(Open::is_doomed) {
                 self.after_commit(Effect::Bury(position));
             }
+            self.follow_clock_back(position);
             self.advance(position);
+        }
+    }
+
+    /// A failure that lies in the future was timed by a clock that was ahead, and so was its delay.
+    fn follow_clock_back(&mut self, position: Position) {
+        let failure = self.open(position).and_then(|o| o.standing.failures.last());
+        let ahead = failure.map_or(0, |failure| failure.time.saturating_sub(self.now.0));
+        if ahead > 0 {
+            self.ledger.update(position, |standing| {
+                standing.due = standing.due.saturating_sub(ahead);
+                for failure in &mut standing.failures {
+                    failure.time = failure.time.saturating_sub(ahead);
+                }
+            });
         }
     }
 

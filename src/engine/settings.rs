@@ -3,7 +3,10 @@
 use super::Engine;
 use crate::{
     policy::{Policy, Selector},
-    proto::{api::ResetResponse, store::Settings},
+    proto::{
+        api::ResetResponse,
+        store::{Books, Settings},
+    },
 };
 
 /// What a reset is to forget.
@@ -48,6 +51,10 @@ impl Engine {
         };
         self.mismatch = old.as_ref().and_then(|old| self.conflict(old, &new));
         if self.mismatch.is_none() && old.as_ref() != Some(&new) {
+            // The ledger holds nothing else of the old stream. First, in case of a crash between.
+            if old.is_some_and(|old| old.stream != new.stream) {
+                self.ledger.rewind(0, |books| *books = Books::default());
+            }
             self.ledger.set_settings(new);
         }
         self.resync();
@@ -56,9 +63,14 @@ impl Engine {
     fn conflict(&self, old: &Settings, new: &Settings) -> Option<String> {
         let state = self.ledger.state();
         let (has_ids, has_keys) = (!state.done.is_empty(), !state.versions.entries().is_empty());
-        let has_mark = state.books.mark.is_some();
         [
-            ("stream", &old.stream, &new.stream, has_mark, "--ledger"),
+            (
+                "stream",
+                &old.stream,
+                &new.stream,
+                has_ids || has_keys,
+                "--ledger",
+            ),
             ("id", &old.id, &new.id, has_ids, "--dedupe"),
             ("key", &old.key, &new.key, has_keys, "--versions"),
             (
@@ -97,6 +109,7 @@ impl Engine {
             ids: u64::from(forget.ids) * state.done.len() as u64,
             keys: u64::from(forget.versions) * keys as u64,
             open: state.open.len() as u64,
+            ..ResetResponse::default()
         }
     }
 

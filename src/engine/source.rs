@@ -7,7 +7,12 @@ use std::time::Duration;
 
 use super::{
     Action, BlockedBy, Blocker, ConsumerChange, Coordinates, Engine, Probe, ProbeError, Pulled,
-    Reply, Round, View, effects::Effect, pull::Pull, scan::Scan,
+    Reply, Round, View,
+    continuity::{Search, Suspicion},
+    effects::Effect,
+    lag::Lag,
+    pull::Pull,
+    scan::Scan,
 };
 use crate::policy::{Start, Time};
 
@@ -15,6 +20,9 @@ use crate::policy::{Start, Time};
 const ROUND_GAP: Duration = Duration::from_millis(50);
 const RETRY: Duration = Duration::from_millis(500);
 const CHECK_EVERY: Duration = Duration::from_secs(3);
+/// Where an ack deletes, it is sent only this soon after a sign that the consumer is still ours. An
+/// ack names no more than a sequence, so on a restored stream it would delete another message.
+const FRESH: Duration = Duration::from_millis(200);
 
 #[derive(Default)]
 pub(super) struct Source {
@@ -29,7 +37,13 @@ pub(super) struct Source {
     pub unsent: Vec<(Coordinates, Reply)>,
     pub pull: Option<Pull>,
     pub pulls: u64,
-    pub rewind: Rewind,
+    /// When the consumer last showed that it is ours.
+    confirmed: Time,
+    pub acks_delete: bool,
+    pub suspicion: Suspicion,
+    /// The mark has gone back, and the consumer has yet to.
+    pub is_consumer_ahead: bool,
+    pub lag: Lag,
     pub backlog: u64,
     pub next_in_progress: Time,
     pub trouble: Option<Blocker>,
@@ -42,6 +56,7 @@ pub(super) enum Phase {
     Waiting,
     Resting,
     Probing,
+    Searching(Search),
     Scanning(Scan),
     Flowing {
         /// Every delivery up to this consumer sequence is at or below the mark.
@@ -54,24 +69,27 @@ pub(super) enum Phase {
 pub(super) struct Check {
     /// Never, while one is under way.
     at: Time,
-    /// The consumer sequence that the last check saw. By the next, we must have seen it too.
+    regular_at: Time,
+    /// The consumer sequence that the last regular check saw. By the next, we must have seen it too.
     expected: u64,
-}
-
-/// What we know of the stream's sequences having gone back.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(super) enum Rewind {
-    #[default]
-    No,
-    /// The stream has looked too short since then. So does it on a leader that is cut off.
-    Suspected(Time),
-    Proven,
+    /// The consumer sequence that we had seen when it was sent.
+    seen: u64,
 }
 
 impl Source {
     /// Whether our consumer was on the stream that the ledger speaks of, when last we looked.
     pub fn is_verified(&self) -> bool {
         matches!(self.phase, Phase::Scanning(_) | Phase::Flowing { .. })
+    }
+
+    /// Whether an ack or a term may be sent now.
+    pub fn may_settle(&self, now: Time) -> bool {
+        self.is_verified() && (!self.acks_delete || now.since(self.confirmed) <= FRESH)
+    }
+
+    /// Whether acks wait for nothing but a check.
+    pub fn awaits_check(&self) -> bool {
+        self.is_verified() && !self.unsent.is_empty()
     }
 
     pub fn next_wake(&self) -> Time {
@@ -115,13 +133,22 @@ impl Engine {
         self.source.round
     }
 
+    /// The consumer has just shown that it is ours, so acks that have waited for that can go.
+    pub(super) fn confirm_consumer(&mut self) {
+        self.source.confirmed = self.now;
+        let unsent = self.source.unsent.drain(..);
+        self.actions
+            .extend(unsent.map(|(to, reply)| Action::Reply(to, reply)));
+    }
+
     pub(super) fn drive_source(&mut self) {
+        let awaits_check = self.source.awaits_check();
         match &mut self.source.phase {
             Phase::Resting if self.now >= self.source.not_before => self.probe(),
-            Phase::Scanning(_) => self.drive_scan(),
-            Phase::Flowing { check, .. } => {
-                if self.now >= check.at {
-                    check.at = Time::NEVER;
+            Phase::Scanning(_) | Phase::Searching(_) => self.drive_scan(),
+            Phase::Flowing { check, in_step } => {
+                if self.now >= check.at || (awaits_check && check.at != Time::NEVER) {
+                    (check.at, check.seen) = (Time::NEVER, *in_step);
                     let action = Action::Probe(self.source.round, Probe::default());
                     self.actions.push(action);
                 }
@@ -132,14 +159,21 @@ impl Engine {
     }
 
     fn probe(&mut self) {
+        let will_search = matches!(
+            self.source.suspicion,
+            Suspicion::Unproven | Suspicion::DiffersAt(_)
+        );
         let first_since = match (self.mark(), self.policy.start) {
             (None, Start::Time(time)) => Some(time),
-            (Some(mark), _) if self.source.rewind == Rewind::Proven => Some(Time(mark.time + 1)),
+            (Some(mark), _) if will_search => Some(self.doubted_since(mark)),
             _ => None,
         };
+        let mark = self.mark().map(|mark| mark.sequence);
         let probe = Probe {
-            time_of: self.mark().map(|mark| mark.sequence).filter(|&s| s > 0),
+            time_of: mark.filter(|&sequence| sequence > 0),
             first_since,
+            standby: true,
+            delivered_after: mark.filter(|_| self.source.lag != Lag::Settled),
         };
         let source = &mut self.source;
         source.phase = Phase::Probing;
@@ -166,10 +200,13 @@ impl Engine {
             };
             Blocker::new(cause, format!("stream {stream} {detail}"))
         });
+        if let Ok(view) = &view {
+            self.source.acks_delete = !view.keeps_messages;
+        }
         match (&self.source.phase, view) {
             (_, Err(blocker)) => self.block(blocker),
             (Phase::Flowing { .. }, Ok(view)) => self.on_checked(&view),
-            (_, Ok(view)) => self.survey(&view),
+            (_, Ok(view)) => self.survey(view),
         }
     }
 
@@ -178,15 +215,26 @@ impl Engine {
         let Some(consumer) = view.consumer.as_ref().filter(|c| self.is_as_wanted(c)) else {
             return self.resync();
         };
+        let mark = self.admitted_to();
         let Phase::Flowing { in_step, check } = &mut self.source.phase else {
             return;
         };
-        if *in_step < check.expected || consumer.delivered > view.last_sequence {
+        // A check that was only for acks comes too soon to miss a delivery that is on its way.
+        let is_regular = self.now >= check.regular_at;
+        if (is_regular && *in_step < check.expected)
+            || consumer.consumer_sequence < check.seen
+            || consumer.delivered.max(mark) > view.last_sequence
+        {
             return self.resync();
         }
-        check.at = self.now + CHECK_EVERY;
-        check.expected = consumer.consumer_sequence;
+        if is_regular {
+            (check.regular_at, check.expected) =
+                (self.now + CHECK_EVERY, consumer.consumer_sequence);
+        }
+        check.at = check.regular_at;
         self.source.backlog = consumer.pending;
+        self.confirm_consumer();
+        self.forget_passed_spans(consumer.ack_floor);
     }
 
     pub(super) fn on_consumer_changed(&mut self, round: Round, result: Result<(), String>) {
@@ -204,7 +252,9 @@ impl Engine {
     pub(super) fn flow(&mut self, in_step: u64) {
         let check = Check {
             at: self.now + CHECK_EVERY,
+            regular_at: self.now + CHECK_EVERY,
             expected: 0,
+            seen: 0,
         };
         self.source.phase = Phase::Flowing { in_step, check };
         for pulled in std::mem::take(&mut self.source.held) {

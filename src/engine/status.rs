@@ -25,6 +25,9 @@ pub enum BlockedBy {
     Start,
     Ledger,
     LedgerLost,
+    LedgerBehind,
+    RegistryLost,
+    OtherSite,
     Settings,
     DeadLetterStore,
     NoWorkers,
@@ -46,6 +49,9 @@ impl BlockedBy {
             Self::Start => "start",
             Self::Ledger => "ledger",
             Self::LedgerLost => "ledger_lost",
+            Self::LedgerBehind => "ledger_behind",
+            Self::RegistryLost => "registry_lost",
+            Self::OtherSite => "other_site",
             Self::Settings => "settings",
             Self::DeadLetterStore => "dead_letter_store",
             Self::NoWorkers => "no_workers",
@@ -59,7 +65,14 @@ impl BlockedBy {
 
     /// Whether only an operator can end it.
     pub fn halts(self) -> bool {
-        matches!(self, Self::LedgerLost | Self::Settings)
+        matches!(
+            self,
+            Self::LedgerLost
+                | Self::LedgerBehind
+                | Self::RegistryLost
+                | Self::OtherSite
+                | Self::Settings
+        )
     }
 }
 

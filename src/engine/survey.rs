@@ -1,53 +1,100 @@
-//! Judges a round's probe: where to start, whether the stream is still the same, and whether the
-//! consumer is as we need it.
+//! Judges a round's probe: where to start, and whether the consumer is as we need it. Whether the
+//! stream is still the same is for `continuity`.
 
 use super::{
-    BlockedBy, Blocker, ConsumerChange, ConsumerSettings, ConsumerView, Engine, Note, View,
-    effects::Effect, source::Rewind,
+    BlockedBy, Blocker, ConsumerChange, ConsumerSettings, ConsumerView, Engine, View,
+    continuity::Suspicion, lag::Lag,
 };
 use crate::{
-    ledger::STALE_LEADER,
-    policy::{Selector, Start, subjects},
+    policy::{Start, subjects, text::count},
     proto::store::{Position, Settings},
 };
 
 impl Engine {
-    pub(super) fn survey(&mut self, view: &View) {
-        let Some(mark) = self.mark() else {
-            return self.set_first_mark(view);
-        };
-        let newer = |time| time > mark.time;
-        let first_is_newer = |first: Position| first.sequence <= mark.sequence && newer(first.time);
-        let replaced = match view.time_of {
-            Some(time) => newer(time.0),
-            None => view.first.is_some_and(first_is_newer),
-        };
-        let shorter = view.last_sequence < mark.sequence;
-        if replaced || self.source.rewind == Rewind::Proven || (shorter && view.consumer.is_none())
-        {
-            return self.rewind(mark, view);
+    pub(super) fn survey(&mut self, view: Box<View>) {
+        match self.mark() {
+            Some(mark) => self.check_continuity(mark, view),
+            None => self.set_first_mark(&view),
         }
+    }
+
+    /// The stream is the one that the mark speaks of.
+    pub(super) fn survey_consumer(&mut self, mark: Position, view: &View) {
+        let is_past_the_end =
+            (view.consumer.as_ref()).is_some_and(|c| c.delivered > view.last_sequence);
+        if is_past_the_end && !self.source.is_consumer_ahead && !self.has_been_short_for_long() {
+            return self.wait_while_short();
+        }
+        self.source.suspicion = Suspicion::None;
+        self.source.is_consumer_ahead |= is_past_the_end;
+        if !self.check_lag(view) {
+            return;
+        }
+        self.follow_stamp(view.stamp());
         let Some(consumer) = &view.consumer else {
             return self.create_consumer(mark, view);
         };
-        if shorter || consumer.delivered > view.last_sequence {
-            return self.suspect_rewind(shorter);
+        // It would pass over the messages that take the place of those that were lost.
+        if self.source.is_consumer_ahead {
+            return self.change_consumer(ConsumerChange::MakeWay);
         }
-        self.source.rewind = Rewind::No;
         self.source.backlog = consumer.pending;
         if view.work_queue && subjects::widens(self.subjects(), &self.policy.subjects) {
             let detail = "`subjects` is wider than before, and a work queue would delete the older \
                           messages that it now matches; reset the ledger to run them";
             return self.block(Blocker::new(BlockedBy::Settings, detail));
         }
-        // An updated consumer does not go back for what it passed over under its old filter.
-        if view.keeps_messages && consumer.subjects != self.subjects() {
-            return self.change_consumer(ConsumerChange::Delete);
+        if consumer.subjects != self.subjects() {
+            // An updated consumer does not go back for what it passed over under its old filter.
+            if view.keeps_messages {
+                return self.change_consumer(ConsumerChange::MakeWay);
+            }
+            if let Some(blocker) = self.would_lose_interest().filter(|_| !view.work_queue) {
+                return self.block(blocker);
+            }
         }
         if !self.is_as_wanted(consumer) {
-            return self.change_consumer(ConsumerChange::Update(self.consumer_settings()));
+            let update = ConsumerChange::Update(self.consumer_settings(), consumer.stamp);
+            return self.change_consumer(update);
         }
-        self.start_scan(consumer, view.now);
+        if view.standby.is_some() {
+            return self.change_consumer(ConsumerChange::DeleteStandby);
+        }
+        // It must be in the ledger before the consumer moves on, and shows it no more.
+        if self.note_repeated_span(consumer) {
+            return self.resync();
+        }
+        self.start_scan(consumer);
+    }
+
+    /// Gives the ledger a stamp if it has none, and lets go of the former one once it can.
+    fn follow_stamp(&mut self, seen: Option<u64>) {
+        let books = &self.ledger.state().books;
+        let stamp = match books.stamp {
+            0 => self.rng.u64(1..),
+            stamp => stamp,
+        };
+        let stamps = (stamp, seen.unwrap_or(stamp));
+        if stamps != (books.stamp, books.former_stamp) {
+            self.ledger
+                .update_books(|books| (books.stamp, books.former_stamp) = stamps);
+        }
+    }
+
+    /// An interest stream deletes the messages that a consumer's new filter leaves out.
+    fn would_lose_interest(&self) -> Option<Blocker> {
+        let open = self.ledger.state().open.range(Position::LIVE);
+        let left_out = open.filter(|(_, open)| {
+            !open.standing.orphaned
+                && !subjects::any_matches(self.subjects(), &open.admission.subject)
+        });
+        let left_out = Some(left_out.count()).filter(|&n| n > 0)?;
+        let detail = format!(
+            "the new `subjects` leave out {}, which the stream would delete; nothing new is pulled \
+             until they have ended, which `ackgate retry` or `skip` hastens",
+            count(left_out, "open message")
+        );
+        Some(Blocker::new(BlockedBy::Consumer, detail))
     }
 
     /// The filter that the ledger's mark speaks of. It follows the policy's after a scan.
@@ -59,6 +106,10 @@ impl Engine {
     /// Returns whether that changed anything.
     pub(super) fn adopt_subjects(&mut self) -> bool {
         let changed = self.subjects() != self.policy.subjects;
+        if subjects::widens(self.subjects(), &self.policy.subjects) {
+            let mark = self.admitted_to();
+            self.ledger.update_books(|books| books.widened_at = mark);
+        }
         if changed && let Some(settings) = self.ledger.state().settings.clone() {
             self.ledger.set_settings(Settings {
                 subjects: self.policy.subjects.clone(),
@@ -72,12 +123,14 @@ impl Engine {
         consumer.conforms
             && consumer.subjects == self.subjects()
             && consumer.max_ack_pending == self.policy.capacity()
+            && consumer.stamp == self.ledger.state().books.stamp
     }
 
     fn consumer_settings(&self) -> ConsumerSettings {
         ConsumerSettings {
             subjects: self.subjects().to_vec(),
             max_ack_pending: self.policy.capacity(),
+            stamp: self.ledger.state().books.stamp,
         }
     }
 
@@ -86,7 +139,7 @@ impl Engine {
             // A work queue holds only what has not been settled, so all of it is to be run. Its
             // consumer has to come by all of it too, if it did not under another filter.
             (Some(consumer), _) if view.work_queue && consumer.subjects != self.policy.subjects => {
-                return self.change_consumer(ConsumerChange::Delete);
+                return self.change_consumer(ConsumerChange::MakeWay);
             }
             (Some(_), _) if view.work_queue => Ok(0),
             (Some(consumer), _) => Ok(consumer.ack_floor.min(view.last_sequence)),
@@ -106,6 +159,8 @@ impl Engine {
             Ok(sequence) => {
                 let time = view.now.0;
                 self.adopt_subjects();
+                self.follow_stamp(view.stamp());
+                self.source.lag = Lag::Settled;
                 self.ledger
                     .update_books(|books| books.mark = Some(Position::new(sequence, time)));
                 self.resync();
@@ -128,75 +183,7 @@ impl Engine {
             .find(|(_, open)| !open.standing.orphaned);
         let start = oldest.map_or(mark.sequence + 1, |(position, _)| position.sequence);
         let start = Some(start).filter(|_| !view.work_queue);
-        self.source.rewind = Rewind::No;
+        self.source.is_consumer_ahead = false;
         self.change_consumer(ConsumerChange::Create(self.consumer_settings(), start));
-    }
-
-    /// `shorter` is whether the stream ends below the mark, and not just below the consumer.
-    fn suspect_rewind(&mut self, shorter: bool) {
-        match self.source.rewind {
-            Rewind::Suspected(since) if self.now.since(since) >= STALE_LEADER => {
-                if !shorter {
-                    self.source.rewind = Rewind::No;
-                    return self.change_consumer(ConsumerChange::Delete);
-                }
-                self.source.rewind = Rewind::Proven;
-            }
-            Rewind::Suspected(_) => {}
-            _ => self.source.rewind = Rewind::Suspected(self.now),
-        }
-        let detail = "the stream ends before messages that it has delivered; waiting to see \
-                      whether it has lost them";
-        self.block(Blocker::new(BlockedBy::Stream, detail));
-    }
-
-    /// The stream's sequences have gone back: it was recreated, or it lost its newest messages.
-    fn rewind(&mut self, mark: Position, view: &View) {
-        self.source.rewind = Rewind::Proven;
-        if let Some(flag) = self.state_tied_to_sequences() {
-            let detail = format!(
-                "the stream was recreated, so its sequences repeat and new messages would be \
-                 skipped; run `ackgate reset` with {flag} to go on"
-            );
-            return self.block(Blocker::new(BlockedBy::Settings, detail));
-        }
-        let sequence = match (&view.consumer, view.first_since) {
-            (None, _) => 0,
-            // A consumer goes with its stream, so this one is the same, less its newest messages.
-            (Some(_), Some(first_newer)) => mark.sequence.min(first_newer - 1),
-            (Some(_), None) => return self.resync(),
-        };
-        let state = self.ledger.state();
-        let open = state
-            .open
-            .range(Position::LIVE)
-            .map(|(&position, _)| position);
-        let orphans: Vec<_> = open.filter(|open| open.sequence > sequence).collect();
-        for &position in &orphans {
-            self.ledger.update(position, |s| s.orphaned = true);
-            self.advance(position);
-        }
-        // The mark moves last, so that a crash on the way leads here again.
-        self.ledger.update_books(|books| {
-            let time = view.now.0.max(mark.time);
-            books.mark = Some(Position::new(sequence, time));
-            books.unreadable.retain(|&kept| kept <= sequence);
-        });
-        self.source.rewind = Rewind::No;
-
-        self.after_commit(Effect::ForgetUnsent);
-        let open = orphans.len();
-        self.after_commit(Effect::Note(Note::StreamRecreated { open }));
-        self.resync();
-    }
-
-    /// The flag of `ackgate reset` that forgets it.
-    fn state_tied_to_sequences(&self) -> Option<&'static str> {
-        let (policy, state) = (&self.policy, self.ledger.state());
-        let tied = |selector: &Option<Selector>| selector.iter().any(Selector::uses_sequence);
-        if tied(&policy.version) && !state.versions.entries().is_empty() {
-            return Some("--versions");
-        }
-        (tied(&policy.id) && !state.done.is_empty()).then_some("--dedupe")
     }
 }

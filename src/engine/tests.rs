@@ -67,25 +67,10 @@ impl Rig {
         match action {
             Action::Ledger(_) if self.held_append.is_some() => self.held_append = Some(true),
             Action::Ledger(_) => return Some(Event::Ledger(ledger::Reply::Stored)),
-            Action::Probe(round, _) => {
-                let last = self.stream.len() as u64;
-                let consumer = Some(ConsumerView {
-                    max_ack_pending: self.engine.policy().capacity(),
-                    conforms: true,
-                    delivered: last,
-                    consumer_sequence: last,
-                    ..ConsumerView::default()
-                });
-                let view = View {
-                    last_sequence: last,
-                    now: self.now,
-                    consumer,
-                    ..View::default()
-                };
-                return Some(Event::Probed(round, Ok(Box::new(view))));
-            }
+            Action::Probe(round, _) => return Some(Event::Probed(round, Ok(self.view()))),
             Action::Scan { round, range, .. } => {
-                return Some(Event::Scanned(round, vec![self.read(*range.start())]));
+                let (reads, view) = (vec![self.read(*range.start())], self.view());
+                return Some(Event::Scanned(round, Ok(Scanned { reads, view })));
             }
             Action::Fetch(position) => {
                 return Some(Event::Fetched(position, self.read(position.sequence)));
@@ -105,6 +90,25 @@ impl Rig {
             _ => {}
         }
         None
+    }
+
+    fn view(&self) -> Box<View> {
+        let last = self.stream.len() as u64;
+        let consumer = Some(ConsumerView {
+            max_ack_pending: self.engine.policy().capacity(),
+            conforms: true,
+            stamp: self.engine.ledger.state().books.stamp,
+            delivered: last,
+            consumer_sequence: last,
+            ..ConsumerView::default()
+        });
+        Box::new(View {
+            keeps_messages: true,
+            last_sequence: last,
+            now: self.now,
+            consumer,
+            ..View::default()
+        })
     }
 
     fn read(&self, sequence: u64) -> Read {
@@ -132,13 +136,7 @@ impl Rig {
     }
 
     fn join(&mut self, session: Session, max_in_flight: u32) {
-        let terms = Terms {
-            max_in_flight,
-            max_frame_bytes: 1 << 20,
-            max_in_flight_bytes: 1 << 20,
-            ..Terms::default()
-        };
-        self.handle(Event::Joined(session, Box::new(terms)));
+        self.handle(Event::Joined(session, Box::new(terms(max_in_flight))));
     }
 
     fn say(&mut self, session: Session, lease: String, verdict: Verdict) {
@@ -176,6 +174,15 @@ impl Rig {
             .iter()
             .map(|(.., delivery)| delivery.sequence)
             .collect()
+    }
+}
+
+fn terms(max_in_flight: u32) -> Terms {
+    Terms {
+        max_in_flight,
+        max_frame_bytes: 1 << 20,
+        max_in_flight_bytes: 1 << 20,
+        ..Terms::default()
     }
 }
 
@@ -298,6 +305,7 @@ fn a_message_that_kills_its_worker_is_found_in_shrinking_groups() {
     let mut groups = Vec::new();
     for session in 0.. {
         rig.join(session, 100);
+        rig.wait(30 * SECOND);
         // The worker takes all that it has as one batch, and dies if the culprit is in it.
         while !rig.deliveries.is_empty() && !rig.sequences().contains(&37) {
             let batch = rig.deliveries.drain(..).map(|(.., delivery)| Outcome {
@@ -365,4 +373,63 @@ fn order_can_be_switched_on_and_off_under_running_work() {
     assert_eq!(rig.sequences(), [1, 2]);
     rig.wait(60 * SECOND);
     assert_eq!(rig.sequences(), [1, 2, 1]);
+}
+
+#[test]
+fn a_timeout_while_the_worker_is_away_is_a_loss_among_all_that_it_held() {
+    let mut rig = Rig::new(|policy| {
+        (policy.timeout, policy.max_attempts, policy.max_losses) = (4 * SECOND, Some(1), 1);
+    });
+    let terms = Terms {
+        worker_id: "w".into(),
+        grace: 10 * SECOND,
+        ..terms(2)
+    };
+    rig.handle(Event::Joined(0, Box::new(terms)));
+    rig.publish("a");
+    rig.wait(SECOND);
+    rig.publish("b");
+    rig.handle(Event::Left(0, Fault::Worker));
+    rig.wait(5 * SECOND);
+    rig.join(1, 2);
+
+    let again = rig.deliveries[2..]
+        .iter()
+        .map(|(.., d)| (d.attempt, d.in_doubt));
+    assert_eq!((again.collect(), rig.dead), (vec![(1, true); 2], vec![]));
+}
+
+#[test]
+fn a_worker_that_drops_at_each_delivery_condemns_nothing_that_another_could_try() {
+    let mut rig = Rig::new(|policy| policy.max_losses = 1);
+    // The broken worker is there first, and the healthy one is busy.
+    rig.join(0, 1);
+    rig.join(1, 1);
+    (0..2).for_each(|_| rig.publish("a"));
+    let mut broken = 0;
+    for session in 2..20 {
+        rig.handle(Event::Left(broken, Fault::Worker));
+        rig.join(session, 1);
+        rig.wait(SECOND);
+        broken = session;
+    }
+    assert_eq!((rig.sequences(), &rig.dead[..]), (vec![1, 2, 1], &[][..]));
+    rig.say(1, rig.deliveries[1].2.lease.clone(), ACK);
+    let (session, _, last) = rig.deliveries.last().unwrap();
+    assert_eq!((*session, last.sequence), (1, 1));
+}
+
+#[test]
+fn losses_back_off() {
+    let mut rig = Rig::new(|policy| policy.max_losses = 100);
+    rig.join(0, 1);
+    rig.publish("a");
+    let gaps = std::array::from_fn(|session| {
+        let (start, seen) = (rig.now, rig.deliveries.len());
+        rig.handle(Event::Left(session as u64, Fault::Worker));
+        rig.join(session as u64 + 1, 1);
+        rig.wait(40 * SECOND);
+        rig.deliveries[seen].1.since(start).as_millis()
+    });
+    assert_eq!(gaps, [0, 250, 500, 1000, 2000, 4000, 8000, 16_000, 30_000]);
 }

@@ -2,16 +2,13 @@
 
 use std::time::Duration;
 
-use super::{
-    Engine, Farewell, Fault, Note, Notice, Session, Terms, effects::Effect, slots::Stage,
-    token::Token,
-};
+use super::{Engine, Farewell, Fault, Notice, Session, Terms, slots::Stage, token::Token};
 use crate::{
     ledger::Window,
     policy::Time,
     proto::{
         api::{Revocation, RevocationReason},
-        store::{Cause, FailureKind, Position},
+        store::Position,
     },
 };
 
@@ -29,6 +26,10 @@ pub(super) struct Worker {
     /// The number of the last lease that it was granted.
     pub last_fed: u64,
     pub joined: Time,
+    /// Whether it has answered a delivery on this stream.
+    pub has_answered: bool,
+    /// How many deliveries it held when its stream ended.
+    pub left_with: usize,
 }
 
 #[derive(Clone, Copy)]
@@ -53,6 +54,8 @@ impl Worker {
             timed_out: 0,
             last_fed: 0,
             joined,
+            has_answered: false,
+            left_with: 0,
         }
     }
 
@@ -87,6 +90,15 @@ impl Worker {
             && (self.leases.is_empty() || self.bytes + bytes <= self.terms.max_in_flight_bytes)
             && tolerated(&group)
             && self.groups.iter().all(tolerated)
+    }
+
+    /// Whether it could take a delivery of this size, now or once its running work has ended.
+    pub fn could_try(&self, frame: usize) -> bool {
+        self.limit() > self.timed_out && self.terms.max_frame_bytes >= frame
+    }
+
+    pub fn leases(&self) -> impl Iterator<Item = &Held> {
+        self.leases.iter().map(|(_, held)| held)
     }
 
     pub fn would_lose_work(&self) -> bool {
@@ -157,7 +169,7 @@ impl Engine {
         self.workers.insert(session, worker);
         if let Some((old_session, old)) = earlier {
             let attached = old.is_attached();
-            self.hand_back(old, Fault::Gateway);
+            self.hand_back(old_session, old, Fault::Gateway);
             if attached {
                 self.tell(old_session, Notice::End(Farewell::Replaced));
             }
@@ -188,7 +200,7 @@ impl Engine {
                 0 => Duration::ZERO,
                 _ => worker.terms.grace,
             };
-            worker.away = Some((self.now + grace, fault));
+            (worker.away, worker.left_with) = (Some((self.now + grace, fault)), worker.held());
             self.end_graces();
         }
         self.tell(session, Notice::End(Farewell::Left));
@@ -197,9 +209,9 @@ impl Engine {
     pub(super) fn end_graces(&mut self) {
         let ended = |worker: &Worker| worker.grace_end().is_some_and(|end| end <= self.now);
         let gone: Vec<_> = self.workers.extract_if(.., |_, w| ended(w)).collect();
-        for (_, worker) in gone {
+        for (session, worker) in gone {
             let fault = worker.away.map_or(Fault::Gateway, |(_, fault)| fault);
-            self.hand_back(worker, fault);
+            self.hand_back(session, worker, fault);
         }
     }
 
@@ -258,59 +270,19 @@ impl Engine {
         self.slots.set_stage(position, stage);
     }
 
-    /// Frees all the leases of a worker that is gone.
-    fn hand_back(&mut self, worker: Worker, fault: Fault) {
-        let together = worker
-            .leases
-            .iter()
-            .filter(|(_, held)| held.sent.is_some())
-            .count();
-        if fault == Fault::Worker && worker.running() > 0 {
-            let (name, leases) = (worker.terms.name.clone(), worker.running());
-            self.after_commit(Effect::Note(Note::WorkerLost { name, leases }));
-        }
-        let outcome = if fault == Fault::Worker {
-            "loss"
-        } else {
-            "interrupted"
+    /// Ends a lease whose time is up while its worker is away. Returns whether it is away.
+    pub(super) fn time_out_away(&mut self, session: Session, token: Token) -> bool {
+        let away = self.workers.get(&session).and_then(|worker| worker.away);
+        let Some((_, fault)) = away else {
+            return false;
         };
-        for (_, held) in worker.leases.iter() {
-            self.actions
-                .extend(self.attempt(outcome, held, &worker.terms));
-            match held.position {
-                Some(position) if held.sent.is_some() && fault == Fault::Worker => {
-                    self.count_loss(position, &worker.terms, together);
-                }
-                Some(position) => self.take_back(position, held.sent.is_some()),
-                None => {}
+        if let Some(mut worker) = self.workers.remove(&session) {
+            if let Some(held) = worker.release(token) {
+                self.lose_lease(session, &worker, &held, fault);
             }
+            self.workers.insert(session, worker);
         }
-    }
-
-    /// Ends a lease and blames nobody.
-    fn take_back(&mut self, position: Position, in_doubt: bool) {
-        self.end_lease(position, |standing| standing.in_doubt |= in_doubt);
-    }
-
-    /// A message that kills its worker takes its neighbours along. So from its second loss on, a
-    /// message runs in ever smaller groups, and only a loss while it was alone counts against it.
-    fn count_loss(&mut self, position: Position, terms: &Terms, together: usize) {
-        let (now, max_losses) = (self.now, self.policy.max_losses);
-        self.end_lease(position, |standing| {
-            standing.in_doubt = true;
-            standing.losses = standing.losses.saturating_add(1);
-            standing.losses_alone += u32::from(together == 1);
-            if standing.losses > 1 {
-                standing.group = u32::try_from(together / 4).unwrap_or(u32::MAX).max(1);
-            }
-            let reason = "the worker was lost while it held this message";
-            standing.note_failure(now, FailureKind::Loss, reason, terms);
-            if standing.losses_alone >= max_losses {
-                let times = crate::policy::text::count(standing.losses_alone, "worker");
-                let reason = format!("it was the only message on {times} that died");
-                standing.condemn(now, Cause::WorkerLost, reason);
-            }
-        });
+        true
     }
 
     pub(super) fn revoke(&mut self, session: Session, lease: String, reason: RevocationReason) {

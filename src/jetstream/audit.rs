@@ -2,7 +2,7 @@
 
 use super::{
     Error, Link,
-    records::{Recent, Records, or_create},
+    records::{Kind, Recent, Records, or_create},
 };
 use crate::proto::store::AuditRecord;
 
@@ -11,12 +11,21 @@ pub struct AuditLog(Records);
 
 impl AuditLog {
     pub fn new(link: Link) -> Self {
-        let (stream, root) = (link.names.audit_stream(), link.names.audit_subject());
-        Self(Records { link, stream, root })
+        Self(Records::new(link, Kind::Audit))
     }
 
     pub async fn create(&self) -> Result<(), Error> {
-        self.0.create("the audit log", 0).await
+        self.0.create_shared("the audit log", 0).await
+    }
+
+    /// Whether it exists, on subjects that name no domain. The service's other streams are like it.
+    pub async fn has_plain_subjects(&self) -> Result<bool, Error> {
+        let plain = self.0.link.names.audit_subject("");
+        Ok(self
+            .0
+            .layout()
+            .await?
+            .is_some_and(|layout| layout.root == plain))
     }
 
     /// Replaces what was stored of the same entry. A full disk is no error here, since the changes

@@ -6,6 +6,9 @@ use serde_json::json;
 
 use super::{
     Error, Link,
+    ack_subject::Delivered,
+    raw::{Raw, lossy_headers},
+    reader::Reader,
     streams::{Get, OWN_STREAM},
 };
 
@@ -14,6 +17,8 @@ pub struct Change {
     pub key: String,
     pub revision: u64,
     pub value: Bytes,
+    /// It has been deleted or purged with a key-value client, and so not by Ackgate.
+    pub is_foreign_removal: bool,
 }
 
 #[derive(Clone)]
@@ -28,17 +33,38 @@ impl Bucket {
     pub fn new(link: Link) -> Self {
         let name = link.names.bucket();
         Self {
-            stream: format!("KV_{name}"),
+            stream: link.names.bucket_stream(),
             root: format!("$KV.{name}."),
             link,
         }
     }
 
-    /// Returns whether it was missing.
-    pub async fn provide(&self) -> Result<bool, Error> {
-        if self.link.stream_info(&self.stream).await?.is_some() {
-            return Ok(false);
-        }
+    /// Also learns JetStream's domain.
+    pub async fn exists(&self) -> Result<bool, Error> {
+        let info = self.link.stream_info(&self.stream).await?;
+        Ok(info
+            .map(|info| self.link.site.set_domain(info.domain))
+            .is_some())
+    }
+
+    /// Has one of its records delivered, to see the form of the server's ack subjects.
+    pub async fn learn_ack_root(&self) -> Result<(), Error> {
+        let config = json!({ "deliver_policy": "all", "headers_only": true });
+        let mut reader = Reader::open(&self.link, &self.stream, config).await?;
+        reader.pull(1).await?;
+        let message = reader.next().await?;
+        let delivered = Delivered::of(&message).ok_or(Error::NoResponders)?;
+        self.link.site.set_ack_root(delivered.root);
+        Ok(())
+    }
+
+    /// How many keys start with this prefix, deleted ones included.
+    pub async fn count(&self, prefix: &str) -> Result<u64, Error> {
+        let filter = format!("{}{prefix}>", self.root);
+        Ok(self.link.count_subjects(&self.stream, &filter).await?.1)
+    }
+
+    pub async fn create(&self) -> Result<(), Error> {
         let config = json!({
             "name": self.stream,
             "description": format!("{OWN_STREAM} the registry"),
@@ -49,28 +75,29 @@ impl Bucket {
             "allow_rollup_hdrs": true,
             "deny_delete": true,
         });
-        self.link
-            .create_own_stream(config, None)
-            .await
-            .map(|()| true)
+        self.link.create_own_stream(config, None).await
     }
 
     /// The first change after a revision. Following them yields every key's latest value.
     pub async fn after(&self, revision: u64) -> Result<Option<Change>, Error> {
-        self.read(Get::From(revision + 1, ">")).await
+        let raw = self.link.get(&self.stream, Get::From(revision + 1, ">"));
+        Ok(raw.await?.map(|raw| self.change(raw)))
     }
 
     pub async fn get(&self, key: &str) -> Result<Option<Change>, Error> {
-        self.read(Get::Last(&format!("{}{key}", self.root))).await
+        let subject = format!("{}{key}", self.root);
+        let raw = self.link.get_confirmed(&self.stream, &subject).await?;
+        Ok(raw.map(|raw| self.change(raw)))
     }
 
-    async fn read(&self, get: Get<'_>) -> Result<Option<Change>, Error> {
-        let raw = self.link.get(&self.stream, get).await?;
-        Ok(raw.map(|raw| Change {
+    fn change(&self, raw: Raw) -> Change {
+        Change {
             key: raw.subject.trim_start_matches(&self.root).to_owned(),
             revision: raw.sequence,
+            is_foreign_removal: (lossy_headers(&raw.headers).iter())
+                .any(|h| h.name == "KV-Operation"),
             value: raw.payload,
-        }))
+        }
     }
 
     /// `$KV` subjects do not cross into another domain, but its API maps them.
@@ -94,22 +121,18 @@ impl Bucket {
             .await
     }
 
-    /// Removes a key without a trace, so that those who follow the changes do not learn of it.
-    pub async fn purge(&self, key: &str) -> Result<(), Error> {
-        let filter = format!("{}{key}", self.root);
-        self.link
-            .purge(&self.stream, json!({ "filter": filter }))
-            .await
+    /// Removes the keys that match without a trace: those before a revision, or with zero all. They
+    /// can come back after a crash of the server.
+    pub async fn purge(&self, keys: &str, before: u64) -> Result<(), Error> {
+        let request = json!({ "filter": format!("{}{keys}", self.root), "seq": before });
+        self.link.purge(&self.stream, request).await
     }
 
     /// Asks all replicas to read the changes now. Otherwise they do so a moment later.
-    pub async fn nudge(&self) {
+    pub async fn nudge(&self, payload: Bytes) {
         if self.link.is_connected() {
-            let _ = self
-                .link
-                .client
-                .publish(self.link.names.nudge_subject(), Bytes::new())
-                .await;
+            let subject = self.link.names.nudge_subject();
+            let _ = self.link.client.publish(subject, payload).await;
         }
     }
 

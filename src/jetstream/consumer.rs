@@ -8,6 +8,7 @@ use serde_json::{Map, Value, json};
 use super::{
     Error, Link, Source,
     link::unless,
+    reader::Reader,
     streams::{Get, nanos},
 };
 use crate::{
@@ -18,6 +19,9 @@ use crate::{
 
 /// Fixed: changing it would shift every running delay.
 const ACK_WAIT: Duration = Duration::from_secs(30);
+
+/// The key of the consumer's metadata that holds the ledger's stamp, in hexadecimal.
+const STAMP: &str = "ackgate.stamp";
 
 #[derive(Clone)]
 pub struct Consumer {
@@ -60,6 +64,15 @@ pub(super) fn required() -> [(&'static str, Value); 8] {
     ]
 }
 
+fn filter_settings(subjects: &[String]) -> [(&'static str, Value); 2] {
+    let (one, many) = match subjects {
+        [] => (Value::Null, Value::Null),
+        [one] => (json!(one), Value::Null),
+        many => (Value::Null, json!(many)),
+    };
+    [("filter_subject", one), ("filter_subjects", many)]
+}
+
 impl Info {
     pub fn setting(&self, key: &str) -> &Value {
         self.config.get(key).unwrap_or(&Value::Null)
@@ -86,6 +99,7 @@ impl Info {
             0 => self.delivered.stream_seq,
             _ => self.ack_floor.stream_seq.max(start.saturating_sub(1)),
         };
+        let stamp = self.setting("metadata")[STAMP].as_str().unwrap_or_default();
         ConsumerView {
             subjects: self.subjects(),
             max_ack_pending: self.setting("max_ack_pending").as_u64().unwrap_or(0) as usize,
@@ -96,6 +110,8 @@ impl Info {
             consumer_sequence: self.delivered.consumer_seq,
             ack_floor,
             pending: self.num_pending,
+            unacked: self.num_ack_pending,
+            stamp: u64::from_str_radix(stamp, 16).unwrap_or(0),
         }
     }
 }
@@ -157,6 +173,11 @@ impl Consumer {
     }
 
     pub async fn probe(&self, probe: Probe) -> Result<Box<View>, ProbeError> {
+        // First, so that what is published meanwhile is not taken for delivered.
+        let matching = match probe.delivered_after {
+            Some(after) => self.count_matching(after).await?,
+            None => None,
+        };
         // In this order, the stream reaches at least as far as the consumer has delivered.
         let consumer = self.info().await?.map(|info| info.view());
         let stream = self.source.info().await?;
@@ -170,9 +191,26 @@ impl Consumer {
             first: Some(first).filter(|_| state.messages > 0),
             last_sequence: state.last_seq,
             now: stream.ts.max(state.last_ts),
+            expired_before: stream.expired_before(),
             consumer,
             ..View::default()
         });
+        if let (Some(after), Some(consumer)) = (probe.delivered_after, &view.consumer) {
+            let passed = after.max(state.first_seq.saturating_sub(1));
+            let span = consumer
+                .delivered
+                .min(state.last_seq)
+                .saturating_sub(passed);
+            view.delivered_after = match matching {
+                Some(matching) => matching.saturating_sub(consumer.pending).min(span),
+                None if consumer.subjects.is_empty() => span.saturating_sub(state.num_deleted),
+                None => 0,
+            };
+        }
+        let has_others = state.consumer_count > u64::from(view.consumer.is_some());
+        if probe.standby && has_others && stream.has_interest_retention() {
+            view.standby = self.standby().info().await?.map(|info| info.view().stamp);
+        }
         if let Some(sequence) = probe.time_of {
             let raw = self
                 .link()
@@ -186,32 +224,115 @@ impl Consumer {
         Ok(view)
     }
 
+    /// How many messages after a sequence its filter takes, where arithmetic does not tell and it
+    /// has delivered more of them than it awaits acks for. A second consumer counts them, which
+    /// only a limits stream allows without side effects.
+    async fn count_matching(&self, after: u64) -> Result<Option<u64>, Error> {
+        let Some(own) = self.info().await?.map(|info| info.view()) else {
+            return Ok(None);
+        };
+        if own.delivered.saturating_sub(after) <= own.unacked {
+            return Ok(None);
+        }
+        let stream = self.source.info().await?;
+        if stream.deletes_settled() || (own.subjects.is_empty() && stream.state.num_deleted == 0) {
+            return Ok(None);
+        }
+        let mut config =
+            json!({ "deliver_policy": "by_start_sequence", "opt_start_seq": after + 1 });
+        for (key, value) in filter_settings(&own.subjects) {
+            config[key] = value;
+        }
+        match Reader::open(self.link(), &self.source.stream, config).await {
+            // A stream may allow no more consumers.
+            Err(Error::Api { .. }) => Ok(None),
+            counter => Ok(Some(counter?.pending)),
+        }
+    }
+
+    /// How many messages above its ack floor it has had acks for, and the stream still has.
+    pub async fn acked_above_floor(&self) -> Result<u64, ProbeError> {
+        let Some(floor) = self.info().await?.map(|info| info.view().ack_floor) else {
+            return Ok(0);
+        };
+        let probe = Probe {
+            delivered_after: Some(floor),
+            ..Probe::default()
+        };
+        let view = self.probe(probe).await?;
+        let unacked = view.consumer.map_or(0, |consumer| consumer.unacked);
+        Ok(view.delivered_after.saturating_sub(unacked))
+    }
+
+    /// No subscription's consumer has such a name.
+    fn standby(&self) -> Self {
+        Self {
+            source: self.source.clone(),
+            name: format!("{}~standby", self.name),
+        }
+    }
+
     pub async fn change(&self, change: ConsumerChange) -> Result<(), Error> {
         match change {
             ConsumerChange::Create(settings, start) => {
-                let mut config = Map::new();
-                config.insert("durable_name".into(), self.name.clone().into());
-                config.insert("description".into(), "Managed by Ackgate".into());
-                config.insert("ack_policy".into(), "explicit".into());
-                if let Some(start) = start {
-                    config.insert("deliver_policy".into(), "by_start_sequence".into());
-                    config.insert("opt_start_seq".into(), start.into());
-                } else {
-                    config.insert("deliver_policy".into(), "all".into());
+                if start.is_none() {
                     self.check_no_rival(&settings.subjects).await?;
                 }
-                self.put("create", config, &settings).await
+                self.create(&settings, start).await
             }
-            ConsumerChange::Update(settings) => match self.info().await? {
-                Some(info) => self.put("update", info.config, &settings).await,
+            ConsumerChange::Update(settings, stamp) => match self.info().await? {
+                Some(info) if info.view().stamp == stamp => {
+                    self.put("update", info.config, &settings).await
+                }
+                _ => Ok(()),
+            },
+            ConsumerChange::MakeWay => self.make_way().await,
+            ConsumerChange::DeleteStandby => match self.info().await? {
+                Some(_) => self.standby().remove().await,
                 None => Ok(()),
             },
-            ConsumerChange::Delete => {
-                let deleted = self.call("DELETE", Value::Null).await;
-                let deleted = unless::<IgnoredAny>(Error::CONSUMER_NOT_FOUND, deleted);
-                unless(Error::STREAM_NOT_FOUND, deleted).map(drop)
+        }
+    }
+
+    async fn make_way(&self) -> Result<(), Error> {
+        let Some(own) = self.info().await?.map(|info| info.view()) else {
+            return Ok(());
+        };
+        if self.source.info().await?.has_interest_retention() {
+            let settings = ConsumerSettings {
+                subjects: own.subjects,
+                max_ack_pending: 1,
+                stamp: own.stamp,
+            };
+            // One that is there already may be all that keeps the messages.
+            if self.standby().info().await?.is_none() {
+                self.standby().create(&settings, None).await?;
             }
         }
+        self.remove().await
+    }
+
+    /// For good, with its standby. `keep` spares the consumer itself.
+    pub async fn delete(&self, keep: bool) -> Result<(), Error> {
+        self.standby().remove().await?;
+        if keep { Ok(()) } else { self.remove().await }
+    }
+
+    async fn remove(&self) -> Result<(), Error> {
+        let deleted = self.call("DELETE", Value::Null).await;
+        let deleted = unless::<IgnoredAny>(Error::CONSUMER_NOT_FOUND, deleted);
+        unless(Error::STREAM_NOT_FOUND, deleted).map(drop)
+    }
+
+    async fn create(&self, settings: &ConsumerSettings, start: Option<u64>) -> Result<(), Error> {
+        let mut config = Map::new();
+        config.insert("durable_name".into(), self.name.clone().into());
+        config.insert("description".into(), "Managed by Ackgate".into());
+        config.insert("ack_policy".into(), "explicit".into());
+        let policy = start.map_or("all", |_| "by_start_sequence");
+        config.insert("deliver_policy".into(), policy.into());
+        config.insert("opt_start_seq".into(), start.into());
+        self.put("create", config, settings).await
     }
 
     async fn put(
@@ -220,19 +341,13 @@ impl Consumer {
         mut config: Map<String, Value>,
         settings: &ConsumerSettings,
     ) -> Result<(), Error> {
-        let (one, many) = match &settings.subjects[..] {
-            [] => (Value::Null, Value::Null),
-            [one] => (json!(one), Value::Null),
-            many => (Value::Null, json!(many)),
-        };
-        let own = [
-            ("max_ack_pending", settings.max_ack_pending.into()),
-            ("filter_subject", one),
-            ("filter_subjects", many),
-        ];
+        let own = filter_settings(&settings.subjects).into_iter();
+        let own = own.chain([("max_ack_pending", settings.max_ack_pending.into())]);
         for (key, value) in required().into_iter().chain(own) {
             config.insert(key.into(), value);
         }
+        let metadata = config.entry("metadata").or_insert(Value::Null);
+        metadata[STAMP] = format!("{:016x}", settings.stamp).into();
         config.retain(|_, value| !value.is_null());
         let request =
             json!({ "stream_name": self.source.stream, "config": config, "action": action });
@@ -240,6 +355,7 @@ impl Consumer {
         // A server drops what it does not know without a word.
         if !view.conforms
             || view.subjects != settings.subjects
+            || view.stamp != settings.stamp
             || view.max_ack_pending != settings.max_ack_pending
         {
             return Err(Error::other("the server did not take all of its settings"));

@@ -17,7 +17,7 @@ use tokio_stream::wrappers::WatchStream;
 
 use super::{
     Consumer, Error, Link,
-    ack_subject::{AckSubjects, Delivered, SHORT_ROOT},
+    ack_subject::{AckSubjects, Delivered},
     raw,
     streams::nanos,
 };
@@ -44,6 +44,8 @@ pub struct Feed {
     inbox: Subscriber,
     link_events: WatchStream<Option<String>>,
     connects: u64,
+    /// That of the last delivery.
+    ack_root: String,
     batches: mpsc::Sender<Vec<Outgoing>>,
     writer: JoinHandle<()>,
 }
@@ -58,6 +60,7 @@ impl Feed {
             inbox: subscriber.map_err(Error::other)?,
             link_events: WatchStream::from_changes(link.events()),
             connects: link.connects(),
+            ack_root: String::new(),
             batches,
             writer: tokio::spawn(write(consumer.clone(), inbox, queue)),
             consumer,
@@ -93,6 +96,10 @@ impl Feed {
             return Poll::Ready(None);
         };
         if let Some(delivered) = Delivered::of(&message) {
+            if delivered.root != self.ack_root {
+                self.ack_root = delivered.root.to_owned();
+                self.consumer.link().site.set_ack_root(delivered.root);
+            }
             return Poll::Ready(Some(Event::Delivered(Pulled {
                 message: raw::delivered(&message, delivered.position),
                 consumer_sequence: delivered.consumer_sequence,
@@ -135,8 +142,13 @@ async fn write(consumer: Consumer, inbox: String, mut queue: mpsc::Receiver<Vec<
         format!("{}.{}", consumer.source.stream, consumer.name),
     );
     let next = format!("{}.CONSUMER.MSG.NEXT.{path}", link.api_prefix);
-    let mut acks = AckSubjects::new(SHORT_ROOT, &consumer.source.stream, &consumer.name);
+    let mut root = link.site.ack_root.subscribe();
+    let subjects = |root: &str| AckSubjects::new(root, &consumer.source.stream, &consumer.name);
+    let mut acks = subjects(&root.borrow_and_update());
     while let Some(batch) = queue.recv().await {
+        if root.has_changed().unwrap_or(false) {
+            acks = subjects(&root.borrow_and_update());
+        }
         for outgoing in batch {
             // An error means that the client is closed, and then there is nobody to tell.
             let _ = match outgoing {

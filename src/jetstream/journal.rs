@@ -3,16 +3,14 @@
 use std::time::Duration;
 
 use async_nats::header::NATS_EXPECTED_LAST_SEQUENCE;
-use futures_util::StreamExt;
-use serde::de::IgnoredAny;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{
     Error, Link,
     ack_subject::Delivered,
-    feed::{pull_bytes, pull_request},
-    link::API_TIMEOUT,
-    streams::{Get, OWN_STREAM, nanos},
+    feed::pull_bytes,
+    reader::Reader,
+    streams::{Get, OWN_STREAM, StreamState},
 };
 use crate::ledger::{LoadError, Loaded, Loader, Reply, Request};
 
@@ -25,6 +23,9 @@ pub enum JournalError {
     Missing(String),
     #[error(transparent)]
     Unreadable(#[from] LoadError),
+    /// The node that was read from lags, or a compaction has overtaken the load.
+    #[error("the load got {0} of its {1} records; trying again")]
+    Incomplete(u64, u64),
     #[error(transparent)]
     Nats(#[from] Error),
 }
@@ -78,10 +79,14 @@ impl Journal {
         self.link.delete_stream(&self.stream).await
     }
 
-    pub async fn check_exists(&self) -> Result<u64, JournalError> {
-        let info = self.link.stream_info(&self.stream).await?;
-        let info = info.ok_or_else(|| JournalError::Missing(self.stream.clone()))?;
-        Ok(info.state.last_seq)
+    pub async fn state(&self) -> Result<StreamState, JournalError> {
+        if let Some(info) = self.link.stream_info(&self.stream).await? {
+            return Ok(info.state);
+        }
+        // A node that has just started may not know of it yet.
+        let listed = self.link.streams_on(&self.subject).await?.pop();
+        let missing = || JournalError::Missing(self.stream.clone());
+        listed.map(|info| info.state).ok_or_else(missing)
     }
 
     pub async fn serve(&self, request: Request) -> Option<Reply> {
@@ -110,8 +115,13 @@ impl Journal {
         Some(reply.unwrap_or_else(|error| Reply::Failed(error.to_string())))
     }
 
-    async fn purge(&self, steps: Vec<u64>) -> Result<(), Error> {
+    async fn purge(&self, steps: Vec<u64>) -> Result<(), JournalError> {
+        let snapshot = steps.last().copied().unwrap_or(0);
         for before in steps {
+            // The stream may have lost the snapshot since, or have been restored from before it.
+            if self.state().await?.last_seq <= snapshot {
+                return Err(LoadError::Gap(snapshot).into());
+            }
             self.link
                 .purge(&self.stream, json!({ "seq": before }))
                 .await?;
@@ -132,67 +142,45 @@ impl Journal {
         }
     }
 
-    /// Reads all records, through a consumer that lasts as long as the load.
     pub async fn load(&self, max_ids: usize) -> Result<Loaded, JournalError> {
-        let last = self.check_exists().await?;
+        let state = self.state().await?;
         let mut loader = Loader::new(max_ids);
-        if last > 0 {
-            let path = format!("{}.load_{:016x}", self.stream, fastrand::u64(..));
-            let read = self.read(&path, &mut loader, last).await;
-            let link = self.link.clone();
-            tokio::spawn(async move {
-                // If this fails, the server removes it once it has been idle.
-                let _ = link
-                    .api::<IgnoredAny>(&format!("CONSUMER.DELETE.{path}"), Value::Null)
-                    .await;
-            });
-            read?;
+        let read = match state.last_seq {
+            0 => 0,
+            _ => self.read(&mut loader, &state).await?,
+        };
+        match loader.finish(state.last_seq) {
+            // Records are lost only if the stream's leader does not count them either.
+            Err(_) if read < state.messages => Err(JournalError::Incomplete(read, state.messages)),
+            loaded => Ok(loaded?),
         }
-        Ok(loader.finish(last)?)
     }
 
-    async fn read(&self, path: &str, loader: &mut Loader, last: u64) -> Result<(), JournalError> {
-        let link = &self.link;
-        let config = json!({
-            "ack_policy": "none",
-            "deliver_policy": "all",
-            "mem_storage": true,
-            "num_replicas": 1,
-            "inactive_threshold": nanos(Duration::from_secs(15)),
-        });
-        let request = json!({ "stream_name": self.stream, "config": config });
-        link.api::<IgnoredAny>(&format!("CONSUMER.CREATE.{path}"), request)
-            .await?;
-        let inbox = link.client.new_inbox();
-        let mut records = link
-            .client
-            .subscribe(inbox.clone())
-            .await
-            .map_err(Error::other)?;
-        let next = format!("{}.CONSUMER.MSG.NEXT.{path}", link.api_prefix);
+    /// Returns how many it has read of the records that `state` counts.
+    async fn read(&self, loader: &mut Loader, state: &StreamState) -> Result<u64, JournalError> {
+        let config = json!({ "deliver_policy": "all" });
+        let mut reader = Reader::open(&self.link, &self.stream, config).await?;
+        let mut read = 0;
         loop {
-            let request = pull_request(LOAD_BATCH, pull_bytes(link));
-            let pulled = link
-                .client
-                .publish_with_reply(next.clone(), inbox.clone(), request);
-            pulled.await.map_err(Error::other)?;
+            reader.pull(LOAD_BATCH).await?;
             // A pull that uses up its bytes exactly ends without a word.
-            let (mut left, mut bytes_left) = (LOAD_BATCH, pull_bytes(link));
+            let (mut left, mut bytes_left) = (LOAD_BATCH, pull_bytes(&self.link));
             while left > 0 && bytes_left > 0 {
-                let message = tokio::time::timeout(API_TIMEOUT, records.next()).await;
-                let message = message.ok().flatten().ok_or(Error::TimedOut)?;
+                let message = reader.next().await?;
                 let Some(delivered) = Delivered::of(&message) else {
                     match message.description.as_deref().unwrap_or_default() {
                         "Batch Completed" => continue,
                         "Message Size Exceeds MaxBytes" => break,
                         // The consumer has nothing more. The loader will say what is missing.
-                        "Idle Heartbeat" => return Ok(()),
+                        "Idle Heartbeat" => return Ok(read),
                         _ => return Err(Error::NoResponders.into()),
                     }
                 };
-                loader.feed(delivered.position.sequence, &message.payload)?;
-                if delivered.position.sequence >= last {
-                    return Ok(());
+                let sequence = delivered.position.sequence;
+                loader.feed(sequence, &message.payload)?;
+                read += u64::from((state.first_seq..=state.last_seq).contains(&sequence));
+                if sequence >= state.last_seq {
+                    return Ok(read);
                 }
                 if message.length > 16 << 10 {
                     // Other subscriptions share this thread.

@@ -13,8 +13,14 @@ use bytes::Bytes;
 use serde::{Deserialize, de::DeserializeOwned};
 use tokio::sync::watch;
 
+use super::{
+    dead_letters,
+    layout::{CachedLayout, PerStream},
+    site::Site,
+};
 use crate::{
     config::{Login, NatsSettings},
+    ledger::FormatError,
     policy::Names,
 };
 
@@ -35,6 +41,9 @@ pub enum Error {
     NoResponders,
     #[error("{description} (error {code})")]
     Api { code: u32, description: String },
+    /// A limit that the gateway keeps itself has refused a write.
+    #[error("{0}")]
+    Full(String),
     #[error("{0}")]
     Other(String),
 }
@@ -52,13 +61,16 @@ impl Error {
 
     /// Whether a limit of a stream, an account or a disk has refused a write.
     pub fn is_full(&self) -> bool {
-        [10002, 10023, 10047, 10077]
-            .into_iter()
-            .any(|code| self.is(code))
+        let codes = [10002, 10023, 10047, 10077];
+        matches!(self, Self::Full(_)) || codes.into_iter().any(|code| self.is(code))
     }
 
     pub fn is(&self, code: u32) -> bool {
         matches!(self, Self::Api { code: own, .. } if *own == code)
+    }
+
+    pub(super) fn unreadable(stream: &str, place: u64, why: FormatError) -> Self {
+        Self::Other(format!("record {place} of {stream} cannot be read: {why}"))
     }
 
     pub(super) fn other(error: impl ToString) -> Self {
@@ -109,6 +121,9 @@ pub struct Link {
     pub(super) api_prefix: Arc<str>,
     pub settings: Arc<NatsSettings>,
     pub names: Arc<Names>,
+    pub site: Arc<Site>,
+    pub(super) layouts: Arc<PerStream<CachedLayout>>,
+    pub(super) letters: Arc<PerStream<dead_letters::Shared>>,
     /// The last complaint since the last connect. It changes with every event of the connection.
     events: watch::Receiver<Option<String>>,
 }
@@ -145,7 +160,20 @@ impl Link {
             }),
             names: Arc::new(names),
             settings,
+            site: Arc::default(),
+            layouts: Arc::default(),
+            letters: Arc::default(),
             events,
+        })
+    }
+
+    /// One more connection for the same replica.
+    pub async fn open_another(&self, name: &str) -> Result<Self, Error> {
+        let Self { client, events, .. } = Self::open(self.settings.clone(), name).await?;
+        Ok(Self {
+            client,
+            events,
+            ..self.clone()
         })
     }
 

@@ -11,12 +11,15 @@ mod consumer;
 mod dead_letters;
 mod feed;
 mod journal;
+mod layout;
 mod link;
 mod publish;
 pub mod raw;
+mod reader;
 mod reading;
 mod records;
 mod repairs;
+mod site;
 mod source;
 mod streams;
 
@@ -25,7 +28,7 @@ pub use self::{
     audit::AuditLog,
     bucket::{Bucket, Change},
     consumer::Consumer,
-    dead_letters::{DeadLetters, Lookup},
+    dead_letters::{Collector, DeadLetters, Lookup},
     feed::{Feed, Outgoing},
     journal::{Journal, JournalError},
     link::{Error, Link, PublishAck, Unfit, check_version},

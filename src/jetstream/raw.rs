@@ -36,6 +36,12 @@ impl Raw {
         Position::new(self.sequence, self.time.0)
     }
 
+    /// What it counts for in its stream's `bytes`.
+    pub fn stored_bytes(&self) -> usize {
+        let headers = Some(self.headers.len()).filter(|&size| size > 0);
+        30 + self.subject.len() + self.payload.len() + headers.map_or(0, |size| size + 4)
+    }
+
     /// The message, and why async-nats would drop its connection over it, if it would.
     pub fn into_message(self) -> (Message, Option<&'static str>) {
         let unreadable = if self.subject.contains('\u{fffd}') {

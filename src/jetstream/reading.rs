@@ -6,6 +6,8 @@ use super::{Error, Link, raw::Raw, streams::Get};
 
 /// A stretch ends once it holds this much.
 pub const STRETCH_BYTES: usize = 4 << 20;
+/// A message that arrives between two requests can make a stream contradict itself, but not often.
+const MAX_DOUBTS: u32 = 3;
 const MAX_REQUESTS: usize = 16;
 /// What the answers to the requests under way may come to. Much more, and the server takes us for
 /// a slow consumer.
@@ -41,7 +43,7 @@ impl Link {
         last: u64,
         limit: usize,
     ) -> Result<Stretch<Raw>, Error> {
-        let (mut items, mut bytes, mut window, mut checked) = (Vec::new(), 0, 1, false);
+        let (mut items, mut bytes, mut window, mut doubts) = (Vec::new(), 0, 1, 0);
         next = next.max(1);
         while next <= last && items.len() < limit && bytes < STRETCH_BYTES {
             // Between them, the first matches from each of a run of places are all the matches.
@@ -64,22 +66,37 @@ impl Link {
                 found if found == asked => self.window().min(2 * found),
                 found => found.max(1),
             };
-            if ran_out && checked {
-                next = last + 1;
-            } else if ran_out && next <= last {
-                // A leader that is cut off says "not found" too. See `Source::find`.
-                if self
-                    .stream_info(stream)
-                    .await?
-                    .is_none_or(|info| info.state.last_seq < last)
-                {
+            if ran_out && next <= last {
+                if self.has_none_from(stream, filter, next, last).await? {
+                    next = last + 1;
+                } else if doubts == MAX_DOUBTS {
                     return Err(Error::Other(format!(
-                        "stream {stream} ends before sequence {last}"
+                        "stream {stream} has messages from sequence {next} on, and does not give them"
                     )));
                 }
-                checked = true;
+                doubts += 1;
             }
         }
         Ok(Stretch { items, next })
+    }
+
+    /// Whether the stream agrees with a "not found". A leader that is cut off says that too, and
+    /// so does one that cannot read its store.
+    async fn has_none_from(
+        &self,
+        stream: &str,
+        filter: &str,
+        next: u64,
+        last: u64,
+    ) -> Result<bool, Error> {
+        let info = self.stream_info(stream).await?;
+        if info.is_none_or(|info| info.state.last_seq < last) {
+            let why = format!("stream {stream} ends before sequence {last}");
+            return Err(Error::Other(why));
+        }
+        Ok(match self.newest(stream, filter).await? {
+            Some(newest) => newest < next,
+            None => self.count_subjects(stream, filter).await?.1 == 0,
+        })
     }
 }

@@ -1,34 +1,115 @@
-//! A stream of our own that holds one record on each subject.
+//! A stream of our own that holds one record on each subject. A tombstone in a record's place means
+//! that there is none, and so does a place below the stream's floor.
+
+use std::sync::Arc;
 
 use bytes::Bytes;
 use prost::Message;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{
-    Error, Link, Stretch,
+    Error, Link, StreamInfo, Stretch,
+    layout::{CachedLayout, Layout},
     link::unless,
     raw::Raw,
-    streams::{Get, OWN_STREAM, StreamState},
+    streams::{OWN_STREAM, StreamState},
 };
-use crate::ledger;
+use crate::{
+    ledger::{self, Level, Stored},
+    proto::store::Tombstone,
+};
 
 /// The most records in the stream of repairs, and in the audit log. The oldest go first.
 const MAX_RECORDS: u64 = 1_000_000;
 
 #[derive(Clone)]
+pub(super) enum Kind {
+    /// Of this subscription.
+    DeadLetters(String),
+    Repairs,
+    Audit,
+}
+
+#[derive(Clone)]
 pub(super) struct Records {
     pub link: Link,
     pub stream: String,
-    /// The tokens that all of its subjects start with.
-    pub root: String,
+    kind: Kind,
+    layout: Arc<CachedLayout>,
+}
+
+/// What a subject holds.
+pub(super) enum Slot<M> {
+    Empty,
+    Removed(Tombstone),
+    Live(M),
 }
 
 /// Records, the newest first, and the place from which to go on back. Zero if there is no more.
 pub type Recent<M> = (Vec<M>, u64);
 
+pub(super) fn tombstone(dead_at: u64) -> Tombstone {
+    Tombstone {
+        format: Tombstone::NEWEST,
+        removed: true,
+        dead_at,
+    }
+}
+
+pub(super) fn is_tombstone(raw: &Raw) -> bool {
+    Tombstone::decode(&raw.payload[..]).is_ok_and(|tombstone| tombstone.removed)
+}
+
 impl Records {
-    pub fn subject(&self, rest: &str) -> String {
-        format!("{}.{rest}", self.root)
+    pub fn new(link: Link, kind: Kind) -> Self {
+        let stream = match &kind {
+            Kind::DeadLetters(subscription) => link.names.dead_stream(subscription),
+            Kind::Repairs => link.names.repairs_stream(),
+            Kind::Audit => link.names.audit_stream(),
+        };
+        Self {
+            layout: link.layouts.of(&stream),
+            link,
+            stream,
+            kind,
+        }
+    }
+
+    /// The stream as it is now, if it exists.
+    pub async fn look(&self) -> Result<Option<(StreamInfo, Arc<Layout>)>, Error> {
+        self.look_into(&mut *self.layout.lock().await).await
+    }
+
+    async fn look_into(
+        &self,
+        cached: &mut Option<Arc<Layout>>,
+    ) -> Result<Option<(StreamInfo, Arc<Layout>)>, Error> {
+        let Some(info) = self.link.stream_info(&self.stream).await? else {
+            *cached = None;
+            return Ok(None);
+        };
+        let has_floor = matches!(self.kind, Kind::DeadLetters(_));
+        let layout = Layout::read(&self.link, &info, has_floor).await;
+        *cached = unless(Error::STREAM_NOT_FOUND, layout)?.map(Arc::new);
+        Ok(cached.clone().map(|layout| (info, layout)))
+    }
+
+    /// As it was a moment ago, if the stream exists.
+    pub async fn layout(&self) -> Result<Option<Arc<Layout>>, Error> {
+        let mut cached = self.layout.lock().await;
+        if !cached.as_ref().is_some_and(|layout| layout.is_fresh()) {
+            self.look_into(&mut cached).await?;
+        }
+        Ok(cached.clone())
+    }
+
+    /// For a write, which a stream that does not exist would not answer either.
+    async fn subject(&self, rest: &str) -> Result<String, Error> {
+        Ok(self
+            .layout()
+            .await?
+            .ok_or(Error::NoResponders)?
+            .subject(rest))
     }
 
     /// All zero if the stream does not exist.
@@ -37,41 +118,96 @@ impl Records {
         Ok(info.map(|info| info.state).unwrap_or_default())
     }
 
-    /// The newest that matches, with its place.
-    pub async fn get<M: Message + Default>(&self, rest: &str) -> Result<Option<(u64, M)>, Error> {
+    /// The newest record that matches, and the place that a write over it has to expect.
+    pub async fn slot<M: Stored>(&self, rest: &str) -> Result<(u64, Slot<M>), Error> {
+        let Some(layout) = self.layout().await? else {
+            return Ok((0, Slot::Empty));
+        };
         let raw = self
             .link
-            .get(&self.stream, Get::Last(&self.subject(rest)))
+            .get_confirmed(&self.stream, &layout.subject(rest))
             .await;
-        unless(Error::STREAM_NOT_FOUND, raw)?
-            .flatten()
-            .map(|raw| self.decode(&raw))
-            .transpose()
+        let Some(raw) = unless(Error::STREAM_NOT_FOUND, raw)?.flatten() else {
+            return Ok((0, Slot::Empty));
+        };
+        let slot = match is_tombstone(&raw) {
+            _ if raw.sequence < layout.first_place() => Slot::Empty,
+            true => Slot::Removed(self.decode(&raw)?),
+            false => Slot::Live(self.decode(&raw)?),
+        };
+        Ok((raw.sequence, slot))
     }
 
-    pub async fn read_on<M: Message + Default>(
+    /// The record on a subject, with its place.
+    pub async fn get<M: Stored>(&self, rest: &str) -> Result<Option<(u64, M)>, Error> {
+        Ok(match self.slot(rest).await? {
+            (place, Slot::Live(record)) => Some((place, record)),
+            _ => None,
+        })
+    }
+
+    /// The subjects that match and hold anything, without the stream's root.
+    pub async fn subjects(&self, rest: &str) -> Result<Vec<String>, Error> {
+        let (root, filter) = (self.subject("").await?, self.subject(rest).await?);
+        let subjects = self.link.subjects(&self.stream, &filter).await?;
+        let rests = subjects
+            .iter()
+            .filter_map(|subject| subject.strip_prefix(&root));
+        Ok(rests.map(str::to_owned).collect())
+    }
+
+    /// All that the server holds, tombstones too.
+    pub async fn read_all(
+        &self,
+        next: u64,
+        last: u64,
+        limit: usize,
+    ) -> Result<Stretch<Raw>, Error> {
+        self.link
+            .read_on(&self.stream, ">", next, last, limit)
+            .await
+    }
+
+    /// Looks at `limit` at most, so it may find none before it has come to `last`.
+    pub async fn read_live(
+        &self,
+        rest: &str,
+        next: u64,
+        last: u64,
+        limit: usize,
+    ) -> Result<Stretch<Raw>, Error> {
+        let Some(layout) = self.layout().await? else {
+            return Ok(Stretch::end(last));
+        };
+        let (filter, next) = (layout.subject(rest), next.max(layout.first_place()));
+        let read = self
+            .link
+            .read_on(&self.stream, &filter, next, last, limit)
+            .await;
+        let mut stretch = unless(Error::STREAM_NOT_FOUND, read)?.unwrap_or(Stretch::end(last));
+        stretch.items.retain(|(_, raw)| !is_tombstone(raw));
+        stretch.next = stretch.next.min(last.saturating_add(1));
+        Ok(stretch)
+    }
+
+    pub async fn read_on<M: Stored>(
         &self,
         rest: &str,
         next: u64,
         last: u64,
         limit: usize,
     ) -> Result<Stretch<M>, Error> {
-        let read = self
-            .link
-            .read_on(&self.stream, &self.subject(rest), next, last, limit)
-            .await;
-        let Stretch { items, next } =
-            unless(Error::STREAM_NOT_FOUND, read)?.unwrap_or(Stretch::end(last));
+        let Stretch { items, next } = self.read_live(rest, next, last, limit).await?;
         let items = items
             .iter()
-            .map(|(_, raw)| self.decode(raw))
-            .collect::<Result<_, _>>()?;
+            .map(|(place, raw)| Ok((*place, self.decode(raw)?)));
+        let items = items.collect::<Result<_, Error>>()?;
         Ok(Stretch { items, next })
     }
 
     /// Reads back from `last`. JetStream reads only forward, so this takes spans that grow while
     /// they hold too few, and shrink while they hold too many. `name` tells records apart.
-    pub async fn read_back<M: Message + Default>(
+    pub async fn read_back<M: Stored>(
         &self,
         rest: &str,
         last: u64,
@@ -119,36 +255,56 @@ impl Records {
         ))
     }
 
-    fn decode<M: Message + Default>(&self, raw: &Raw) -> Result<(u64, M), Error> {
-        let unreadable = |why| {
-            Error::Other(format!(
-                "record {} of {} cannot be read: {why}",
-                raw.sequence, self.stream
-            ))
-        };
-        Ok((
-            raw.sequence,
-            ledger::decode(&raw.payload).map_err(unreadable)?,
-        ))
+    pub fn decode<M: Stored>(&self, raw: &Raw) -> Result<M, Error> {
+        ledger::decode(&raw.payload)
+            .map_err(|why| Error::unreadable(&self.stream, raw.sequence, why))
     }
 
-    /// Succeeds also if it exists.
-    pub async fn create(&self, what: &str, max_age: u64) -> Result<(), Error> {
-        let config = json!({
-            "name": self.stream,
-            "description": format!("{OWN_STREAM} {what}"),
-            "subjects": [self.subject(">")],
-            "storage": "file",
-            "max_msgs_per_subject": 1,
-            "max_msgs": MAX_RECORDS,
-            "max_age": max_age,
-        });
-        self.link.create_own_stream(config, None).await
+    /// Makes the stream of repairs or the audit log. Succeeds also if it exists.
+    pub async fn create_shared(&self, what: &str, max_age: u64) -> Result<(), Error> {
+        let limits = json!({ "max_msgs": MAX_RECORDS, "max_age": max_age });
+        let may_name_domain = self.link.site.level() >= Level::TOMBSTONES;
+        self.create(what, limits, None, may_name_domain).await
+    }
+
+    /// `config` has its limits. 0.1.0 knows no subjects that name a domain.
+    pub async fn create(
+        &self,
+        what: &str,
+        mut config: Value,
+        source: Option<&str>,
+        may_name_domain: bool,
+    ) -> Result<(), Error> {
+        let (names, domain) = (&self.link.names, self.link.site.domain());
+        let domain = if may_name_domain { &domain } else { "" };
+        let root = match &self.kind {
+            Kind::DeadLetters(subscription) => names.dead_subject(subscription, domain),
+            Kind::Repairs => names.repairs_subject(domain),
+            Kind::Audit => names.audit_subject(domain),
+        };
+        config["name"] = self.stream.as_str().into();
+        config["description"] = format!("{OWN_STREAM} {what}").into();
+        config["subjects"] = json!([format!("{root}.>")]);
+        config["storage"] = "file".into();
+        config["max_msgs_per_subject"] = 1.into();
+        self.link.create_own_stream(config, source).await?;
+        self.look().await.map(drop)
+    }
+
+    /// Leaves alone a stream of this name that is not ours.
+    pub async fn delete(&self) -> Result<(), Error> {
+        let info = self.link.stream_info(&self.stream).await?;
+        if info.is_some_and(|info| info.config.description.starts_with(OWN_STREAM)) {
+            self.link.delete_stream(&self.stream).await?;
+        }
+        *self.layout.lock().await = None;
+        Ok(())
     }
 
     pub async fn put(&self, rest: &str, record: &impl Message) -> Result<(), Error> {
+        let subject = self.subject(rest).await?;
         self.link
-            .publish(self.subject(rest), None, encode(record))
+            .publish(subject, None, encode(record))
             .await
             .map(drop)
     }
@@ -161,18 +317,18 @@ impl Records {
         place: u64,
         record: &impl Message,
     ) -> Result<bool, Error> {
-        Ok(self
-            .link
-            .publish_if(self.subject(rest), place, encode(record))
-            .await?
-            .is_some())
+        let subject = self.subject(rest).await?;
+        let stored = self.link.publish_if(subject, place, encode(record)).await?;
+        Ok(stored.is_some())
     }
 
+    /// What it removes can come back after a crash of the server.
     pub async fn purge(&self, rest: &str) -> Result<(), Error> {
-        let purged = self
-            .link
-            .purge(&self.stream, json!({ "filter": self.subject(rest) }))
-            .await;
+        let Some(layout) = self.layout().await? else {
+            return Ok(());
+        };
+        let request = json!({ "filter": layout.subject(rest) });
+        let purged = self.link.purge(&self.stream, request).await;
         unless(Error::STREAM_NOT_FOUND, purged).map(drop)
     }
 }

@@ -3,15 +3,17 @@
 
 use std::time::Duration;
 
+use bytes::Bytes;
+use futures_util::{StreamExt, TryStreamExt, stream};
 use prost::Message;
 
 use super::{
     Error, Link,
-    records::{Recent, Records, or_create},
+    records::{Kind, Recent, Records, Slot, or_create, tombstone},
     streams::nanos,
 };
 use crate::{
-    ledger::FORMAT,
+    ledger::{Level, Stored},
     proto::store::{RepairIds, RepairPage, RepairRecord, RepairRow},
 };
 
@@ -27,8 +29,7 @@ pub struct RepairStore {
 }
 
 fn records(link: Link) -> Records {
-    let (stream, root) = (link.names.repairs_stream(), link.names.repairs_subject());
-    Records { link, stream, root }
+    Records::new(link, Kind::Repairs)
 }
 
 impl RepairStore {
@@ -40,7 +41,9 @@ impl RepairStore {
     }
 
     pub async fn create(link: Link) -> Result<(), Error> {
-        records(link).create("repairs", nanos(KEPT_FOR)).await
+        records(link)
+            .create_shared("repairs", nanos(KEPT_FOR))
+            .await
     }
 
     /// `target` may be `*`.
@@ -60,11 +63,35 @@ impl RepairStore {
             .await
     }
 
+    /// A tombstone ages out after the record that it has replaced would have.
     pub async fn delete_all(link: Link, target: &str) -> Result<(), Error> {
-        records(link).purge(&format!("{target}.>")).await
+        let (records, all) = (records(link), format!("{target}.>"));
+        if records.link.site.level() < Level::TOMBSTONES {
+            return records.purge(&all).await;
+        }
+        let (mut next, last) = (1, records.state().await?.last_seq);
+        let tombstone = Bytes::from(tombstone(0).encode_to_vec());
+        while next <= last {
+            let stretch = records.read_live(&all, next, last, 256).await?;
+            let subjects = stretch.items.into_iter().map(|(_, raw)| raw.subject);
+            let writes: Vec<_> = subjects
+                .map(|subject| records.link.publish(subject, None, tombstone.clone()))
+                .collect();
+            match stream::iter(writes)
+                .buffered(16)
+                .try_collect::<Vec<_>>()
+                .await
+            {
+                // Deleting a subscription is a way to make room.
+                Err(error) if error.is_full() => return records.purge(&all).await,
+                written => written?,
+            };
+            next = stretch.next;
+        }
+        Ok(())
     }
 
-    async fn get<M: Message + Default>(&self, part: &str) -> Result<Option<M>, Error> {
+    async fn get<M: Stored>(&self, part: &str) -> Result<Option<M>, Error> {
         let found = self.records.get(&format!("{}.{part}", self.own)).await?;
         Ok(found.map(|(_, record)| record))
     }
@@ -89,7 +116,7 @@ impl RepairStore {
         while ids.peek().is_some() {
             let (mut part, mut bytes) = (
                 RepairIds {
-                    format: FORMAT,
+                    format: RepairIds::FIRST,
                     ids: Vec::new(),
                 },
                 0,
@@ -128,11 +155,15 @@ impl RepairStore {
         let (subject, record) = (
             format!("{}.page.{page}", self.own),
             RepairPage {
-                format: FORMAT,
+                format: RepairPage::FIRST,
                 rows,
             },
         );
-        let write = || self.records.put_if(&subject, 0, &record);
+        let place = match self.records.slot::<RepairPage>(&subject).await? {
+            (_, Slot::Live(stored)) => return Ok(stored.rows),
+            (place, _) => place,
+        };
+        let write = || self.records.put_if(&subject, place, &record);
         if or_create(Self::create(self.records.link.clone()), write).await? {
             return Ok(record.rows);
         }

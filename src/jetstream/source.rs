@@ -54,7 +54,7 @@ impl Source {
     }
 
     pub async fn fetch(&self, sequence: u64) -> Read {
-        match self.find(Get::At(sequence)).await {
+        match self.find(sequence).await {
             Ok(Found::Message(raw)) => {
                 let (message, unreadable) = raw.into_message();
                 Read::Found(message, unreadable)
@@ -64,15 +64,33 @@ impl Source {
         }
     }
 
-    /// "Not found" proves nothing by itself, since a leader that is cut off says it too. So ask
-    /// how far the stream goes, and then look again.
-    pub(super) async fn find(&self, get: Get<'_>) -> Result<Found, Error> {
-        if let Some(raw) = self.link.get(&self.stream, get).await? {
+    /// "Not found" proves nothing by itself: a leader that is cut off says it too, and so does one
+    /// that cannot read its store. So the stream's state has to agree.
+    pub(super) async fn find(&self, sequence: u64) -> Result<Found, Error> {
+        let get = |get| self.link.get(&self.stream, get);
+        if let Some(raw) = get(Get::At(sequence)).await? {
             return Ok(Found::Message(raw));
         }
-        let last = self.info().await?.state.last_seq;
-        let again = self.link.get(&self.stream, get).await?;
-        Ok(again.map_or(Found::NoneUpTo(last), Found::Message))
+        let state = self.info().await?.state;
+        let none = Ok(Found::NoneUpTo(state.last_seq));
+        if state.messages == 0 || !(state.first_seq..=state.last_seq).contains(&sequence) {
+            return none;
+        }
+        // It may lie in a gap. A message beyond it, or a newest one before it, shows that it does.
+        let is_in_a_gap = match get(Get::From(sequence, ">")).await? {
+            Some(raw) if raw.sequence == sequence => return Ok(Found::Message(raw)),
+            Some(_) => true,
+            None => {
+                (self.link.newest(&self.stream, ">").await?).is_some_and(|newest| newest < sequence)
+            }
+        };
+        if is_in_a_gap && state.num_deleted > 0 {
+            return none;
+        }
+        Err(Error::Other(format!(
+            "stream {} counts message {sequence}, and does not give it",
+            self.stream
+        )))
     }
 
     /// Fails if it holds what belongs to NATS or to Ackgate. Any stream may come to have its name.
@@ -87,10 +105,7 @@ impl Source {
     /// This very message, if the stream still has it.
     pub async fn message(&self, position: Position) -> Result<Option<Sighting>, Error> {
         Ok(
-            match unless(
-                Error::STREAM_NOT_FOUND,
-                self.find(Get::At(position.sequence)).await,
-            )? {
+            match unless(Error::STREAM_NOT_FOUND, self.find(position.sequence).await)? {
                 Some(Found::Message(raw)) if raw.position() == position => Some(raw.into_message()),
                 _ => None,
             },

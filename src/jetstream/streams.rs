@@ -1,6 +1,6 @@
 //! Requests about streams.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use serde::{Deserialize, Deserializer, de::IgnoredAny};
 use serde_json::{Value, json};
@@ -18,6 +18,10 @@ pub struct StreamInfo {
     /// The server's clock.
     #[serde(default, deserialize_with = "time")]
     pub ts: Time,
+    #[serde(default, deserialize_with = "time")]
+    pub(super) created: Time,
+    #[serde(default)]
+    pub(super) domain: String,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -29,7 +33,12 @@ pub struct StreamConfig {
     pub num_replicas: u8,
     /// In nanoseconds. Zero means no limit.
     pub max_age: u64,
-    description: String,
+    /// For these three, -1 or zero means no limit.
+    pub(super) max_bytes: i64,
+    max_msgs: i64,
+    max_msgs_per_subject: i64,
+    discard: String,
+    pub(super) description: String,
     mirror: Option<Origin>,
     sources: Vec<Origin>,
 }
@@ -55,6 +64,9 @@ pub struct StreamState {
     pub num_deleted: u64,
     #[serde(deserialize_with = "time")]
     pub last_ts: Time,
+    pub(super) consumer_count: u64,
+    /// Only those that were asked for.
+    subjects: BTreeMap<String, u64>,
 }
 
 pub(super) fn time<'de, D: Deserializer<'de>>(reader: D) -> Result<Time, D::Error> {
@@ -69,6 +81,21 @@ pub(super) fn nanos(duration: Duration) -> u64 {
 impl StreamInfo {
     pub fn is_work_queue(&self) -> bool {
         self.config.retention == "workqueue"
+    }
+
+    pub(super) fn has_interest_retention(&self) -> bool {
+        self.config.retention == "interest"
+    }
+
+    /// Its own limits may have removed any message that was published before this.
+    pub(super) fn expired_before(&self) -> Time {
+        let config = &self.config;
+        let drops_oldest = config.discard != "new" && config.max_bytes.max(config.max_msgs) > 0;
+        match config.max_age {
+            _ if drops_oldest || config.max_msgs_per_subject > 0 => Time::NEVER,
+            0 => Time(0),
+            max_age => self.ts - Duration::from_nanos(max_age),
+        }
     }
 
     /// Fails if a subscription on it would show workers what belongs to NATS or to Ackgate.
@@ -107,6 +134,32 @@ impl Link {
         unless(Error::STREAM_NOT_FOUND, info)
     }
 
+    /// With the number of subjects that match the filter and have a message.
+    pub(super) async fn count_subjects(
+        &self,
+        stream: &str,
+        filter: &str,
+    ) -> Result<(StreamInfo, u64), Error> {
+        #[derive(Deserialize)]
+        struct Counted {
+            #[serde(flatten)]
+            info: StreamInfo,
+            #[serde(default)]
+            total: u64,
+        }
+        // An offset past the end leaves the list of subjects out, and keeps their total.
+        let request = json!({ "subjects_filter": filter, "offset": i32::MAX });
+        let counted: Counted = self.api(&format!("STREAM.INFO.{stream}"), request).await?;
+        Ok((counted.info, counted.total))
+    }
+
+    /// The subjects that match the filter and have a message: the first 100,000.
+    pub(super) async fn subjects(&self, stream: &str, filter: &str) -> Result<Vec<String>, Error> {
+        let request = json!({ "subjects_filter": filter });
+        let info: StreamInfo = self.api(&format!("STREAM.INFO.{stream}"), request).await?;
+        Ok(info.state.subjects.into_keys().collect())
+    }
+
     /// Succeeds also if a stream of that name is there already, whatever its settings.
     pub(super) async fn create_stream(&self, config: Value) -> Result<(), Error> {
         let subject = format!(
@@ -123,6 +176,12 @@ impl Link {
         mut config: Value,
         source: Option<&str>,
     ) -> Result<(), Error> {
+        let registry = self.names.bucket_stream();
+        if config["name"] != registry && self.stream_info(&registry).await?.is_none() {
+            let why =
+                "nothing is made while the registry is missing, so that a backup can be restored";
+            return Err(Error::other(why));
+        }
         let mut replicas = self.settings.replicas;
         if let (None, Some(source)) = (replicas, source) {
             replicas = self
@@ -175,18 +234,61 @@ impl Link {
         purged.map(|IgnoredAny| ())
     }
 
+    /// Fails if one of them does not answer.
     pub(super) async fn streams_on(&self, subject: &str) -> Result<Vec<StreamInfo>, Error> {
         #[derive(Deserialize)]
         struct Page {
             streams: Option<Vec<StreamInfo>>,
+            missing: Option<Vec<String>>,
         }
         let page: Page = self
             .api("STREAM.LIST", json!({ "subject": subject }))
             .await?;
-        Ok(page.streams.unwrap_or_default())
+        match page.missing.is_some_and(|missing| !missing.is_empty()) {
+            true => Err(Error::NoResponders),
+            false => Ok(page.streams.unwrap_or_default()),
+        }
     }
 
-    /// Reads through the stream's leader: a direct get may be stale.
+    /// The newest message that matches. `None` only if the stream's state agrees.
+    pub(super) async fn get_confirmed(
+        &self,
+        stream: &str,
+        filter: &str,
+    ) -> Result<Option<Raw>, Error> {
+        let found = self.get(stream, Get::Last(filter)).await?;
+        if found.is_some() || self.count_subjects(stream, filter).await?.1 == 0 {
+            return Ok(found);
+        }
+        // It may have been stored just now.
+        let denied = || {
+            Error::Other(format!(
+                "stream {stream} counts a record, and does not give it"
+            ))
+        };
+        self.get(stream, Get::Last(filter))
+            .await?
+            .map(Some)
+            .ok_or_else(denied)
+    }
+
+    /// The sequence of the newest message that matches.
+    pub(super) async fn newest(&self, stream: &str, filter: &str) -> Result<Option<u64>, Error> {
+        let last = async |filter| {
+            Ok(self
+                .get(stream, Get::Last(filter))
+                .await?
+                .map(|raw| raw.sequence))
+        };
+        match last(filter).await? {
+            // For `>` a server looks only at its last sequence, whose message may be gone.
+            None if filter == ">" => Ok(last("*.>").await?.max(last("*").await?)),
+            newest => Ok(newest),
+        }
+    }
+
+    /// Reads through the stream's leader: a direct get may be stale. A server also says "not found"
+    /// when it cannot read its store, so nothing may be ended or removed on `None` alone.
     pub(super) async fn get(&self, stream: &str, get: Get<'_>) -> Result<Option<Raw>, Error> {
         #[derive(Deserialize)]
         struct Answer {

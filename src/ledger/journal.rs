@@ -1,6 +1,6 @@
 //! Appends records one at a time behind the fence, and finds out what became of each.
 
-use std::{collections::VecDeque, time::Duration};
+use std::{collections::VecDeque, ops::RangeInclusive, time::Duration};
 
 use bytes::Bytes;
 
@@ -63,6 +63,8 @@ enum Step {
 }
 
 pub(super) struct Journal {
+    /// The first record that a load needs.
+    base: u64,
     last_sequence: u64,
     queue: VecDeque<Sealed>,
     step: Step,
@@ -79,9 +81,10 @@ pub(super) struct Journal {
 }
 
 impl Journal {
-    pub fn new(last_sequence: u64, steps: Steps, counts: Counts) -> Self {
+    pub fn new(needed: RangeInclusive<u64>, steps: Steps, counts: Counts) -> Self {
         Self {
-            last_sequence,
+            base: *needed.start(),
+            last_sequence: *needed.end(),
             queue: VecDeque::new(),
             step: Step::AppendAt(Time(0)),
             snapshot_begin: 0,
@@ -100,6 +103,17 @@ impl Journal {
 
     pub fn queued(&self) -> usize {
         self.queue.len()
+    }
+
+    pub fn is_beyond(&self, sequence: u64) -> bool {
+        self.last_sequence > sequence
+    }
+
+    /// Whether a stream that starts at `first` lacks what a load needs. It says so once.
+    pub fn has_lost_its_base(&mut self, first: u64) -> bool {
+        let lost = first > self.base;
+        self.base = self.base.max(first);
+        lost
     }
 
     pub fn next_wake(&self) -> Time {
@@ -168,6 +182,7 @@ impl Journal {
             RecordKind::SnapshotBegin => self.snapshot_begin = self.last_sequence,
             // Some servers take a purge up to sequence 1 for a purge of everything.
             RecordKind::SnapshotEnd if self.snapshot_begin > 1 => {
+                self.base = self.base.max(self.snapshot_begin);
                 self.purge = Some(self.steps.take(self.snapshot_begin));
             }
             _ => {}

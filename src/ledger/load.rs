@@ -1,7 +1,7 @@
 //! Rebuilds the state from a ledger's records.
 
-use super::{FormatError, State, decode, purge::Steps};
-use crate::proto::store::RecordKind;
+use super::{FormatError, State, Stored, decode, purge::Steps};
+use crate::proto::store::{LedgerRecord, RecordKind};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum LoadError {
@@ -17,6 +17,8 @@ pub enum LoadError {
 pub struct Loaded {
     pub state: State,
     pub last_sequence: u64,
+    /// Where its last whole snapshot begins, or else 1.
+    pub(super) base: u64,
     /// The highest epoch that wrote to it.
     pub epoch: u64,
     /// What the changes since the last compaction cost to load.
@@ -33,6 +35,10 @@ struct Head {
     kind: i32,
 }
 
+impl Stored for Head {
+    const NEWEST: u32 = LedgerRecord::NEWEST;
+}
+
 enum Base {
     Missing,
     /// Inside a snapshot, with the changes made since it began. Decoded, those would take several
@@ -46,6 +52,7 @@ pub struct Loader {
     base: Base,
     /// The last record that was found missing. A whole snapshot after it makes up for that.
     gap: Option<u64>,
+    snapshot_begin: u64,
     max_ids: usize,
 }
 
@@ -54,6 +61,7 @@ impl Loader {
         let loaded = Loaded {
             state: State::default(),
             last_sequence: 0,
+            base: 1,
             epoch: 0,
             history: 0,
             steps: Steps::default(),
@@ -62,6 +70,7 @@ impl Loader {
             loaded,
             base: Base::Missing,
             gap: None,
+            snapshot_begin: 1,
             max_ids,
         }
     }
@@ -81,6 +90,11 @@ impl Loader {
         self.loaded.epoch = self.loaded.epoch.max(record.epoch);
         if matches!(self.base, Base::Whole) || record.kind() == RecordKind::Change {
             self.loaded.history += super::snapshot::load_cost(bytes.len());
+        }
+        match record.kind() {
+            RecordKind::SnapshotBegin => self.snapshot_begin = sequence,
+            RecordKind::SnapshotEnd => self.loaded.base = self.snapshot_begin,
+            _ => {}
         }
         match (record.kind(), &mut self.base) {
             (RecordKind::Unspecified, _) => return Err(unreadable(FormatError::Damaged)),

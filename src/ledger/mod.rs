@@ -10,6 +10,7 @@ mod journal;
 mod load;
 mod open;
 mod purge;
+mod recent;
 mod repairs;
 mod snapshot;
 mod state;
@@ -23,7 +24,7 @@ use prost::Message;
 use siphasher::sip128::SipHasher13;
 
 pub use self::{
-    format::{FORMAT, FormatError, decode},
+    format::{FormatError, Level, Stored, decode},
     journal::{Fenced, Reply, Request, STALE_LEADER},
     load::{LoadError, Loaded, Loader},
     open::Open,
@@ -99,18 +100,32 @@ pub struct Ledger {
     journal: Journal,
     snapshot: Option<Snapshot>,
     history: usize,
+    rescue: Rescue,
+}
+
+/// Writing the state out again, after someone has purged records that it rests on.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Rescue {
+    NotNeeded,
+    Due,
+    Running,
 }
 
 impl Ledger {
     /// The first commit is the fence: once it has succeeded, no earlier owner can write.
     pub fn new(loaded: Loaded, writer: Writer) -> Self {
         let mut ledger = Self {
-            journal: Journal::new(loaded.last_sequence, loaded.steps, counts(&loaded.state)),
+            journal: Journal::new(
+                loaded.base..=loaded.last_sequence,
+                loaded.steps,
+                counts(&loaded.state),
+            ),
             state: loaded.state,
             writer,
             pending: Pending::default(),
             snapshot: None,
             history: loaded.history,
+            rescue: Rescue::NotNeeded,
         };
         ledger.prove_fence();
         ledger
@@ -152,14 +167,38 @@ impl Ledger {
         self.changed(1);
     }
 
-    /// Opens a message and moves the mark to it.
+    /// Forgets which messages were admitted after `proven`, and lets `change` move the mark.
+    pub fn rewind(&mut self, proven: u64, change: impl FnOnce(&mut Books)) {
+        self.seal();
+        change(&mut self.state.books);
+        self.state.recent.keep_up_to(proven);
+        self.pending.record.recent_up_to = Some(proven);
+        self.changed(1);
+    }
+
+    /// Remembers the message at the mark, though it was never admitted.
+    pub fn note_witness(&mut self, position: Position) {
+        self.state.recent.push(position);
+        self.pending.record.recent.push(position);
+        self.changed(32);
+    }
+
+    /// Opens a message and moves the mark up to it.
     pub fn admit(&mut self, position: Position, admission: Admission, standing: Standing) {
         let books = &mut self.state.books;
         // The mark's time never falls, though a new leader's clock may be behind the old one's.
-        let time = position.time.max(books.mark.unwrap_or_default().time);
-        books.mark = Some(Position { time, ..position });
+        let mark = books.mark.unwrap_or_default();
+        let (sequence, time) = (
+            position.sequence.max(mark.sequence),
+            position.time.max(mark.time),
+        );
+        books.mark = Some(Position::new(sequence, time));
         // A stream restored from a backup may bring back a message that is still open.
-        books.received += u64::from(self.state.open.get(position).is_none());
+        if self.state.open.get(position).is_some() {
+            return self.note_witness(position);
+        }
+        books.received += 1;
+        self.state.recent.push(position);
         self.insert(position, admission, standing);
     }
 
@@ -248,6 +287,8 @@ impl Ledger {
     fn write_closed(&mut self, position: Position, open: &Open) {
         if open.unwritten != Unwritten::All {
             self.pending.record.closed.push(position);
+        } else if position.is_live() {
+            self.pending.record.recent.push(position);
         }
         self.changed(32);
     }
@@ -320,6 +361,25 @@ impl Ledger {
         self.journal.handle(now, reply)
     }
 
+    /// Takes the first and the last sequence of the ledger's stream, as they were a moment ago.
+    /// Returns whether it has been purged, so that the state has to be written again.
+    pub fn inspect(&mut self, first: u64, last: u64) -> bool {
+        if self.journal.is_beyond(last) && self.journal.queued() == 0 {
+            // An append finds out whether the stream has lost records.
+            self.prove_fence();
+        }
+        let purged = self.journal.has_lost_its_base(first);
+        if purged {
+            self.rescue = Rescue::Due;
+        }
+        purged
+    }
+
+    /// Whether this is for now the only whole copy of the state.
+    pub fn is_rescuing(&self) -> bool {
+        self.rescue != Rescue::NotNeeded
+    }
+
     pub fn next_wake(&self) -> Time {
         self.journal.next_wake()
     }
@@ -358,12 +418,19 @@ impl Ledger {
     /// Queues one record of a snapshot. All changes so far are queued ahead of it, so that by
     /// the time it is stored it holds only what is committed.
     fn compact(&mut self) {
+        match self.rescue {
+            Rescue::Due => self.snapshot = None,
+            Rescue::Running if self.snapshot.is_none() => self.rescue = Rescue::NotNeeded,
+            _ => {}
+        }
         let mut encoded = Vec::new();
         let record = match &mut self.snapshot {
             Some(snapshot) => snapshot.next(&self.state, self.writer.record_bytes, &mut encoded),
             None => {
                 let worth_it = 2 * snapshot::estimate(&self.state);
-                if self.history < self.writer.compact_after.max(worth_it) {
+                if self.rescue == Rescue::Due {
+                    self.rescue = Rescue::Running;
+                } else if self.history < self.writer.compact_after.max(worth_it) {
                     return;
                 }
                 let (snapshot, record) = Snapshot::begin(&self.state);
@@ -380,7 +447,7 @@ impl Ledger {
 
     /// `encoded` is more of the record's fields. Returns its size.
     fn push(&mut self, mut record: LedgerRecord, encoded: Vec<u8>) -> usize {
-        record.format = FORMAT;
+        record.format = LedgerRecord::FIRST;
         record.epoch = self.writer.epoch;
         record.run = self.writer.run;
         let bytes = [record.encode_to_vec(), encoded].concat();

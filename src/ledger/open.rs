@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, ops::RangeBounds};
 
 use prost::encoding::{WireType, encode_key, encode_varint, message};
 
-use super::{FORMAT, Window};
+use super::{Stored, Window};
 use crate::proto::store::{Admission, DeadLetter, Position, RepairResult, Standing};
 
 #[derive(Default)]
@@ -82,14 +82,15 @@ impl Open {
 
     /// Whether its due time, past or not, is its publisher's.
     pub fn is_embargoed(&self) -> bool {
-        self.standing.due > 0 && self.standing.attempts == 0 && self.standing.defers == 0
+        let standing = &self.standing;
+        standing.due > 0 && [standing.attempts, standing.defers, standing.losses] == [0; 3]
     }
 
     /// Without its content.
     pub fn dead_letter(&self, stream: &str) -> DeadLetter {
         let position = self.admission.position.map(Position::in_stream);
         DeadLetter {
-            format: FORMAT,
+            format: DeadLetter::FIRST,
             stream: stream.to_owned(),
             message: Some(Admission {
                 position,

@@ -19,6 +19,7 @@ pub(super) fn estimate(state: &State) -> usize {
 
 /// How far a snapshot has come. What is added after it began is left to the change records.
 pub(super) struct Snapshot {
+    recent: std::vec::IntoIter<Position>,
     open: Option<(Bound<Position>, Position)>,
     ids: std::ops::Range<u64>,
     versions_left: usize,
@@ -28,6 +29,7 @@ impl Snapshot {
     pub fn begin(state: &State) -> (Self, LedgerRecord) {
         let last_open = state.open.positions().last();
         let snapshot = Self {
+            recent: state.recent.iter().collect::<Vec<_>>().into_iter(),
             open: last_open.map(|&last| (Bound::Unbounded, last)),
             ids: 0..state.done.end(),
             versions_left: state.versions.entries().len(),
@@ -54,6 +56,12 @@ impl Snapshot {
                     break;
                 }
             }
+        }
+        while size < budget
+            && let Some(position) = self.recent.next()
+        {
+            record.recent.push(position);
+            size += 24;
         }
         for (position, second, id) in state.done.from(self.ids.start) {
             if size >= budget || position >= self.ids.end {

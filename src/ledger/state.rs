@@ -6,9 +6,10 @@ use super::{
     FormatError, Hash, Open,
     done::DoneIds,
     open::OpenMessages,
+    recent::Recent,
     versions::{Versioned, Versions},
 };
-use crate::proto::store::{self, Books, LedgerRecord, RepairProgress, Settings};
+use crate::proto::store::{self, Books, LedgerRecord, RecordKind, RepairProgress, Settings};
 
 #[derive(Default)]
 pub struct State {
@@ -16,6 +17,7 @@ pub struct State {
     pub settings: Option<Settings>,
     pub books: Books,
     pub open: OpenMessages,
+    pub recent: Recent,
     pub done: DoneIds,
     pub versions: Versions,
     /// By number.
@@ -35,9 +37,10 @@ pub(super) fn write_done(record: &mut LedgerRecord, id: Hash, second: u32) {
 impl State {
     pub(super) fn apply(
         &mut self,
-        record: LedgerRecord,
+        mut record: LedgerRecord,
         max_ids: usize,
     ) -> Result<(), FormatError> {
+        self.apply_recent(&mut record);
         if record.forget_ids {
             self.done.clear();
         }
@@ -86,6 +89,22 @@ impl State {
             self.repairs.remove(&number);
         }
         Ok(())
+    }
+
+    fn apply_recent(&mut self, record: &mut LedgerRecord) {
+        self.recent
+            .keep_up_to(record.recent_up_to.unwrap_or(u64::MAX));
+        let mut recent = std::mem::take(&mut record.recent);
+        if record.kind() == RecordKind::Change {
+            let admitted = record.admitted.iter().filter_map(|one| one.position);
+            recent.extend(admitted.filter(|position| position.is_live()));
+        }
+        recent.sort_unstable();
+        recent.into_iter().for_each(|one| self.recent.push(one));
+        // 0.1.0 moves the mark back without a word.
+        if let Some(mark) = record.books.as_ref().and_then(|books| books.mark) {
+            self.recent.keep_up_to(mark.sequence);
+        }
     }
 }
 

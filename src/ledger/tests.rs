@@ -71,7 +71,11 @@ fn describe(state: &State) -> String {
     let done: Vec<_> = state.done.from(0).map(|(_, s, id)| (s, id)).collect();
     let mut versions = state.versions.entries().iter().copied().collect::<Vec<_>>();
     versions.sort();
-    format!("{:?} {open:?} {done:?} {versions:?}", state.books)
+    let recent = &state.recent;
+    format!(
+        "{:?} {recent:?} {open:?} {done:?} {versions:?}",
+        state.books
+    )
 }
 
 fn change_at_random(ledger: &mut Ledger, rng: &mut fastrand::Rng, step: u64) {
@@ -203,4 +207,30 @@ fn a_load_that_a_purge_overtakes_goes_on_from_the_snapshot() {
         describe(&stream.load().unwrap().state),
         describe(ledger.state())
     );
+}
+
+#[test]
+fn a_ledger_that_is_purged_at_any_point_is_written_again() {
+    for seed in 0..20 {
+        let (mut rng, mut stream) = (fastrand::Rng::with_seed(seed), Stream::default());
+        let mut ledger = stream.open(1);
+        for step in 1..300 {
+            change_at_random(&mut ledger, &mut rng, step);
+            stream.commit(&mut ledger).unwrap();
+            let (&first, last) = (stream.0.keys().next().unwrap(), stream.last());
+            assert!(!ledger.inspect(first, last), "its own purges are no loss");
+            if rng.u32(..30) > 0 {
+                continue;
+            }
+            stream.0.retain(|&sequence, _| sequence == last);
+            assert_eq!(ledger.inspect(last, last), last > 1);
+            while ledger.is_rescuing() {
+                if let Some(reply) = ledger.poll(NOW).and_then(|request| stream.serve(request)) {
+                    ledger.handle(NOW, reply).unwrap();
+                }
+            }
+            let loaded = stream.load().unwrap();
+            assert_eq!(describe(&loaded.state), describe(ledger.state()), "{seed}");
+        }
+    }
 }

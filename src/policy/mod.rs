@@ -1,6 +1,7 @@
 //! What a subscription has been told to do, and the values those rules speak of. Pure.
 
 mod backoff;
+pub mod clock;
 pub mod identity;
 mod json;
 mod message;
@@ -69,6 +70,8 @@ pub struct DeadLetterPolicy {
     pub headers: bool,
     pub max_age: Option<Duration>,
     pub max_bytes: Option<u64>,
+    /// Not a key of the file: whether every replica that may read the store knows tombstones.
+    pub tombstones: bool,
 }
 
 impl Policy {
@@ -101,6 +104,7 @@ impl Policy {
                 headers: true,
                 max_age: None,
                 max_bytes: None,
+                tombstones: false,
             },
         }
     }

@@ -32,33 +32,45 @@ impl Names {
         format!("{}_dead_{subscription}", self.prefix)
     }
 
-    /// The tokens that all subjects of a dead-letter stream start with.
-    pub fn dead_subject(&self, subscription: &str) -> String {
-        format!("{}.dead.{subscription}", self.prefix)
+    /// The tokens that all subjects of a new dead-letter stream start with.
+    pub fn dead_subject(&self, subscription: &str, domain: &str) -> String {
+        format!("{}.{subscription}", self.root("dead", domain))
+    }
+
+    /// A leaf node carries these subjects to other domains, whose streams must not take them.
+    fn root(&self, kind: &str, domain: &str) -> String {
+        match domain {
+            "" => format!("{}.{kind}", self.prefix),
+            domain => format!("{}.{kind}.@{domain}", self.prefix),
+        }
     }
 
     pub fn repairs_stream(&self) -> String {
         format!("{}_repairs", self.prefix)
     }
 
-    /// The tokens that all subjects of that stream start with.
-    pub fn repairs_subject(&self) -> String {
-        format!("{}.repairs", self.prefix)
+    /// The tokens that all subjects of that stream start with, if it is new.
+    pub fn repairs_subject(&self, domain: &str) -> String {
+        self.root("repairs", domain)
     }
 
     pub fn audit_stream(&self) -> String {
         format!("{}_audit", self.prefix)
     }
 
-    pub fn audit_subject(&self) -> String {
-        format!("{}.audit", self.prefix)
+    pub fn audit_subject(&self, domain: &str) -> String {
+        self.root("audit", domain)
     }
 
     pub fn bucket(&self) -> String {
         format!("{}_registry", self.prefix)
     }
 
-    /// Tells other replicas to read the registry now. No stream stores it.
+    pub fn bucket_stream(&self) -> String {
+        format!("KV_{}", self.bucket())
+    }
+
+    /// Tells other replicas to read the registry now, and other sites of this one. No stream stores it.
     pub fn nudge_subject(&self) -> String {
         format!("{}.registry", self.prefix)
     }

@@ -1,6 +1,10 @@
 //! Points in time, and conversions that saturate, since delays come from outside.
 
-use std::{fmt, ops::Add, time::Duration};
+use std::{
+    fmt,
+    ops::{Add, Sub},
+    time::Duration,
+};
 
 const NANOS: u64 = 1_000_000_000;
 
@@ -65,6 +69,14 @@ impl Add<Duration> for Time {
     fn add(self, duration: Duration) -> Self {
         let nanos = u64::try_from(duration.as_nanos()).unwrap_or(u64::MAX);
         Self(self.0.saturating_add(nanos))
+    }
+}
+
+impl Sub<Duration> for Time {
+    type Output = Self;
+
+    fn sub(self, duration: Duration) -> Self {
+        Self(0) + self.since(Self(0) + duration)
     }
 }
 

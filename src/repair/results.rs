@@ -2,6 +2,8 @@
 //!
 //! Each step can be repeated by any owner: a letter names the repair that has last met it.
 
+use prost::Message;
+
 use super::Reader;
 use crate::{
     engine::{Burial, FAILURES_KEPT},
@@ -41,11 +43,13 @@ impl Filing<'_> {
     pub async fn file(&self, open: &Open) -> Result<RepairRow, Error> {
         let result = match (&open.standing.doom, open.standing.result()) {
             (Some(doom), _) => self.failed(open, doom).await?,
-            (_, result @ RepairResult::Succeeded) if self.policy.is_some() => {
-                // Until it is seen to be gone: a cluster may take an update beside a removal.
-                while let Some((place, letter)) = self.letter(open).await? {
-                    self.reader.letters.remove(place, &letter).await?;
-                }
+            (_, result @ RepairResult::Succeeded) => {
+                // Until it is seen to be gone: a cluster may take an update beside a deletion.
+                while let Some(policy) = self.policy
+                    && let Some((place, letter)) = self.letter(open).await?
+                    && !(self.reader.letters.remove(place, &letter, policy).await?
+                        && policy.tombstones)
+                {}
                 result
             }
             (_, result @ (RepairResult::Duplicate | RepairResult::Stale))
@@ -117,12 +121,15 @@ impl Filing<'_> {
             if letter.repair == self.number && self.policy.is_some() {
                 return Ok(Some(letter.repair_result()));
             }
-            let result = change(&mut letter);
+            let (size, result) = (letter.encoded_len(), change(&mut letter));
             (letter.repair, letter.repair_result) = (self.number, result.into());
             let stands = match self.policy {
-                Some(policy) => {
-                    unless_full(self.reader.letters.update(place, &letter, policy).await)?
-                }
+                Some(policy) => unless_full(
+                    self.reader
+                        .letters
+                        .update(place, size, letter, policy)
+                        .await,
+                )?,
                 None => true,
             };
             if stands {

@@ -1,40 +1,29 @@
-//! The time that an engine is told.
+//! Reads the machine's clocks.
 
-use std::time::{Duration, SystemTime};
+use std::{
+    sync::{LazyLock, Mutex, PoisonError},
+    time::SystemTime,
+};
 
 use tokio::time::Instant;
 
-use crate::policy::Time;
+use crate::policy::{Time, clock::Clock};
+
+/// One for the process, so that an engine that starts during a jump is not told a wrong time.
+static STEADY: LazyLock<Mutex<(Instant, Clock)>> =
+    LazyLock::new(|| Mutex::new((Instant::now(), Clock::new(wall_clock()))));
 
 pub fn wall_clock() -> Time {
     Time(0) + SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
 }
 
-/// The wall clock, except that it goes on counting when that is set back.
-pub(super) struct Clock {
-    time: Time,
-    at: Instant,
-}
-
-impl Clock {
-    pub fn new() -> Self {
-        Self {
-            time: wall_clock(),
-            at: Instant::now(),
-        }
+/// The wall clock without its brief jumps, and the instant at which it was read.
+pub fn steady_clock() -> (Time, Instant) {
+    let (start, clock) = &mut *STEADY.lock().unwrap_or_else(PoisonError::into_inner);
+    let instant = Instant::now();
+    let (now, step) = clock.read(instant - *start, wall_clock());
+    if let Some((from, to)) = step {
+        tracing::warn!(%from, %to, "the clock has been set");
     }
-
-    pub fn now(&mut self) -> Time {
-        let counted = self.time + self.at.elapsed();
-        // The monotonic clock stands still while a machine is suspended.
-        if wall_clock() > counted + Duration::from_millis(100) {
-            *self = Self::new();
-            return self.time;
-        }
-        counted
-    }
-
-    pub fn instant(&self, time: Time) -> Instant {
-        self.at + time.since(self.time)
-    }
+    (now, instant)
 }

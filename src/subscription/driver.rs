@@ -5,12 +5,13 @@ use std::{
     future::poll_fn,
     pin::pin,
     task::{Context, Poll},
+    time::Duration,
 };
 
 use tokio::sync::{mpsc, watch};
 
 use super::{
-    clock::Clock,
+    clock::steady_clock,
     handle::{Command, Mode, OnCommit, Orders},
     log::Log,
     outbox::{Outbox, Parting},
@@ -26,17 +27,20 @@ use crate::{
 
 /// How much is taken from each source before the engine gets to act.
 const BURST: usize = 1024;
+/// If the clock is set back by no more than this, the engine waits it out.
+const SET_BACK: Duration = Duration::from_secs(1);
 
 pub(super) enum Exit {
     Stopped,
     Fenced,
-    /// The policy names another consumer.
+    /// The policy names another consumer, or the clock has been set back.
     Reopen,
 }
 
 pub(super) struct Driver {
     engine: Engine,
-    clock: Clock,
+    /// What the engine was last told.
+    now: Time,
     feed: Feed,
     requests: Requests,
     outboxes: HashMap<Session, Box<Outbox>>,
@@ -51,7 +55,7 @@ pub(super) struct Driver {
 }
 
 impl Driver {
-    pub fn new(mut engine: Engine, clock: Clock, stores: Stores, feed: Feed) -> Self {
+    pub fn new(mut engine: Engine, now: Time, stores: Stores, feed: Feed) -> Self {
         if telemetry::is_tracing() {
             engine.want_facts();
         }
@@ -61,7 +65,7 @@ impl Driver {
             requests: Requests::new(stores, meter.commit.clone()),
             meter,
             engine,
-            clock,
+            now,
             feed,
             outboxes: HashMap::new(),
             changes: Vec::new(),
@@ -100,7 +104,12 @@ impl Driver {
                     break exit;
                 }
             }
-            let now = self.clock.now();
+            let (now, instant) = steady_clock();
+            // An engine's time never falls: it would stand still until the clock had caught up.
+            if self.now.since(now) > SET_BACK {
+                break Exit::Reopen;
+            }
+            self.now = now;
             self.tell_engine(now);
             if let Err(exit) = self.obey_engine(now) {
                 break exit;
@@ -108,7 +117,7 @@ impl Driver {
             if mode == Mode::Drain && self.engine.is_drained() {
                 break Exit::Stopped;
             }
-            let wake = self.clock.instant(self.engine.next_wake());
+            let wake = instant + self.engine.next_wake().since(now);
             if alarm.is_elapsed() || wake < alarm.deadline() {
                 alarm.as_mut().reset(wake);
             }

@@ -202,17 +202,18 @@ impl Handle {
         let consumer = Consumer::new(self.link.clone(), name, &policy);
         let journal = Journal::new(self.link.clone(), name, incarnation);
         let letters = DeadLetters::new(self.link.clone(), name);
-        let fresh =
-            async { tokio::join!(consumer.backlog(), journal.check_exists(), letters.count()) };
-        let (backlog, ledger) = match timeout(FRESH_WAIT, fresh).await {
-            Ok((backlog, ledger, letters)) => {
-                letters
-                    .into_iter()
-                    .for_each(|count| self.dead_letters.store(count, Ordering::Relaxed));
-                (backlog.ok().flatten().filter(|_| policy.live), ledger)
-            }
-            Err(_) => (None, Ok(0)),
-        };
+        let (backlog, ledger, letters) = tokio::join!(
+            timeout(FRESH_WAIT, consumer.backlog()),
+            timeout(FRESH_WAIT, journal.state()),
+            timeout(FRESH_WAIT, letters.count()),
+        );
+        if let Ok(Ok(count)) = letters {
+            self.dead_letters.store(count, Ordering::Relaxed);
+        }
+        let backlog = backlog
+            .ok()
+            .and_then(|counted| counted.ok()?)
+            .filter(|_| policy.live);
         let look = self.look(move |engine| {
             backlog
                 .into_iter()
@@ -243,7 +244,7 @@ impl Handle {
         }
         if let Some(outage) = self.link.outage() {
             Blocker::new(BlockedBy::Nats, outage).show(&mut status);
-        } else if let Err(error @ JournalError::Missing(_)) = ledger {
+        } else if let Ok(Err(error @ JournalError::Missing(_))) = ledger {
             task::lost(name, &error).show(&mut status);
         }
         Ok(status)

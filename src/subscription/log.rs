@@ -95,11 +95,19 @@ impl Log {
                 omitted,
                 "lost a worker"
             ),
+            Note::LedgerPurged => {
+                warn!(subscription, "the ledger has been purged; writing it again")
+            }
+            Note::LedgerBehind { acked } => warn!(
+                subscription,
+                acked,
+                "the ledger is behind the consumer, so messages that were acked may run again"
+            ),
             Note::StreamRecreated { open } => {
                 warn!(
                     subscription,
                     expired = open,
-                    "the stream was recreated, or has lost its newest messages"
+                    "the stream was recreated or restored, or has lost its newest messages"
                 );
             }
         }

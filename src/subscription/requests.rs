@@ -14,10 +14,11 @@ use futures_util::{
 };
 use prometheus_client::metrics::histogram::Histogram;
 use tokio::sync::{Mutex, oneshot};
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
-    engine::{Action, Engine, Event, RepairReply},
-    jetstream::{Consumer, DeadLetters, Journal, Link, Outgoing},
+    engine::{Action, Engine, Event, RepairReply, Scanned},
+    jetstream::{Collector, Consumer, DeadLetters, Journal, JournalError, Link, Outgoing},
     ledger,
     policy::{Policy, Time},
     repair::{RepairId, Runner},
@@ -41,11 +42,15 @@ pub(super) struct Requests {
     repairs: HashMap<u64, Arc<Runner>>,
     filing: Arc<Mutex<()>>,
     commits: Histogram,
+    /// The dead letters' collector, which runs for as long as the engine does.
+    _collector: AbortOnDropHandle<()>,
 }
 
 impl Requests {
     pub fn new(stores: Stores, commits: Histogram) -> Self {
+        let collector = tokio::spawn(Collector::run(stores.dead_letters.clone()));
         Self {
+            _collector: AbortOnDropHandle::new(collector),
             stores: Arc::new(stores),
             under_way: FuturesUnordered::new(),
             live_fetches: FuturesOrdered::new(),
@@ -97,14 +102,20 @@ impl Requests {
                 range,
                 limit,
                 filter,
-            } => {
-                self.push(async move {
-                    Event::Scanned(
-                        round,
-                        stores.consumer.source.scan(range, limit, &filter).await,
-                    )
-                });
-            }
+                then,
+            } => self.push(async move {
+                let reads = stores.consumer.source.scan(range, limit, &filter).await;
+                let view = stores.consumer.probe(then).await.map_err(|e| e.to_string());
+                Event::Scanned(round, view.map(|view| Scanned { reads, view }))
+            }),
+            Action::InspectLedger => self.under_way.push(Box::pin(async move {
+                let (first, last) = match stores.journal.state().await {
+                    Ok(state) => (state.first_seq, state.last_seq),
+                    Err(JournalError::Missing(_)) => (0, 0),
+                    Err(_) => return None,
+                };
+                Some(Event::Inspected { first, last })
+            })),
             Action::Fetch(position) if position.is_live() => {
                 self.live_fetches.push_back(Box::pin(async move {
                     let read = stores.consumer.source.fetch(position.sequence).await;

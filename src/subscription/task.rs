@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::sync::{mpsc, watch};
 
 use super::{
-    clock::Clock,
+    clock::steady_clock,
     driver::{Driver, Exit},
     handle::{Assignment, Mode, Orders, Phase},
     log::Log,
@@ -13,8 +13,8 @@ use super::{
 };
 use crate::{
     engine::{BlockedBy, Blocker, Engine},
-    jetstream::{Consumer, DeadLetters, Error, Feed, Journal, JournalError, Link},
-    ledger::{Ledger, LoadError, Loaded, Writer},
+    jetstream::{Consumer, DeadLetters, Feed, Journal, JournalError, Link},
+    ledger::{FormatError, Ledger, LoadError, Loaded, Writer},
     policy::Policy,
 };
 
@@ -23,8 +23,6 @@ const COMPACT_AFTER: usize = 4 << 20;
 const BODY_BUDGET: usize = 8 << 20;
 /// Frames and requests that wait for the task. Beyond it, their senders wait.
 const QUEUED_COMMANDS: usize = 64;
-/// A gap that outlasts this many loads was not a compaction that overtook one.
-const GAP_TRIES: u32 = 3;
 
 pub(super) async fn run(
     link: Link,
@@ -53,13 +51,8 @@ pub(super) async fn run(
             ids,
             "took ownership"
         );
-        let mut clock = Clock::new();
-        let engine = Engine::new(
-            policy,
-            Ledger::new(loaded, writer),
-            BODY_BUDGET,
-            clock.now(),
-        );
+        let (now, _) = steady_clock();
+        let engine = Engine::new(policy, Ledger::new(loaded, writer), BODY_BUDGET, now);
         let stores = Stores {
             name: assignment.name.clone(),
             link: link.clone(),
@@ -69,7 +62,7 @@ pub(super) async fn run(
         };
         let (commands, queue) = mpsc::channel(QUEUED_COMMANDS);
         report.send_replace(Phase::Running(commands, Box::new(stores.consumer.clone())));
-        let exit = Driver::new(engine, clock, stores, feed)
+        let exit = Driver::new(engine, now, stores, feed)
             .run(queue, &mut orders)
             .await;
         report.send_replace(Phase::Opening(None));
@@ -94,7 +87,7 @@ async fn open(
 ) -> (Loaded, Feed, Consumer, Policy) {
     let name = &assignment.name;
     let journal = Journal::new(link.clone(), name, &assignment.incarnation);
-    let (mut log, mut gaps) = (Log::new(name), 0);
+    let mut log = Log::new(name);
     loop {
         let policy = orders.borrow().policy.clone();
         let attempt = async {
@@ -104,18 +97,16 @@ async fn open(
                 std::future::pending::<()>().await;
             }
             // A message that breaks this connection disturbs no other subscription.
-            let own = Link::open(link.settings.clone(), &format!("ackgate {name}")).await?;
+            let own = link.open_another(&format!("ackgate {name}")).await?;
             own.connected(Duration::from_secs(5)).await?;
             let consumer = Consumer::new(own, name, &policy);
             Ok((loaded, Feed::open(consumer.clone()).await?, consumer))
         };
         let (blocker, pause) = match attempt.await {
             Ok((loaded, feed, consumer)) => return (loaded, feed, consumer, policy),
-            Err(JournalError::Unreadable(LoadError::Gap(_))) if gaps < GAP_TRIES => {
-                gaps += 1;
-                continue;
+            Err(error @ (JournalError::Nats(_) | JournalError::Incomplete(..))) => {
+                (unreachable(link, &error), 200)
             }
-            Err(JournalError::Nats(error)) => (unreachable(link, &error), 200),
             Err(error) => (lost(name, &error), 2000),
         };
         log.trouble(Some(blocker.clone()));
@@ -124,7 +115,7 @@ async fn open(
     }
 }
 
-fn unreachable(link: &Link, error: &Error) -> Blocker {
+fn unreachable(link: &Link, error: &JournalError) -> Blocker {
     match link.outage() {
         Some(outage) => Blocker::new(BlockedBy::Nats, outage),
         None => Blocker::new(
@@ -135,9 +126,14 @@ fn unreachable(link: &Link, error: &Error) -> Blocker {
 }
 
 pub(super) fn lost(name: &str, error: &JournalError) -> Blocker {
-    let detail = format!(
-        "the ledger cannot be used: {error}. Restore it, or start a new one with \
-         `ackgate reset {name} --ledger`"
-    );
+    let detail = match error {
+        JournalError::Unreadable(LoadError::Record(_, FormatError::Newer(_))) => {
+            format!("the ledger cannot be used: {error}. Do not reset it")
+        }
+        _ => format!(
+            "the ledger cannot be used: {error}. Restore it, or start a new one with \
+             `ackgate reset {name} --ledger`"
+        ),
+    };
     Blocker::new(BlockedBy::LedgerLost, detail)
 }

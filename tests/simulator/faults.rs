@@ -14,7 +14,7 @@ impl World {
         let owner = self.owner();
         let connected = (0..self.workers.len()).filter(|&id| self.workers[id].stream.is_some());
         let worker = self.rng.choice(connected.collect::<Vec<_>>());
-        match (self.rng.u32(..14), worker) {
+        match (self.rng.u32(..22), worker) {
             (0, Some(worker)) => self.kill_worker(worker),
             (1, Some(worker)) => self.break_stream(worker, Fault::Worker),
             (2, Some(worker)) => self.break_stream(worker, Fault::Gateway),
@@ -33,6 +33,13 @@ impl World {
                 scenario::vary_limits(&mut self.policy, &mut self.rng);
                 self.reconfigure();
             }
+            (12 | 13, _) => self.restore_stream(),
+            (14, _) => self.cut_power(),
+            (15, _) => self.set_server_clock(),
+            (16, _) => self.jump_gateway_clock(),
+            (17, _) => self.pause(),
+            (18, _) => self.drain(owner),
+            (19, _) => self.reset(),
             _ => {
                 self.count("crash");
                 self.end_gateway(owner);
@@ -40,9 +47,9 @@ impl World {
         }
     }
 
-    /// Lifts the one limit that would never give way by itself.
+    /// Lifts what would never give way by itself.
     pub fn heal(&mut self) {
-        self.policy.max_keys = 100;
+        (self.policy.max_keys, self.policy.paused) = (100, false);
         self.reconfigure();
     }
 
@@ -50,11 +57,61 @@ impl World {
         let (owner, policy) = (self.owner(), self.policy.clone());
         if let Some(gateway) = self.gateway(owner) {
             gateway.engine.configure(policy);
+            gateway.hold_still();
             self.poke(owner);
         }
     }
 
+    fn skew(&mut self) -> i64 {
+        let second = 1_000_000_000;
+        let most = self
+            .rng
+            .choice([second, 60 * second, 200_000 * second])
+            .unwrap();
+        self.rng.i64(-most..most)
+    }
+
+    /// For good, or for a moment.
+    fn set_server_clock(&mut self) {
+        self.skews[0] = self.skew();
+        if self.rng.bool() {
+            self.publish();
+            self.within(5000, |w| w.skews[0] = 0);
+        }
+    }
+
+    fn jump_gateway_clock(&mut self) {
+        self.count("clock jumped");
+        self.skews[1] = self.skew();
+        self.within(20_000, |w| w.skews[1] = 0);
+    }
+
+    fn pause(&mut self) {
+        self.count("paused");
+        self.policy.paused = true;
+        self.reconfigure();
+        self.within(40_000, |w| {
+            w.policy.paused = false;
+            w.reconfigure();
+        });
+    }
+
+    /// As for a handover: the gateway ends once it is drained, or else goes on after a while.
+    fn drain(&mut self, id: usize) {
+        let set = move |w: &mut World, draining| {
+            if let Some(gateway) = w.gateway(id) {
+                gateway.set_draining(draining);
+                w.poke(id);
+            }
+        };
+        set(self, true);
+        self.within(4000, move |w| set(w, false));
+    }
+
     fn freeze(&mut self, id: usize) {
+        if !self.jetstream.exists {
+            return;
+        }
         self.count("freeze");
         let until = self.now + Duration::from_millis(self.rng.u64(100..12_000));
         self.gateway(id)
@@ -68,7 +125,7 @@ impl World {
     /// The old owner goes on until it is fenced, or hears from the registry.
     fn start_rival(&mut self, old: usize) {
         // Acks of a replaced owner for a replaced stream are a documented limit.
-        if old == self.owner() && !self.is_calm() && self.checker.knows_current_stream() {
+        if old == self.owner() && !self.is_calm() && !self.checker.was_replaced {
             self.count("rival");
             self.start_gateway();
             self.within(4000, move |w| w.drop_streams_to(old));
@@ -85,22 +142,12 @@ impl World {
         (0..self.gateways.len()).for_each(|id| self.reconnect(id));
     }
 
-    fn delete_consumer(&mut self) {
+    pub fn delete_consumer(&mut self) {
         self.count("consumer deleted");
         (self.jetstream.consumer, self.flushed_consumer) = (None, None);
         self.jetstream.pulls.clear();
-        if self.jetstream.retention == Retention::Interest {
+        if self.jetstream.retention == Retention::Interest && !self.jetstream.has_a_consumer() {
             self.remove_up_to(u64::MAX);
-        }
-    }
-
-    fn recreate_stream(&mut self) {
-        if self.gateways.iter().rev().skip(1).all(Option::is_none) {
-            self.delete_consumer();
-            self.remove_up_to(u64::MAX);
-            self.count("stream recreated");
-            self.jetstream.last_sequence = 0;
-            self.checker.on_recreated(self.now);
         }
     }
 

@@ -3,10 +3,13 @@
 use std::time::Duration;
 
 use ackgate::{
-    engine::{Action, Engine, Event, ProbeError, Read},
+    engine::{Action, Engine, Event, Probe, ProbeError, Read, Scanned, View},
     ledger::{self, Ledger, Loader, Request, Writer},
     policy::Time,
-    proto::api::SubscriptionStatus,
+    proto::{
+        api::SubscriptionStatus,
+        store::{Cause, DeadLetter},
+    },
 };
 
 use crate::{jetstream::Connection, world::World};
@@ -17,6 +20,9 @@ pub const LOST: &str = "no answer";
 pub struct Gateway {
     pub engine: Engine,
     pub frozen_until: Time,
+    is_draining: bool,
+    /// While it is paused or draining: the leases that it had out when last looked at.
+    most_in_flight: Option<u64>,
     /// Counts its connections to NATS.
     connection: u32,
     /// A connection keeps its order: when the last thing sent each way arrives.
@@ -28,6 +34,23 @@ pub struct Gateway {
 }
 
 impl Gateway {
+    pub fn set_draining(&mut self, draining: bool) {
+        self.is_draining = draining;
+        self.engine.set_draining(draining);
+        self.hold_still();
+    }
+
+    /// Checks that nothing is leased while it is paused or draining.
+    pub fn hold_still(&mut self) {
+        let is_still = self.is_draining || self.engine.policy().paused;
+        let in_flight = is_still.then(|| self.engine.status().in_flight);
+        let before = std::mem::replace(&mut self.most_in_flight, in_flight);
+        assert!(
+            before.is_none() || in_flight <= before,
+            "it leased while it stood still"
+        );
+    }
+
     pub fn next_wake(&self) -> Time {
         self.turn.max(self.frozen_until)
     }
@@ -71,6 +94,8 @@ impl World {
         self.gateways.push(Some(Gateway {
             engine,
             frozen_until: Time(0),
+            is_draining: false,
+            most_in_flight: None,
             connection: 0,
             last_out: Time(0),
             last_in: Time(0),
@@ -122,7 +147,7 @@ impl World {
     }
 
     pub fn poll_gateways(&mut self) {
-        let now = self.now;
+        let now = self.gateway_time();
         for id in 0..self.gateways.len() {
             let Some(gateway) = self
                 .gateway(id)
@@ -138,6 +163,8 @@ impl World {
             let gateway = self.gateway(id).unwrap();
             let actions: Vec<_> = gateway.engine.poll(now).collect();
             gateway.turn = gateway.engine.next_wake();
+            gateway.hold_still();
+            let is_drained = gateway.is_draining && gateway.engine.is_drained();
             assert!(
                 gateway.turn > now,
                 "the engine asks to be woken in the past"
@@ -152,6 +179,10 @@ impl World {
                     self.perform(id, action);
                 }
             }
+            if is_drained && id == self.owner() && self.gateways[id].is_some() {
+                self.checker.on_drained();
+                self.end_gateway(id);
+            }
         }
     }
 
@@ -165,6 +196,14 @@ impl World {
             Action::Repair(number, request) => self.on_repair_request(id, number, request),
             Action::Tell(session, notice) => self.tell(session, notice),
             Action::Ledger(request) => self.on_ledger_request(id, request),
+            Action::InspectLedger => {
+                let ledger = &self.jetstream.ledger;
+                let (first, last) = (ledger.keys().next().copied(), self.jetstream.last_record());
+                let (first, arrival) = (first.unwrap_or(0), self.arrival());
+                self.at(arrival, move |w| {
+                    w.hand(id, Event::Inspected { first, last })
+                });
+            }
             Action::Pull { number, batch } => self.send(id, move |w, from| {
                 if !w.jetstream.pull(w.now, from, number, batch) {
                     w.receive(from, Some(Event::Disturbed));
@@ -181,6 +220,9 @@ impl World {
                 let answer = answered.clone();
                 self.send(id, move |w, _| {
                     let result = w.jetstream.change(change);
+                    if w.jetstream.standby.is_some() {
+                        w.count("standby");
+                    }
                     w.flushed_consumer.clone_from(&w.jetstream.consumer);
                     if w.now < now + REQUEST_TIMEOUT && !w.goes_wrong() {
                         answer.set(true);
@@ -195,23 +237,16 @@ impl World {
             }
             Action::Probe(round, probe) => {
                 let failed = Event::Probed(round, Err(ProbeError::Failed(LOST.into())));
-                self.request(id, failed, move |w| {
-                    let mut view = w.jetstream.view(w.now, probe);
-                    // A leader that is cut off answers from the past.
-                    if view.consumer.is_some() && w.goes_wrong() {
-                        view.last_sequence = w.rng.u64(..=view.last_sequence);
-                        view.time_of = None;
-                    }
-                    Event::Probed(round, Ok(Box::new(view)))
-                });
+                self.request(id, failed, move |w| Event::Probed(round, w.probe(probe)));
             }
             Action::Scan {
                 round,
                 range,
                 limit,
                 filter,
+                then,
             } => {
-                let failed = Event::Scanned(round, vec![Read::Failed(LOST.into())]);
+                let failed = Event::Scanned(round, Err(LOST.into()));
                 self.request(id, failed, move |w| {
                     let (mut reads, mut next) = (Vec::new(), Some(*range.start()));
                     while let Some(from) = next
@@ -225,7 +260,8 @@ impl World {
                         }
                         reads.push(read);
                     }
-                    Event::Scanned(round, reads)
+                    let view = w.probe(then).map_err(|error| error.to_string());
+                    Event::Scanned(round, view.map(|view| Scanned { reads, view }))
                 });
             }
             Action::Fetch(position) => {
@@ -243,20 +279,39 @@ impl World {
                 let position = burial.position;
                 self.checker.on_burial(position);
                 self.request(id, Event::Buried(position, Err(LOST.into())), move |w| {
-                    if w.jetstream.letters_full {
+                    let is_out_of_reach =
+                        !w.jetstream.exists && burial.body.is_none() && !burial.orphaned;
+                    if w.jetstream.letters_full || is_out_of_reach {
                         return Event::Buried(position, Err("full".into()));
                     }
                     let stored = w.jetstream.messages.get(&position.sequence);
                     let whole =
                         burial.body.is_some() || stored.is_some_and(|m| m.position == position);
-                    w.jetstream
-                        .letters
-                        .entry(position)
-                        .or_insert((burial.letter, whole));
+                    let is_expired = |letter: &DeadLetter| {
+                        letter.doom.as_ref().unwrap().cause() == Cause::Expired
+                    };
+                    let stored = w.jetstream.letters.get(&position);
+                    if stored.is_none_or(|(old, _)| is_expired(old) && !is_expired(&burial.letter))
+                    {
+                        w.jetstream.letters.insert(position, (burial.letter, whole));
+                    }
                     Event::Buried(position, Ok(()))
                 });
             }
         }
+    }
+
+    fn probe(&mut self, probe: Probe) -> Result<Box<View>, ProbeError> {
+        if !self.jetstream.exists {
+            return Err(ProbeError::NoStream);
+        }
+        let mut view = self.jetstream.view(self.server_time(), probe);
+        // A leader that is cut off answers from the past.
+        if view.consumer.is_some() && self.goes_wrong() {
+            view.last_sequence = self.rng.u64(..=view.last_sequence);
+            view.time_of = None;
+        }
+        Ok(Box::new(view))
     }
 
     fn read(&mut self, sequence: u64, filter: Option<String>) -> Read {
@@ -270,7 +325,7 @@ impl World {
         let (failed, sent) = (Event::Ledger(ledger::Reply::Failed(LOST.into())), self.now);
         match request {
             Request::Append { after, record } => self.request(id, failed, move |w| {
-                if after != w.jetstream.last_record() {
+                if after != w.jetstream.last_record() || id < w.jetstream.first_writer {
                     return Event::Ledger(ledger::Reply::Conflict);
                 }
                 if w.now > sent + REQUEST_TIMEOUT {
@@ -296,7 +351,9 @@ impl World {
                     .max(steps[0].saturating_sub(self.rng.u64(..30)));
                 for before in steps.into_iter().chain([part]) {
                     self.within(500, move |w| {
-                        w.jetstream.ledger.retain(|&sequence, _| sequence >= before)
+                        if id >= w.jetstream.first_writer {
+                            w.jetstream.ledger.retain(|&sequence, _| sequence >= before);
+                        }
                     });
                 }
             }

@@ -28,11 +28,17 @@ pub type Connection = (usize, u32);
 
 pub struct JetStream {
     pub retention: Retention,
+    /// Not while it is being restored.
+    pub exists: bool,
     pub messages: BTreeMap<u64, Published>,
     pub last_sequence: u64,
     pub consumer: Option<Consumer>,
+    /// Its stamp.
+    pub standby: Option<u64>,
     pub pulls: Vec<Pull>,
     pub ledger: BTreeMap<u64, Bytes>,
+    /// Earlier gateways write to a ledger that a reset has deleted.
+    pub first_writer: usize,
     /// With whether it has the payload.
     pub letters: BTreeMap<Position, (DeadLetter, bool)>,
     pub letters_full: bool,
@@ -64,12 +70,19 @@ impl JetStream {
             messages: BTreeMap::new(),
             last_sequence: 0,
             consumer: None,
+            exists: true,
+            standby: None,
+            first_writer: 0,
             pulls: Vec::new(),
             ledger: BTreeMap::new(),
             letters: BTreeMap::new(),
             letters_full: false,
             repairs: BTreeMap::new(),
         }
+    }
+
+    pub fn has_a_consumer(&self) -> bool {
+        self.consumer.is_some() || self.standby.is_some()
     }
 
     /// Returns whether there is a consumer to pull from.
@@ -145,7 +158,13 @@ impl JetStream {
     /// Returns the message that this has settled, if it has.
     pub fn reply(&mut self, now: Time, to: Coordinates, reply: Reply) -> Option<Position> {
         let consumer = self.consumer.as_mut()?;
-        let due = consumer.pending.get_mut(&to.sequence)?;
+        let Some(due) = consumer.pending.get_mut(&to.sequence) else {
+            // A message is deleted even if the consumer awaits no ack for it.
+            let deletes = matches!(reply, Reply::Ack | Reply::Term)
+                && self.retention != Retention::Limits
+                && to.sequence <= consumer.delivered;
+            return deletes.then(|| Some(self.messages.remove(&to.sequence)?.position))?;
+        };
         match reply {
             Reply::InProgress => *due = now + ACK_WAIT,
             Reply::Nak(_) if !(1..=consumer.sequence).contains(&to.consumer_sequence) => {}
@@ -180,13 +199,23 @@ impl JetStream {
                 .next()
                 .map_or(consumer.delivered, |first| first - 1),
             pending: consumer.ahead(&self.messages).count() as u64,
+            unacked: consumer.pending.len() as u64,
+            stamp: consumer.settings.stamp,
         });
         View {
             work_queue: self.retention == Retention::WorkQueue,
             keeps_messages: self.retention == Retention::Limits,
             first: self.messages.values().next().map(|m| m.position),
             last_sequence: self.last_sequence,
-            now,
+            now: self
+                .messages
+                .values()
+                .next_back()
+                .map_or(now, time_of)
+                .max(now),
+            delivered_after: 0,
+            expired_before: Time::NEVER,
+            standby: self.standby.filter(|_| probe.standby),
             time_of: probe
                 .time_of
                 .and_then(|s| self.messages.get(&s))
@@ -198,6 +227,7 @@ impl JetStream {
 
     pub fn change(&mut self, change: ConsumerChange) -> Result<(), String> {
         match (change, &mut self.consumer) {
+            _ if !self.exists => return Err("no stream".into()),
             (ConsumerChange::Create(..), Some(_)) => return Err("it exists".into()),
             (ConsumerChange::Create(settings, start), None) => {
                 assert_eq!(start.is_none(), self.retention == Retention::WorkQueue);
@@ -208,15 +238,29 @@ impl JetStream {
                     pending: BTreeMap::new(),
                 });
             }
-            (ConsumerChange::Update(settings), Some(consumer)) => consumer.settings = settings,
-            (ConsumerChange::Update(_), None) => {}
-            (ConsumerChange::Delete, _) => self.consumer = None,
+            (ConsumerChange::Update(settings, stamp), Some(consumer)) => {
+                if consumer.settings.stamp == stamp {
+                    consumer.settings = settings;
+                }
+            }
+            (ConsumerChange::MakeWay, Some(consumer)) => {
+                if self.retention == Retention::Interest {
+                    self.standby.get_or_insert(consumer.settings.stamp);
+                }
+                self.consumer = None;
+                self.pulls.clear();
+            }
+            (ConsumerChange::DeleteStandby, Some(_)) => self.standby = None,
+            (_, None) => {}
         }
         Ok(())
     }
 
     /// With a filter, the first match from `sequence` on. Without, that very sequence.
     pub fn read(&self, sequence: u64, filter: Option<String>) -> Read {
+        if !self.exists {
+            return Read::Failed("no stream".into());
+        }
         let found = match filter {
             None => self.messages.get(&sequence),
             Some(filter) => {

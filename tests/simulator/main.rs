@@ -10,6 +10,7 @@ mod faults;
 mod gateway;
 mod jetstream;
 mod operator;
+mod restores;
 mod scenario;
 mod workers;
 mod world;
@@ -19,6 +20,7 @@ use std::{
     panic::{self, AssertUnwindSafe},
 };
 
+use scenario::{Nature, Retention};
 use world::World;
 
 fn setting(name: &str, default: u64) -> u64 {
@@ -45,6 +47,8 @@ fn the_guarantees_hold_under_faults() {
     // A simulation that no longer reaches these proves nothing about them.
     let rare = [
         "append landed late",
+        "admitted again after a restore",
+        "clock jumped",
         "compaction",
         "crash within a step",
         "dead: attempts_exhausted",
@@ -55,8 +59,14 @@ fn the_guarantees_hold_under_faults() {
         "dead: too_large",
         "dead: unreadable",
         "dead: worker_lost",
+        "drained",
         "fenced",
+        "ids or versions reset",
         "lease reattached",
+        "ledger reset",
+        "paused",
+        "power cut",
+        "ran again once forgotten",
         "repair: duplicate",
         "repair: failed_differently",
         "repair: passed_over",
@@ -64,7 +74,9 @@ fn the_guarantees_hold_under_faults() {
         "repair: succeeded",
         "scan found a message",
         "skipped",
+        "standby",
         "stream recreated",
+        "stream restored",
         "timeout",
     ];
     for what in rare.iter().filter(|_| seeds >= 1000) {
@@ -81,9 +93,18 @@ fn a_seed_replays() {
 
 #[test]
 fn an_unreadable_message_that_comes_again_after_the_floor_passed_it_is_settled() {
-    assert!(
-        World::new(20665, false)
-            .run()
-            .contains_key("dead: unreadable")
-    );
+    let mut world = World::calm(Retention::Limits);
+    let fresh = world.jetstream.consumer.clone();
+    world.publish_as(Some(Nature::Unreadable));
+    world.settle();
+    // A round that sees the ack floor above it.
+    world.reconnect(0);
+    world.settle();
+    assert_eq!(world.checker.tally["dead: unreadable"], 1);
+
+    world.jetstream.consumer = fresh;
+    world.reconnect(0);
+    world.publish_as(Some(Nature::Unreadable));
+    world.settle();
+    assert_eq!(world.checker.tally["dead: unreadable"], 2);
 }

@@ -1,10 +1,10 @@
-//! An operator who redrives, replays, cancels, retries and skips while all else goes on, and the
-//! stores that repairs read and write.
+//! An operator who redrives, replays, cancels, retries, skips and resets while all else goes on,
+//! and the stores that repairs read and write.
 
 use std::collections::BTreeMap;
 
 use ackgate::{
-    engine::{Batch, Candidate, Engine, Event, Read, RepairReply, RepairRequest},
+    engine::{Batch, Candidate, Engine, Event, Forget, Read, RepairReply, RepairRequest},
     ledger::Open,
     policy::identity,
     proto::{
@@ -47,6 +47,25 @@ impl World {
             }
             _ => self.start_repair(),
         }
+    }
+
+    pub fn reset(&mut self) {
+        let is_alone = self.gateways.iter().rev().skip(1).all(Option::is_none);
+        if self.rng.bool() && is_alone && self.jetstream.repairs.is_empty() && self.jetstream.exists
+        {
+            self.count("ledger reset");
+            self.end_gateway(self.owner());
+            self.jetstream.ledger.clear();
+            self.jetstream.first_writer = self.gateways.len();
+            return self.checker.on_ledger_reset();
+        }
+        let forget = Forget {
+            ids: self.rng.bool(),
+            versions: self.rng.bool(),
+            key: None,
+        };
+        self.count("ids or versions reset");
+        self.change(|engine| engine.forget(&forget));
     }
 
     fn change<T>(&mut self, change: impl FnOnce(&mut Engine) -> T) {

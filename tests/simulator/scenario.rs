@@ -58,6 +58,14 @@ pub fn policy(rng: &mut Rng) -> Policy {
         policy.version = "json:/version".parse().ok().filter(|_| rng.bool());
         policy.ordered = rng.bool();
     }
+    let seconds = |rng: &mut Rng| Duration::from_secs(rng.u64(2..20));
+    match rng.u32(..10) {
+        0 => policy.dedupe_window = None,
+        1 => policy.dedupe_window = Some(seconds(rng)),
+        2 => policy.dedupe_max_ids = rng.u32(1..20),
+        _ => {}
+    }
+    policy.version_retention = (rng.u32(..4) == 0).then(|| seconds(rng));
     vary_limits(&mut policy, rng);
     policy
 }
@@ -69,8 +77,8 @@ pub fn vary_limits(policy: &mut Policy, rng: &mut Rng) {
 }
 
 impl Published {
-    /// `count` is how many came before it.
-    pub fn new(rng: &mut Rng, position: Position, count: u64) -> Self {
+    /// `count` is how many came before it. The time of its position is by the server's clock.
+    pub fn new(rng: &mut Rng, now: Time, position: Position, count: u64) -> Self {
         let nature = match rng.u32(..100) {
             0..5 => Nature::AlwaysFails,
             5..7 => Nature::KillsWorker,
@@ -94,7 +102,7 @@ impl Published {
             key: format!("k{}", rng.u32(..6)),
             version: count + rng.u64(..12),
             not_before: if rng.u32(..20) == 0 {
-                Time(position.time) + embargo
+                now + embargo
             } else {
                 Time(0)
             },

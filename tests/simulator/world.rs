@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use ackgate::{
-    policy::{Policy, Time},
+    policy::{Policy, Time, clock::Clock},
     proto::store::Position,
 };
 use fastrand::Rng;
@@ -12,6 +12,7 @@ use crate::{
     checker::Checker,
     gateway::Gateway,
     jetstream::{Consumer, JetStream},
+    restores::Backup,
     scenario::{self, Nature, Published, Retention},
     workers::Worker,
 };
@@ -36,6 +37,10 @@ pub struct World {
     pub checker: Checker,
     /// The consumer as a crash of the server would bring it back.
     pub flushed_consumer: Option<Consumer>,
+    pub backups: Vec<Backup>,
+    /// How many nanoseconds the wall clocks are ahead: that of NATS, and that of the gateways.
+    pub skews: [i64; 2],
+    clock: Clock,
     pub sessions: u64,
     /// No fault begins after this.
     pub calm_from: Time,
@@ -60,6 +65,9 @@ impl World {
             gateways: Vec::new(),
             workers: Vec::new(),
             flushed_consumer: None,
+            backups: Vec::new(),
+            skews: [0; 2],
+            clock: Clock::new(START),
             sessions: 0,
             calm_from: START + Duration::from_secs(rng.u64(2..40)),
             loss: rng.choice([0.0, 0.01, 0.05, 0.15]).unwrap(),
@@ -71,6 +79,22 @@ impl World {
         }
     }
 
+    /// For a scripted test: a gateway and a worker, and nothing that goes wrong by itself.
+    pub fn calm(retention: Retention) -> Self {
+        let mut world = Self::new(0, false);
+        (world.jetstream.retention, world.calm_from) = (retention, START);
+        world.start_gateway();
+        world.add_worker();
+        world.look();
+        world.settle();
+        world
+    }
+
+    /// Goes on for a few seconds at least, and until all has ended.
+    pub fn settle(&mut self) {
+        self.run_until(self.now + Duration::from_secs(5));
+    }
+
     pub fn run(mut self) -> Tally {
         self.trace(|w| format!("{:?} {:?}", w.jetstream.retention, w.policy));
         self.start_gateway();
@@ -80,7 +104,10 @@ impl World {
             let burst = self.rng.u32(1..15);
             self.within(storm, move |w| (0..burst).for_each(|_| w.publish()));
         }
-        for _ in 0..self.rng.u32(..14) {
+        for _ in 0..self.rng.u32(..4) {
+            self.within(storm, World::back_up);
+        }
+        for _ in 0..self.rng.u32(..18) {
             self.within(storm, World::strike);
         }
         for _ in 0..self.rng.choice([0, 2, 8]).unwrap() {
@@ -89,8 +116,16 @@ impl World {
         self.at(self.calm_from, World::heal);
         self.at(self.now, World::look);
 
+        let steps = self.run_until(self.calm_from);
+        self.checker.finish(&self.jetstream);
+        self.checker.tally.insert("steps".into(), steps);
+        self.checker.tally
+    }
+
+    /// Returns the number of steps.
+    fn run_until(&mut self, end: Time) -> u64 {
         let mut steps = 0;
-        while self.now <= self.calm_from || !self.is_finished() {
+        while self.now <= end.max(self.calm_from) || !self.is_finished() {
             let (&(next, _), _) = self.steps.first_key_value().unwrap();
             let wake = self
                 .gateways
@@ -100,7 +135,7 @@ impl World {
                 .fold(self.jetstream.next_wake(self.now), Time::min);
             self.now = self.now.max(next.min(wake));
             if next <= wake {
-                self.steps.pop_first().unwrap().1(&mut self);
+                self.steps.pop_first().unwrap().1(self);
             }
             self.deliver();
             self.poll_gateways();
@@ -112,9 +147,17 @@ impl World {
                 self.unfinished()
             );
         }
-        self.checker.finish(&self.jetstream);
-        self.checker.tally.insert("steps".into(), steps);
-        self.checker.tally
+        steps
+    }
+
+    pub fn server_time(&self) -> Time {
+        Time(self.now.0.saturating_add_signed(self.skews[0]))
+    }
+
+    /// What an engine is told.
+    pub fn gateway_time(&mut self) -> Time {
+        let wall = Time(self.now.0.saturating_add_signed(self.skews[1]));
+        self.clock.read(self.now.since(START), wall).0
     }
 
     fn unfinished(&self) -> impl std::fmt::Debug {
@@ -138,6 +181,7 @@ impl World {
                 .status()
                 .is_some_and(|status| status.repairs.is_empty())
             && consumer.is_some_and(|c| c.pending.is_empty())
+            && self.jetstream.standby.is_none()
     }
 
     /// Once a second, holds the owner's status against what is really going on.
@@ -149,17 +193,27 @@ impl World {
         self.at(self.now + Duration::from_secs(1), World::look);
     }
 
-    fn publish(&mut self) {
-        let jetstream = &mut self.jetstream;
+    pub fn publish(&mut self) {
+        self.publish_as(None);
+    }
+
+    pub fn publish_as(&mut self, nature: Option<Nature>) {
+        let (time, jetstream) = (self.server_time(), &mut self.jetstream);
+        if !jetstream.exists {
+            return;
+        }
         jetstream.last_sequence += 1;
-        let (sequence, time) = (jetstream.last_sequence, self.now.0);
-        let message = Published::new(&mut self.rng, Position::new(sequence, time), self.published);
+        let position = Position::new(jetstream.last_sequence, time.0);
+        let mut message = Published::new(&mut self.rng, self.now, position, self.published);
+        message.nature = nature.unwrap_or(message.nature);
         self.published += 1;
-        let of_interest = jetstream.consumer.is_some() && message.nature != Nature::Foreign;
+        let of_interest = jetstream.has_a_consumer() && message.nature != Nature::Foreign;
         if of_interest || jetstream.retention != Retention::Interest {
-            jetstream.messages.insert(sequence, message.clone());
+            jetstream
+                .messages
+                .insert(position.sequence, message.clone());
             self.trace(|_| format!("published {message:?}"));
-            self.checker.on_published(message);
+            self.checker.on_published(self.now, message);
         }
     }
 

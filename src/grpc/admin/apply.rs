@@ -8,16 +8,19 @@ use tonic::Status;
 use super::{
     audit::{Audit, check_note},
     changes::count_ledger,
+    status::status,
 };
 use crate::{
     cluster::{Manager, Plan},
     config::{self, MAX_SUBSCRIPTIONS, is_name},
+    engine::BlockedBy,
     grpc::{
         auth::Caller,
         call::{Call, Gateway},
     },
+    ledger::Level,
     policy::text::{cut, printable},
-    proto::api::{ApplyRequest, ApplyResponse},
+    proto::api::{ApplyRequest, ApplyResponse, Difference},
 };
 
 const AT_ONCE: usize = 8;
@@ -87,14 +90,18 @@ pub async fn apply(
     Ok(ApplyResponse { changes })
 }
 
-/// Refuses a change under which the ledger would be misread. Should the state come about between
-/// this look and the change, the engine halts.
-async fn check_ledger(gateway: &Arc<Gateway>, caller: &Caller, plan: &Plan) -> Result<(), Status> {
+/// What a plan changes of the settings that give the ledger its meaning.
+fn changes_of_meaning(plan: &Plan) -> Vec<&Difference> {
     let keys = ["stream", "id", "key", "version"];
-    let changed: Vec<_> = keys
-        .into_iter()
+    keys.into_iter()
         .filter_map(|key| plan.changes(key))
-        .collect();
+        .collect()
+}
+
+/// Refuses a change under which the ledger would be misread. This look is only a forecast: the
+/// owner decides, in one step with the change.
+async fn check_ledger(gateway: &Arc<Gateway>, caller: &Caller, plan: &Plan) -> Result<(), Status> {
+    let changed = changes_of_meaning(plan);
     if changed.is_empty() {
         return Ok(());
     }
@@ -116,6 +123,30 @@ async fn check_ledger(gateway: &Arc<Gateway>, caller: &Caller, plan: &Plan) -> R
     Ok(())
 }
 
+/// Takes a change back if the owner has halted on it, because of a message that came meanwhile.
+async fn confirm(gateway: &Arc<Gateway>, caller: &Caller, plan: &Plan) -> Result<(), Status> {
+    if changes_of_meaning(plan).is_empty() {
+        return Ok(());
+    }
+    let (replica, name) = (&gateway.replica, &plan.change.subscription);
+    let call = Call::new(gateway, caller.clone(), name).await?;
+    // An owner that is away judges the change when it is back.
+    if count_ledger(&call).await.is_err()
+        || status(call).await?.blocked_by != BlockedBy::Settings.name()
+    {
+        return Ok(());
+    }
+    if let Err(refusal) = check_ledger(gateway, caller, plan).await {
+        replica.take_back(plan).await?;
+        return Err(refusal);
+    }
+    // An owner of 0.1.0 halts on its mark in the old stream too, and admits nothing meanwhile.
+    if plan.changes("stream").is_some() && replica.link.site.level() == Level::FIRST {
+        replica.replace_ledger(name).await?;
+    }
+    Ok(())
+}
+
 async fn carry_out(
     gateway: &Arc<Gateway>,
     caller: &Caller,
@@ -125,11 +156,7 @@ async fn carry_out(
     let (replica, name) = (&gateway.replica, &plan.change.subscription);
     let change = async {
         replica.carry_out(plan).await?;
-        if plan.changes("stream").is_some() {
-            // It holds nothing by now but its mark in the old stream.
-            replica.replace_ledger(name).await?;
-        }
-        Ok(())
+        confirm(gateway, caller, plan).await
     };
     let settings = plan.change.differences.iter().map(|d| {
         format!(

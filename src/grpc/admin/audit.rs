@@ -13,7 +13,7 @@ use crate::{
         call::{Call, Gateway, Miss},
     },
     jetstream::{AuditLog, Link},
-    ledger::FORMAT,
+    ledger::Stored,
     policy::{
         Time,
         text::{MAX_TEXT, cut},
@@ -53,7 +53,7 @@ impl Audit {
     ) -> Result<Self, Status> {
         check_note(note)?;
         let record = AuditRecord {
-            format: FORMAT,
+            format: AuditRecord::FIRST,
             entry: fastrand::u64(..),
             time: wall_clock().0,
             token: caller.name().unwrap_or_default().into(),

@@ -10,11 +10,12 @@ use super::{
     status::{BRIEFLY, WITHIN},
 };
 use crate::{
-    engine::{Engine, Forget},
+    engine::{Engine, Forget, ProbeError},
     grpc::{
         auth::Caller,
         call::{Call, Gateway},
     },
+    jetstream::Consumer,
     policy::text::count,
     proto::api::*,
 };
@@ -25,9 +26,13 @@ pub async fn pause(
     request: PauseRequest,
 ) -> Result<PauseResponse, Status> {
     let call = Call::new(&gateway, caller, &request.subscription).await?;
-    set_paused(call, true, &request.note)
-        .await
-        .map(|()| PauseResponse {})
+    set_paused(&call, true, &request.note).await?;
+    let in_force = call.ask_owner(BRIEFLY, &request, async |handle| {
+        Ok(handle.look(|_| PauseResponse {}).await?)
+    });
+    // It is in the registry, so an owner that is away will find it.
+    let _ = timeout(WITHIN, in_force).await;
+    Ok(PauseResponse {})
 }
 
 pub async fn resume(
@@ -36,13 +41,17 @@ pub async fn resume(
     request: ResumeRequest,
 ) -> Result<ResumeResponse, Status> {
     let call = Call::new(&gateway, caller, &request.subscription).await?;
-    set_paused(call, false, &request.note)
-        .await
-        .map(|()| ResumeResponse {})
+    set_paused(&call, false, &request.note).await?;
+    let in_force = call.ask_owner(BRIEFLY, &request, async |handle| {
+        handle.look(Engine::accept_lag).await?;
+        Ok(ResumeResponse {})
+    });
+    let _ = timeout(WITHIN, in_force).await;
+    Ok(ResumeResponse {})
 }
 
-async fn set_paused(call: Call, paused: bool, note: &str) -> Result<(), Status> {
-    // A forwarded pause changes nothing: it only has the owner catch up.
+async fn set_paused(call: &Call, paused: bool, note: &str) -> Result<(), Status> {
+    // One that is forwarded is in the registry already, and only has the owner catch up.
     if !call.caller.forwarded {
         let (action, result) = if paused {
             ("pause", "paused")
@@ -50,19 +59,10 @@ async fn set_paused(call: Call, paused: bool, note: &str) -> Result<(), Status> 
             ("resume", "resumed")
         };
         let change = async { Ok(call.replica().set_paused(&call.name, paused).await?) };
-        Audit::of(&call, action, "", note)?
+        Audit::of(call, action, "", note)?
             .around(change, |()| result.into())
             .await?;
     }
-    let request = PauseRequest {
-        subscription: call.name.clone(),
-        note: String::new(),
-    };
-    let in_force = call.ask_owner(BRIEFLY, &request, async |handle| {
-        Ok(handle.look(|_| PauseResponse {}).await?)
-    });
-    // It is in the registry, so an owner that is away will find it.
-    let _ = timeout(WITHIN, in_force).await;
     Ok(())
 }
 
@@ -74,7 +74,9 @@ pub async fn delete(
     let call = Call::new(&gateway, caller, &request.subscription).await?;
     let audit = Audit::of(&call, "delete", "", &request.note)?;
     // One whose ledger cannot be read must still be deletable.
-    let ResetResponse { ids, keys, open } = count_ledger(&call).await.unwrap_or_default();
+    let ResetResponse {
+        ids, keys, open, ..
+    } = count_ledger(&call).await.unwrap_or_default();
     call.replica().refresh().await;
     let delete = async |dry_run| {
         Ok(DeleteResponse {
@@ -129,7 +131,10 @@ pub async fn reset(
     }
     let audit = Audit::of(&call, "reset", "ledger", &request.note)?;
     // A ledger that cannot be read is the usual reason to reset it.
-    let counted = count_ledger(&call).await.unwrap_or_default();
+    let mut counted = count_ledger(&call).await.unwrap_or_default();
+    if !call.caller.forwarded {
+        counted.may_run_again = may_run_again(&call).await?;
+    }
     if !dry_run {
         let replace = async {
             Ok(call
@@ -143,6 +148,18 @@ pub async fn reset(
         let _ = count_ledger(&call).await;
     }
     Ok(counted)
+}
+
+/// A new ledger starts at the consumer's ack floor.
+async fn may_run_again(call: &Call) -> Result<u64, Status> {
+    let (policy, _) = call.replica().policy(&call.name)?;
+    let consumer = Consumer::new(call.replica().link.clone(), &call.name, &policy);
+    match consumer.acked_above_floor().await {
+        Err(ProbeError::Failed(why)) => Err(Status::unavailable(format!(
+            "the messages that would run again cannot be counted: {why}"
+        ))),
+        counted => Ok(counted.unwrap_or(0)),
+    }
 }
 
 fn forgotten(counted: &ResetResponse) -> String {

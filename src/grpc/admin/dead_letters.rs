@@ -209,9 +209,11 @@ pub async fn discard(
     }
     answer.discarded = chosen.len() as u64;
     if !request.dry_run && !chosen.is_empty() {
+        walk.call.replica().refresh().await;
+        let (policy, _) = walk.call.replica().policy(&walk.call.name)?;
         let removals: Vec<_> = chosen
             .iter()
-            .map(|(place, letter)| walk.store.remove(*place, letter))
+            .map(|(place, letter)| walk.store.remove(*place, letter, policy.dead_letter))
             .collect();
         let removed = stream::iter(removals)
             .buffer_unordered(16)

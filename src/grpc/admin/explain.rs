@@ -111,16 +111,12 @@ impl Inquiry {
         };
         let mut others = Vec::new();
         if let Some(lookup) = lookup {
-            let letters = self
-                .letters
-                .read_on(
-                    &[lookup],
-                    1,
-                    self.letters.last_place().await?,
-                    MAX_EXPLAINED,
-                )
-                .await?;
-            others.extend(letters.items.into_iter().map(|(_, letter)| dead(letter)));
+            let (mut next, last) = (1, self.letters.last_place().await?);
+            while next <= last && others.len() < MAX_EXPLAINED {
+                let letters = (self.letters.read_on(&[lookup], next, last, MAX_EXPLAINED)).await?;
+                others.extend(letters.items.into_iter().map(|(_, letter)| dead(letter)));
+                next = letters.next;
+            }
             // Another copy has been done since.
             others.extend((missing.state == "done" && !others.is_empty()).then(|| missing.clone()));
         }

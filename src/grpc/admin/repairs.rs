@@ -17,7 +17,7 @@ use crate::{
         call::{Call, Gateway, Miss},
     },
     jetstream::{DeadLetters, Error, RepairStore, Source},
-    ledger::FORMAT,
+    ledger::Stored,
     policy::{Policy, Selector, Time},
     proto::{
         api::*,
@@ -165,7 +165,7 @@ impl Order {
             ..
         } = self.options;
         RepairRecord {
-            format: FORMAT,
+            format: RepairRecord::FIRST,
             subscription: self.subscription.clone(),
             stream: self.policy.stream.clone(),
             subjects: self.policy.subjects.clone(),

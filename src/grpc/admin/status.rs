@@ -47,7 +47,7 @@ pub async fn get(
     })
 }
 
-async fn status(call: Call) -> Result<SubscriptionStatus, Status> {
+pub async fn status(call: Call) -> Result<SubscriptionStatus, Status> {
     let (replica, name) = (call.replica(), &call.name);
     let request = GetStatusRequest {
         subscription: name.clone(),
@@ -89,7 +89,7 @@ async fn status(call: Call) -> Result<SubscriptionStatus, Status> {
         .link
         .refusal()
         .filter(|_| matches!(status.state.as_str(), "starting" | "blocked"));
-    for refusal in [of_nats, replica.refusal(name)].into_iter().flatten() {
+    for refusal in of_nats.into_iter().chain(replica.remarks(name)) {
         if !status.detail.contains(&refusal) {
             let rest = if status.detail.is_empty() { "" } else { "; " };
             status.detail = format!("{refusal}{rest}{}", status.detail);

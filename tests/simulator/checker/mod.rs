@@ -1,6 +1,7 @@
 //! Judges G1 to G8. It reads each record as JetStream stores it, with code of its own, and asks of
 //! every lease and every ending whether what publishers and workers did justifies it.
 
+mod memory;
 mod records;
 mod repairs;
 
@@ -21,6 +22,7 @@ use ackgate::{
 
 use prost::Message;
 
+use self::memory::Memory;
 use crate::{
     scenario::{Nature, Published},
     world::Tally,
@@ -33,10 +35,16 @@ const STALL: Duration = Duration::from_secs(15);
 #[derive(Clone)]
 struct Tracked {
     published: Published,
-    /// Which incarnation of the stream it is in.
-    stream: usize,
+    /// How many admissions there had been at its latest. Zero if it has had none.
+    admitted: u64,
     removed: bool,
+    /// Though a restore may have brought it back.
+    was_removed: bool,
     ended: bool,
+    /// Though it may have been admitted again.
+    has_ended_once: bool,
+    /// It has ended, and a rewind of the mark or a reset has made the ledger forget that.
+    is_forgotten: bool,
     not_before: Time,
     /// When it was given that time.
     delayed_at: Time,
@@ -54,13 +62,18 @@ struct Lease {
     /// Once its end is stored: whether the message succeeded, and the attempts that it cost.
     end: Option<(bool, u32)>,
     timed_out: bool,
+    /// The streams that have held it, and since when.
+    streams: Vec<(Session, Time)>,
 }
 
 pub struct Checker {
     policy: Policy,
     messages: BTreeMap<Position, Tracked>,
-    /// When each incarnation of the stream was made.
-    streams: Vec<Time>,
+    now: Time,
+    /// Whether the stream has ever been replaced, or lost its newest messages.
+    pub was_replaced: bool,
+    was_reset: bool,
+    admissions: u64,
     /// As stored.
     open: BTreeMap<Position, Standing>,
     books: Books,
@@ -69,14 +82,15 @@ pub struct Checker {
     pub retried: HashMap<String, Time>,
     pub given_up: HashSet<String>,
     leases: HashMap<String, Lease>,
-    done: HashSet<String>,
-    versions: HashMap<String, u64>,
+    memory: Memory,
+    /// Each stream's gateway, and when that heard of its end.
+    streams: HashMap<Session, (usize, Time)>,
     /// Each session's limit, and the leases that take its slots.
     sessions: HashMap<Session, (usize, BTreeSet<String>)>,
     succeeded: u64,
     buried: u64,
-    /// Skips that are certain, and those that retention may have come before.
-    skipped: (u64, u64),
+    skipped: u64,
+    letters: BTreeSet<Position>,
     last_flow: Time,
     pub tally: Tally,
 }
@@ -86,19 +100,23 @@ impl Checker {
         Self {
             policy: policy.clone(),
             messages: BTreeMap::new(),
-            streams: vec![Time(0)],
+            now,
+            was_replaced: false,
+            was_reset: false,
+            admissions: 0,
             open: BTreeMap::new(),
             books: Books::default(),
             repairs: BTreeMap::new(),
             retried: HashMap::new(),
             given_up: HashSet::new(),
             leases: HashMap::new(),
-            done: HashSet::new(),
-            versions: HashMap::new(),
+            memory: Memory::default(),
+            streams: HashMap::new(),
             sessions: HashMap::new(),
             succeeded: 0,
             buried: 0,
-            skipped: (0, 0),
+            skipped: 0,
+            letters: BTreeSet::new(),
             last_flow: now,
             tally: Tally::new(),
         }
@@ -108,15 +126,18 @@ impl Checker {
         *self.tally.entry(what.to_owned()).or_default() += 1;
     }
 
-    pub fn on_published(&mut self, published: Published) {
+    pub fn on_published(&mut self, now: Time, published: Published) {
         if self.unended().next().is_none() {
-            self.last_flow = Time(published.position.time);
+            self.last_flow = now;
         }
         if published.nature != Nature::Foreign {
             let tracked = Tracked {
                 not_before: published.not_before,
                 delayed_at: Time(0),
-                stream: self.streams.len() - 1,
+                admitted: 0,
+                was_removed: false,
+                has_ended_once: false,
+                is_forgotten: false,
                 removed: false,
                 ended: false,
                 published,
@@ -128,20 +149,41 @@ impl Checker {
     pub fn on_removed(&mut self, position: Position) {
         self.messages
             .entry(position)
-            .and_modify(|message| message.removed = true);
+            .and_modify(|message| (message.removed, message.was_removed) = (true, true));
     }
 
-    pub fn on_recreated(&mut self, now: Time) {
-        self.streams.push(now);
+    /// The stream now holds these.
+    pub fn on_replaced<'a>(&mut self, held: impl Iterator<Item = &'a Published>) {
+        self.was_replaced = true;
+        for published in held {
+            (self.messages.entry(published.position)).and_modify(|message| message.removed = false);
+        }
     }
 
-    fn stream_of_mark(&self) -> usize {
-        let time = Time(self.books.mark.unwrap_or_default().time);
-        self.streams.partition_point(|&made| made <= time) - 1
+    pub fn was_admitted(&self, position: Position) -> bool {
+        self.messages[&position].admitted > 0
     }
 
-    pub fn knows_current_stream(&self) -> bool {
-        self.stream_of_mark() == self.streams.len() - 1
+    pub fn on_ledger_reset(&mut self) {
+        (self.open, self.books, self.memory) = Default::default();
+        (self.succeeded, self.buried, self.skipped) = (0, 0, 0);
+        self.was_reset = true;
+        for message in self.messages.values_mut() {
+            (message.is_forgotten, message.not_before) = (true, message.published.not_before);
+        }
+    }
+
+    /// A worker that cannot reattach would lose its work.
+    pub fn on_drained(&mut self) {
+        let mut leases = self
+            .open
+            .values()
+            .filter_map(|standing| standing.lease.as_ref());
+        assert!(
+            leases.all(|lease| lease.grace_millis > 0),
+            "drained with work running"
+        );
+        self.count("drained");
     }
 
     pub fn published(&self, delivery: &Delivery) -> &Published {
@@ -167,14 +209,20 @@ impl Checker {
         assert!(open.eq(&self.open), "G1: the load has other open messages");
         assert_eq!(state.books, self.books, "G7: the load has other books");
         assert_eq!(state.repairs, self.repairs, "the load has other repairs");
-        assert_eq!(
-            state.done.len(),
-            self.done.len(),
+        let (ids, keys) = self.memory.sizes();
+        let policy = &self.policy;
+        let has_limits =
+            policy.dedupe_window < Some(Duration::from_secs(60)) || policy.ids_kept() < 100;
+        assert!(
+            state.done.len() == ids || has_limits,
             "G2: the load has other ids"
         );
-        assert_eq!(
-            state.versions.entries().len(),
-            self.versions.len(),
+        assert!(
+            state.done.len() <= policy.ids_kept(),
+            "the load has too many ids"
+        );
+        assert!(
+            state.versions.entries().len() == keys || policy.version_retention.is_some(),
             "G3: the load has other keys"
         );
         self.last_flow = now;
@@ -185,6 +233,14 @@ impl Checker {
             Event::Joined(session, terms) => {
                 self.sessions
                     .insert(*session, (terms.max_in_flight as usize, BTreeSet::new()));
+                self.streams.insert(*session, (gateway, Time::NEVER));
+                for token in &terms.held_leases {
+                    self.leases
+                        .get_mut(token)
+                        .unwrap()
+                        .streams
+                        .push((*session, now));
+                }
                 let running = |token| {
                     self.leases
                         .get(token)
@@ -194,6 +250,7 @@ impl Checker {
                     self.count("lease reattached");
                 }
             }
+            Event::Left(session, _) => drop(self.streams.insert(*session, (gateway, now))),
             Event::Frame(session, frame) => {
                 for outcome in &frame.outcomes {
                     self.sessions
@@ -223,6 +280,7 @@ impl Checker {
                     lease.sent.replace(now).is_none(),
                     "G6: a lease was used twice"
                 );
+                lease.streams.push((session, now));
                 let repair = self.repairs.get(&lease.position.repair);
                 assert_eq!(delivery.repair_id.is_empty(), lease.position.is_live());
                 assert!(repair.is_none_or(|repair| delivery.forced == repair.force));
@@ -271,14 +329,16 @@ impl Checker {
             .get(&position)
             .is_some_and(|standing| standing.doom.is_some());
         assert!(
-            doomed || self.messages[&position].ended,
+            doomed || self.messages[&position].has_ended_once,
             "G1: a dead letter that the ledger had not ordered"
         );
     }
 
     pub fn on_settled(&self, position: Position) {
         assert!(
-            self.messages[&position].ended,
+            self.messages
+                .get(&position)
+                .is_some_and(|message| message.has_ended_once),
             "G1: {position:?} was settled before its ending was stored"
         );
     }

@@ -9,10 +9,10 @@ use ackgate::{
 };
 use prost::Message;
 
-use super::{Checker, Lease};
+use super::{Checker, Lease, Tracked};
 use crate::{
     jetstream::JetStream,
-    scenario::{BACKOFF, Nature, Published, TIMEOUT},
+    scenario::{BACKOFF, Nature, TIMEOUT},
 };
 
 impl Checker {
@@ -22,7 +22,9 @@ impl Checker {
             return;
         }
         self.on_repairs(&record);
-        self.books = record.books.unwrap();
+        self.now = now;
+        let before = std::mem::replace(&mut self.books, record.books.clone().unwrap());
+        self.on_forgetting(&record);
         // A repair may have passed over a message that ends in this very record.
         let unended: Vec<_> = self
             .messages
@@ -31,7 +33,8 @@ impl Checker {
             .map(|(&position, _)| position)
             .collect();
         let (mut skipped, mut concluded) = (Vec::new(), Vec::new());
-        for position in record.closed {
+        let closed = record.closed;
+        for &position in &closed {
             let before = self
                 .open
                 .remove(&position)
@@ -39,7 +42,7 @@ impl Checker {
             if !position.is_live() {
                 self.on_filed(position, &before, jetstream);
             } else if !self.on_closed(position, &before, gateway, jetstream) {
-                skipped.push((position, true));
+                skipped.push(position);
             }
             self.last_flow = now;
         }
@@ -48,24 +51,24 @@ impl Checker {
             .iter()
             .filter_map(|admission| admission.position)
         {
-            if !position.is_live() {
-                self.on_admitted_to_repair(position);
+            match position.is_live() {
+                true => self.on_admitted(position),
+                false => self.on_admitted_to_repair(position),
             }
             let fresh = self.open.insert(position, Standing::default()).is_none();
-            assert!(
-                fresh && !self.messages[&position].ended,
-                "G7: {position:?} was admitted twice"
-            );
+            assert!(fresh, "G7: {position:?} was admitted twice");
         }
-        // The mark has passed these, and they are not open.
-        let (mark, stream) = (self.books.mark.unwrap_or_default(), self.stream_of_mark());
-        for (position, message) in &mut self.messages {
-            let passed = position.is_live()
-                && message.stream == stream
-                && position.sequence <= mark.sequence;
-            if passed && !message.ended && !self.open.contains_key(position) {
-                message.ended = true;
-                skipped.push((*position, !message.removed));
+        // Those that were admitted and ended in this very record, unless they are only witnesses.
+        let mark = before.mark.unwrap_or_default();
+        for &position in &record.recent {
+            let is_new = |message: &Tracked| message.admitted == 0 || message.is_forgotten;
+            if self.messages.get(&position).is_some_and(is_new)
+                && position.sequence != mark.sequence
+                && !self.open.contains_key(&position)
+                && !closed.contains(&position)
+            {
+                self.on_admitted(position);
+                skipped.push(position);
             }
         }
 
@@ -91,8 +94,8 @@ impl Checker {
                     .filter(|_| after.lease != before.lease),
             );
         }
-        for (position, certain) in skipped {
-            self.on_skipped(position, certain);
+        for position in skipped {
+            self.on_skipped(position);
             self.last_flow = now;
         }
         for (position, result) in concluded {
@@ -104,6 +107,38 @@ impl Checker {
         self.check_books();
     }
 
+    fn on_forgetting(&mut self, record: &LedgerRecord) {
+        if record.forget_ids {
+            self.memory.forget_ids();
+        }
+        if record.forget_versions {
+            self.memory.forget_versions();
+        }
+        if let Some(proven) = record.recent_up_to {
+            assert!(
+                self.was_replaced || self.was_reset,
+                "the mark went back for nothing"
+            );
+            let later = Position::new(proven + 1, 0)..=*Position::LIVE.end();
+            (self.messages.range_mut(later)).for_each(|(_, message)| message.is_forgotten = true);
+        }
+    }
+
+    fn on_admitted(&mut self, position: Position) {
+        self.admissions += 1;
+        let message = self.messages.get_mut(&position).unwrap();
+        let is_again = message.admitted > 0;
+        assert!(
+            !is_again || message.is_forgotten,
+            "G7: {position:?} was admitted twice"
+        );
+        (message.admitted, message.ended, message.is_forgotten) = (self.admissions, false, false);
+        message.not_before = message.published.not_before;
+        if is_again && self.was_replaced {
+            self.count("admitted again after a restore");
+        }
+    }
+
     /// Returns whether it succeeded or was buried.
     fn on_closed(
         &mut self,
@@ -113,15 +148,17 @@ impl Checker {
         jetstream: &JetStream,
     ) -> bool {
         let message = self.messages.get_mut(&position).unwrap();
-        message.ended = true;
+        (message.ended, message.has_ended_once) = (true, true);
         if let Some(doom) = &before.doom {
             let (letter, whole) = jetstream
                 .letters
                 .get(&position)
                 .expect("G1: dead, with no dead letter");
-            assert_eq!(letter.doom.as_ref(), Some(doom));
+            // The letter of an earlier death stays.
+            let is_first = self.letters.insert(position) && !self.was_reset;
+            assert!(letter.doom.as_ref() == Some(doom) || !is_first);
             assert!(
-                *whole || message.removed,
+                *whole || message.was_removed,
                 "G1: a dead letter without its payload"
             );
             self.buried += 1;
@@ -140,40 +177,27 @@ impl Checker {
         else {
             return false;
         };
-        let acked = matches!(lease.outcomes.get(&gateway), Some((_, Verdict::Ack(_))));
-        assert!(
-            acked,
-            "G6: {position:?} ended with no ack under its current lease"
-        );
+        let Some(&(at, Verdict::Ack(_))) = lease.outcomes.get(&gateway) else {
+            panic!("G6: {position:?} ended with no ack under its current lease");
+        };
         lease.end = Some((true, 0));
         self.succeeded += u64::from(position.is_live());
         assert!(
             self.may_run(position),
             "G2, G3: {position:?} succeeded though done or stale"
         );
-        let Published {
-            id, key, version, ..
-        } = self.messages[&position].published.clone();
-        self.done.insert(id);
-        if self.policy.version.is_some() {
-            let recorded = self.versions.entry(key).or_default();
-            *recorded = version.max(*recorded);
-        }
+        let published = &self.messages[&position].published;
+        self.memory
+            .on_acked(&self.policy, at, published, position.is_live());
         true
     }
 
-    pub(super) fn is_done_or_stale(&self, message: &Published) -> bool {
-        self.done.contains(&message.id) || self.versions.get(&message.key) >= Some(&message.version)
-    }
-
-    fn on_skipped(&mut self, position: Position, certain: bool) {
-        let justified = self.is_done_or_stale(&self.messages[&position].published);
-        assert!(justified || !certain, "G1: {position:?} was lost");
-        self.skipped.0 += u64::from(certain);
-        self.skipped.1 += u64::from(justified);
-        if justified {
-            self.count("skipped");
-        }
+    fn on_skipped(&mut self, position: Position) {
+        assert!(self.may_be_skipped(position), "G1: {position:?} was lost");
+        let message = self.messages.get_mut(&position).unwrap();
+        (message.ended, message.has_ended_once) = (true, true);
+        self.skipped += 1;
+        self.count("skipped");
     }
 
     fn on_changed(
@@ -201,13 +225,20 @@ impl Checker {
                 Some(lease.granted.1)
             };
             let may_time_out = since.is_some_and(|since| now.since(since) >= TIMEOUT);
-            let timed_out = after.failures != before.failures
-                && after
-                    .failures
-                    .iter()
-                    .rev()
-                    .take(spent as usize)
-                    .any(|f| f.kind().name() == "timeout");
+            let mut failures = after.failures.iter().rev().take(spent as usize);
+            let timeout = failures.find(|f| f.kind().name() == "timeout");
+            let timeout = timeout.filter(|_| after.failures != before.failures);
+            let timed_out = timeout.is_some();
+            if let Some(at) = timeout.map(|failure| Time(failure.time)) {
+                let was_attached = lease.streams.iter().any(|(session, since)| {
+                    let (own, until) = self.streams[session];
+                    own == gateway && (*since..=until).contains(&at)
+                });
+                assert!(
+                    was_attached,
+                    "G5: {position:?} timed out while its worker was away"
+                );
+            }
             let backoff = |nth: u32| BACKOFF[(nth as usize).min(BACKOFF.len()) - 1];
             let (at, verdict) = lease.outcomes.get(&gateway).cloned().unzip();
             terminated = matches!(verdict, Some(Verdict::Terminate(_)));
@@ -241,7 +272,7 @@ impl Checker {
                 Cause::WorkerLost => after.losses_alone == self.policy.max_losses,
                 Cause::Invalid => nature == Nature::Invalid,
                 Cause::Unreadable => nature == Nature::Unreadable,
-                Cause::Expired => message.removed,
+                Cause::Expired => message.was_removed,
                 Cause::Skipped => self.given_up.contains(&message.published.id),
                 Cause::Unspecified => false,
             };
@@ -276,7 +307,8 @@ impl Checker {
                 "G2: two leases on one id"
             );
             assert!(!(runs && same_key), "G4: two leases on one key");
-            let earlier = theirs.stream == message.stream
+            let earlier = theirs.admitted < message.admitted
+                && !standing.orphaned
                 && other.repair == position.repair
                 && *other < position
                 && standing.doom.is_none()
@@ -288,7 +320,7 @@ impl Checker {
         }
         let live = &self.messages[&position.in_stream()];
         assert!(
-            position.is_live() || live.ended || live.removed,
+            position.is_live() || live.has_ended_once || live.was_removed,
             "a repair runs what live traffic has not ended"
         );
         let lease = Lease {
@@ -303,6 +335,9 @@ impl Checker {
             "G6: a lease was granted twice"
         );
         self.last_flow = now;
+        if self.may_be_skipped(position) {
+            self.count("ran again once forgotten");
+        }
     }
 
     fn check_books(&self) {
@@ -319,17 +354,14 @@ impl Checker {
             (self.succeeded, self.buried),
             "G7"
         );
-        assert!(
-            (self.skipped.0..=self.skipped.1).contains(&skipped),
-            "G7: {skipped} skips"
-        );
+        assert_eq!(skipped, self.skipped, "G7: skips");
     }
 
     pub fn finish(&self, jetstream: &JetStream) {
         self.check_reports(jetstream);
-        assert_eq!(
-            jetstream.letters.len() as u64,
-            self.buried,
+        // A reset forgets a message whose letter has just been stored.
+        assert!(
+            jetstream.letters.keys().eq(&self.letters) || self.was_reset,
             "G1: dead letters of messages that are not dead"
         );
     }

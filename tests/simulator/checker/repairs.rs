@@ -31,10 +31,12 @@ impl Checker {
     }
 
     pub(super) fn on_admitted_to_repair(&mut self, position: Position) {
+        self.admissions += 1;
         let live = self.messages[&position.in_stream()].clone();
         let not_before = live.published.not_before;
         let copy = Tracked {
             ended: false,
+            admitted: self.admissions,
             not_before,
             delayed_at: Time(0),
             ..live
@@ -45,13 +47,35 @@ impl Checker {
         );
     }
 
-    pub(super) fn may_run(&self, position: Position) -> bool {
-        let own = &self.messages[&position].published;
+    /// Whether it is not to run, if its id is done or not, and its key has this version.
+    fn is_barred(&self, position: Position, is_done: bool, recorded: Option<u64>) -> bool {
+        let own = Some(self.messages[&position].published.version);
         match self.repairs.get(&position.repair) {
-            Some(repair) if repair.include_stale => true,
-            Some(repair) if repair.force => self.versions.get(&own.key) <= Some(&own.version),
-            _ => !self.is_done_or_stale(own),
+            Some(repair) if repair.include_stale => false,
+            Some(repair) if repair.force => own < recorded,
+            _ => is_done || own <= recorded,
         }
+    }
+
+    pub(super) fn may_run(&self, position: Position) -> bool {
+        let (Published { id, key, .. }, memory) =
+            (&self.messages[&position].published, &self.memory);
+        let is_done = memory.is_surely_done(&self.policy, self.now, id);
+        !self.is_barred(
+            position,
+            is_done,
+            memory.sure_version(&self.policy, self.now, key),
+        )
+    }
+
+    pub(super) fn may_be_skipped(&self, position: Position) -> bool {
+        let (Published { id, key, .. }, memory) =
+            (&self.messages[&position].published, &self.memory);
+        self.is_barred(
+            position,
+            memory.may_be_done(id),
+            memory.highest_version(key),
+        )
     }
 
     pub(super) fn on_concluded(
@@ -64,9 +88,10 @@ impl Checker {
             RepairResult::PassedOver => {
                 is_left_to_live
                     || self.repairs[&position.repair].cancelled
-                    || self.messages[&position.in_stream()].removed
+                    || self.messages[&position.in_stream()].was_removed
+                    || self.messages[&position.in_stream()].is_forgotten
             }
-            _ => !self.may_run(position),
+            _ => self.may_be_skipped(position),
         };
         assert!(justified, "{position:?} is {result:?} for nothing");
     }
@@ -127,7 +152,7 @@ impl Checker {
                 (succeeded as u64, stored.pages.len() as u64)
             );
             for position in stored.source.iter().filter(|_| !end.cancelled) {
-                let is_gone = !stored.is_redrive && self.messages[position].removed;
+                let is_gone = !stored.is_redrive && self.messages[position].was_removed;
                 assert!(
                     is_gone || matched.contains(&position.in_repair(number)),
                     "a repair has missed {position:?}"

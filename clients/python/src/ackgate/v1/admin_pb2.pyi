@@ -497,17 +497,21 @@ class ResetResponse(google.protobuf.message.Message):
     IDS_FIELD_NUMBER: builtins.int
     KEYS_FIELD_NUMBER: builtins.int
     OPEN_FIELD_NUMBER: builtins.int
+    MAY_RUN_AGAIN_FIELD_NUMBER: builtins.int
     ids: builtins.int
     keys: builtins.int
     open: builtins.int
     """Open messages whose attempts and due times are forgotten. They are admitted again."""
+    may_run_again: builtins.int
+    """With `ledger`: messages above the consumer's ack floor that have ended, and would run again."""
     def __init__(
         self,
         *,
         ids: builtins.int = ...,
         keys: builtins.int = ...,
         open: builtins.int = ...,
+        may_run_again: builtins.int = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["ids", b"ids", "keys", b"keys", "open", b"open"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["ids", b"ids", "keys", b"keys", "may_run_again", b"may_run_again", "open", b"open"]) -> None: ...
 
 global___ResetResponse = ResetResponse

@@ -67,7 +67,7 @@ class AdminServiceStub:
         ackgate.v1.admin_pb2.ResumeRequest,
         ackgate.v1.admin_pb2.ResumeResponse,
     ]
-    """`operate`."""
+    """Also lets a subscription go on that has halted as `ledger_behind`. `operate`."""
 
     Reset: grpc.UnaryUnaryMultiCallable[
         ackgate.v1.admin_pb2.ResetRequest,
@@ -228,7 +228,7 @@ class AdminServiceAsyncStub:
         ackgate.v1.admin_pb2.ResumeRequest,
         ackgate.v1.admin_pb2.ResumeResponse,
     ]
-    """`operate`."""
+    """Also lets a subscription go on that has halted as `ledger_behind`. `operate`."""
 
     Reset: grpc.aio.UnaryUnaryMultiCallable[
         ackgate.v1.admin_pb2.ResetRequest,
@@ -401,7 +401,7 @@ class AdminServiceServicer(metaclass=abc.ABCMeta):
         request: ackgate.v1.admin_pb2.ResumeRequest,
         context: _ServicerContext,
     ) -> typing.Union[ackgate.v1.admin_pb2.ResumeResponse, collections.abc.Awaitable[ackgate.v1.admin_pb2.ResumeResponse]]:
-        """`operate`."""
+        """Also lets a subscription go on that has halted as `ledger_behind`. `operate`."""
 
     @abc.abstractmethod
     def Reset(

@@ -1,0 +1,276 @@
+//! Makes sure that the source stream is still the one that the ledger speaks of.
+//!
+//! A stream can be made anew, restored from any backup, or lose its newest messages, and its
+//! timestamps can be anything. Messages up to the mark are taken to have ended only on one of two
+//! proofs:
+//!
+//! - A *witness*: the stream holds a message that we admitted, with the same sequence and time.
+//!   That vouches for all before it.
+//! - The *stamp*: the consumer carries the ledger's random stamp, and has come as far as the mark.
+//!   A consumer goes with its stream, and gets a new stamp whenever the mark goes back.
+//!
+//! With neither, a search reads the stream for witnesses. The mark goes back to the last of them if
+//! any other message follows it, so that this message runs.
+
+use std::ops::RangeInclusive;
+
+use super::{BlockedBy, Blocker, Engine, Note, View, effects::Effect, lag::Lag, source::Phase};
+use crate::{
+    ledger::{STALE_LEADER, State},
+    policy::{Selector, Time},
+    proto::store::Position,
+};
+
+/// What is known against the stream, from one round to the next.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum Suspicion {
+    #[default]
+    None,
+    /// The stream has looked too short since then. So does it on a leader that is cut off.
+    ShortSince(Time),
+    /// There is no proof either way, so the next round searches.
+    Unproven,
+    /// The message at this sequence is not the one that we admitted, or it has been lost.
+    DiffersAt(u64),
+}
+
+/// Reads the stream up to the mark, for witnesses.
+pub(super) struct Search {
+    pub view: Box<View>,
+    next: u64,
+    last: u64,
+    /// The stream is ours up to here.
+    proven: u64,
+    /// Whether a message after that is not known to us.
+    has_stranger: bool,
+    pub reading: bool,
+}
+
+impl Search {
+    pub fn range(&self) -> RangeInclusive<u64> {
+        self.next..=self.last
+    }
+
+    /// Takes the next message that is on the subscription's subjects, or where one of those was.
+    pub fn meet(&mut self, position: Position, state: &State) {
+        if position.sequence > self.last {
+            return self.pass(position.sequence);
+        }
+        if position.sequence < self.next {
+            return;
+        }
+        self.next = position.sequence + 1;
+        self.has_stranger = state.admitted_from(position.sequence) != Some(position);
+        if self.has_stranger {
+            // Only a later witness can vouch for it, so nothing between matters.
+            let witness = state.admitted_from(self.next);
+            self.next = witness.map_or(u64::MAX, |witness| witness.sequence);
+        } else {
+            self.proven = position.sequence;
+        }
+    }
+
+    /// There is nothing to meet up to this sequence.
+    pub fn pass(&mut self, sequence: u64) {
+        self.next = self.next.max(sequence + 1);
+    }
+}
+
+impl State {
+    /// The first message at or after a sequence that is known to have been admitted.
+    pub(super) fn admitted_from(&self, sequence: u64) -> Option<Position> {
+        let later = Position::new(sequence, 0)..=*Position::LIVE.end();
+        let open = (self.open.range(later)).find(|(_, open)| !open.standing.orphaned);
+        let open = open.map(|(&position, _)| position);
+        open.into_iter().chain(self.recent.from(sequence)).min()
+    }
+
+    /// Whether it is known which message was admitted at this sequence.
+    pub(super) fn knows(&self, sequence: u64) -> bool {
+        (self.admitted_from(sequence)).is_some_and(|own| own.sequence == sequence)
+    }
+
+    /// A ledger of 0.1.0 has no stamp, and takes any consumer for its own.
+    pub(super) fn owns_stamp(&self, stamp: u64) -> bool {
+        self.books.stamp == 0 || [self.books.stamp, self.books.former_stamp].contains(&stamp)
+    }
+}
+
+impl Engine {
+    /// Whether this message, which is at or below the mark, cannot be of the ledger's stream.
+    pub(super) fn is_stranger(&self, position: Position) -> bool {
+        let own = self.ledger.state().admitted_from(position.sequence);
+        match own.filter(|own| own.sequence == position.sequence) {
+            Some(own) => own != position,
+            // No message that was admitted is later than the mark's time.
+            None => position.time > self.mark().unwrap_or_default().time,
+        }
+    }
+
+    /// The time from which on the stream's messages are not simply taken to be ours in a search.
+    pub(super) fn doubted_since(&self, mark: Position) -> Time {
+        let times = self.ledger.state().recent.iter().map(|own| own.time);
+        Time(times.min().unwrap_or(mark.time.saturating_add(1)))
+    }
+
+    /// Goes on with the survey if the stream is proven to be the same, and otherwise sets out to
+    /// learn whether it is.
+    pub(super) fn check_continuity(&mut self, mark: Position, view: Box<View>) {
+        let (state, before) = (self.ledger.state(), self.source.suspicion);
+        let at_mark = view
+            .time_of
+            .map(|time| Position::new(mark.sequence, time.0));
+        let contradiction = (at_mark.into_iter().chain(view.first))
+            .find(|&found| found.sequence <= mark.sequence && self.is_stranger(found));
+        let has_witness = at_mark.is_some_and(|found| {
+            found == mark || state.admitted_from(mark.sequence) == Some(found)
+        });
+        let is_ours = view.stamp().map(|stamp| state.owns_stamp(stamp));
+        let has_come_as_far = (view.consumer.as_ref()).is_none_or(|c| c.delivered >= mark.sequence);
+        let is_short = view.last_sequence < mark.sequence;
+
+        let suspicion = match (before, contradiction) {
+            (Suspicion::DiffersAt(_), _) => before,
+            _ if has_witness => Suspicion::None,
+            (_, Some(found)) if is_ours != Some(true) || state.knows(found.sequence) => {
+                Suspicion::DiffersAt(found.sequence)
+            }
+            _ if is_short && is_ours == Some(true) && !self.has_been_short_for_long() => {
+                return self.wait_while_short();
+            }
+            _ if is_short => Suspicion::DiffersAt(view.last_sequence + 1),
+            // If it has been short, other messages may have taken the place of ours since.
+            // A message that is only too new calls for a search, as the server's clock may have jumped.
+            (Suspicion::None, None) if is_ours == Some(true) && has_come_as_far => Suspicion::None,
+            // The mark says only where to start.
+            (_, None) if mark.sequence == 0 || state.books.received == 0 => Suspicion::None,
+            _ => Suspicion::Unproven,
+        };
+        if suspicion == Suspicion::None {
+            if let Some(found) = at_mark.filter(|_| !has_witness) {
+                self.ledger.note_witness(found);
+            }
+            return self.survey_consumer(mark, &view);
+        }
+        self.source.suspicion = suspicion;
+        self.start_search(mark, view);
+    }
+
+    pub(super) fn has_been_short_for_long(&self) -> bool {
+        let is_old = |since| self.now.since(since) >= STALE_LEADER;
+        matches!(self.source.suspicion, Suspicion::ShortSince(since) if is_old(since))
+    }
+
+    pub(super) fn wait_while_short(&mut self) {
+        if !matches!(self.source.suspicion, Suspicion::ShortSince(_)) {
+            self.source.suspicion = Suspicion::ShortSince(self.now);
+        }
+        let detail = "the stream ends before messages that it has delivered; waiting to see \
+                      whether it has lost them";
+        self.block(Blocker::new(BlockedBy::Stream, detail));
+    }
+
+    fn start_search(&mut self, mark: Position, view: Box<View>) {
+        let state = self.ledger.state();
+        let last = mark.sequence.min(view.last_sequence);
+        let proven = match (view.stamp(), view.first_since) {
+            // It is our stream, up to some point. All that points to an earlier one counts.
+            (Some(stamp), Some(first_doubted)) if state.owns_stamp(stamp) => {
+                let delivered = view.consumer.as_ref().map(|consumer| consumer.delivered);
+                let remembered = state.recent.from(0).map(|oldest| oldest.sequence);
+                let firsts = [Some(first_doubted), remembered, self.first_difference()];
+                let before = firsts.into_iter().flatten().map(|s| s.saturating_sub(1));
+                before.chain(delivered).fold(last, u64::min)
+            }
+            (Some(stamp), None) if state.owns_stamp(stamp) => return self.resync(),
+            _ => 0,
+        };
+        self.source.phase = Phase::Searching(Search {
+            view,
+            next: proven + 1,
+            last,
+            proven,
+            has_stranger: false,
+            reading: false,
+        });
+        self.end_search_if_done();
+    }
+
+    fn first_difference(&self) -> Option<u64> {
+        match self.source.suspicion {
+            Suspicion::DiffersAt(sequence) => Some(sequence),
+            _ => None,
+        }
+    }
+
+    pub(super) fn end_search_if_done(&mut self) {
+        let is_done = |phase: &Phase| matches!(phase, Phase::Searching(s) if s.range().is_empty());
+        let (true, Some(mark)) = (is_done(&self.source.phase), self.mark()) else {
+            return;
+        };
+        let Phase::Searching(search) = std::mem::take(&mut self.source.phase) else {
+            return;
+        };
+        let (view, difference) = (search.view, self.first_difference());
+        // Stamped by Ackgate at another time: it has come back with its stream, from a backup.
+        let restored = (view.consumer.as_ref()).filter(|consumer| {
+            consumer.stamp != 0 && !self.ledger.state().owns_stamp(consumer.stamp)
+        });
+        if !search.has_stranger && difference.is_none() && restored.is_none() {
+            return self.survey_consumer(mark, &view);
+        }
+        let proven = difference.map_or(search.proven, |at| search.proven.min(at.saturating_sub(1)));
+        // What that consumer has had acks for need not run again. A work queue holds none of it.
+        let acked = restored
+            .filter(|consumer| !view.work_queue && consumer.delivered <= view.last_sequence)
+            .map_or(0, |consumer| consumer.ack_floor);
+        self.rewind(proven, proven.max(acked), &view);
+    }
+
+    /// Gives up what was admitted after `proven`, and puts the mark at `sequence`.
+    fn rewind(&mut self, proven: u64, sequence: u64, view: &View) {
+        if let Some(flag) = self.state_tied_to_sequences() {
+            let detail = format!(
+                "the stream was recreated, so its sequences repeat and new messages would be \
+                 skipped; run `ackgate reset` with {flag} to go on"
+            );
+            return self.block(Blocker::new(BlockedBy::Settings, detail));
+        }
+        let state = self.ledger.state();
+        let later = Position::new(proven + 1, 0)..=*Position::LIVE.end();
+        let orphans: Vec<_> = state.open.range(later).map(|(&open, _)| open).collect();
+        let is_same_consumer = view.stamp().is_some_and(|stamp| state.owns_stamp(stamp));
+        for &position in &orphans {
+            self.ledger.update(position, |s| s.orphaned = true);
+            self.advance(position);
+        }
+        // The mark moves last, so that a crash on the way leads here again.
+        let stamp = self.rng.u64(1..);
+        self.ledger.rewind(proven, |books| {
+            let time = view.now.0.max(books.mark.unwrap_or_default().time);
+            books.mark = Some(Position::new(sequence, time));
+            books.unreadable.retain(|&kept| kept <= proven);
+            books.widened_at = books.widened_at.min(proven);
+            (books.stamp, books.former_stamp) = (stamp, view.stamp().unwrap_or(stamp));
+        });
+        self.source.suspicion = Suspicion::None;
+        self.source.lag = Lag::Settled;
+        self.source.is_consumer_ahead = is_same_consumer
+            && (view.consumer.as_ref()).is_some_and(|consumer| consumer.delivered > sequence);
+
+        self.after_commit(Effect::ForgetUnsent);
+        let open = orphans.len();
+        self.after_commit(Effect::Note(Note::StreamRecreated { open }));
+        self.resync();
+    }
+
+    /// The flag of `ackgate reset` that forgets it.
+    fn state_tied_to_sequences(&self) -> Option<&'static str> {
+        let (policy, state) = (&self.policy, self.ledger.state());
+        let tied = |selector: &Option<Selector>| selector.iter().any(Selector::uses_sequence);
+        if tied(&policy.version) && !state.versions.entries().is_empty() {
+            return Some("--versions");
+        }
+        (tied(&policy.id) && !state.done.is_empty()).then_some("--dedupe")
+    }
+}

@@ -1,0 +1,120 @@
+//! Makes a dead-letter stream, and keeps it within its limits.
+//!
+//! A full stream would refuse the tombstone that makes room in it. So with tombstones `max_bytes`
+//! is kept here, and counts live records only.
+
+use std::time::Duration;
+
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
+use tokio::{sync::MutexGuard, time::Instant};
+
+use super::DeadLetters;
+use crate::{
+    jetstream::{Error, link::unless, streams::nanos},
+    policy::DeadLetterPolicy,
+};
+
+/// How long a count reads to catch up. The owner's collector does the rest.
+const CATCH_UP: Duration = Duration::from_millis(250);
+
+impl DeadLetters {
+    /// Creates the stream, or brings its limits up to date.
+    pub async fn configure(&self, policy: DeadLetterPolicy, source: &str) -> Result<(), Error> {
+        let mut configured = self.configured.lock().await;
+        if *configured == Some(policy) {
+            return Ok(());
+        }
+        let max_age = policy.max_age.map_or(0, nanos);
+        let wanted = policy.max_bytes.filter(|_| !policy.tombstones);
+        let as_setting = |limit: Option<u64>| limit.map_or(-1, |bytes| bytes as i64);
+        let Some((info, layout)) = self.records.look().await? else {
+            let limits = json!({
+                "discard": "new",
+                "max_age": max_age,
+                "max_bytes": as_setting(wanted),
+            });
+            let created =
+                (self.records).create("dead letters", limits, Some(source), policy.tombstones);
+            created.await?;
+            *configured = Some(policy);
+            return Ok(());
+        };
+        // JetStream would drop letters to get under a lower limit. Full is as far as we go.
+        let limit = wanted.map(|bytes| bytes.max(info.state.bytes));
+        if (info.config.max_age, info.config.max_bytes) != (max_age, as_setting(limit)) {
+            if layout.floor.is_some() {
+                // It must not age out before the tombstones do.
+                self.change_floor(|_| {}).await?;
+            }
+            // The window may not exceed `max_age`. Zero has the server choose.
+            let limits = [
+                ("max_age", max_age.into()),
+                ("max_bytes", as_setting(limit).into()),
+                ("duplicate_window", 0.into()),
+            ];
+            self.update_stream(limits).await?;
+        }
+        *configured = Some(policy).filter(|_| limit == wanted);
+        Ok(())
+    }
+
+    pub(super) async fn update_stream<const N: usize>(
+        &self,
+        settings: [(&str, Value); N],
+    ) -> Result<(), Error> {
+        let (link, stream) = (&self.records.link, &self.records.stream);
+        let mut info: Value = link
+            .api(&format!("STREAM.INFO.{stream}"), Value::Null)
+            .await?;
+        let mut config = info["config"].take();
+        for (key, value) in settings {
+            config[key] = value;
+        }
+        let updated = link.api(&format!("STREAM.UPDATE.{stream}"), config).await;
+        updated.map(|IgnoredAny| ())
+    }
+
+    /// Fails unless the store may grow by so much. No other write is let in while the guard lives.
+    pub(super) async fn make_room(
+        &self,
+        bytes: usize,
+        policy: DeadLetterPolicy,
+    ) -> Result<Option<MutexGuard<'_, ()>>, Error> {
+        let Some(max) = policy.max_bytes.filter(|_| policy.tombstones && bytes > 0) else {
+            return Ok(None);
+        };
+        let alone = self.shared.growing.lock().await;
+        let mut index = self.shared.index.lock().await;
+        let (info, layout) = self.records.look().await?.ok_or(Error::NoResponders)?;
+        let excess = (info.state.bytes + bytes as u64).saturating_sub(max);
+        if excess > 0 {
+            let deadline = Instant::now() + CATCH_UP;
+            (index.catch_up(&self.records, &layout, &info, deadline)).await?;
+            if excess > index.totals().bytes {
+                return Err(Error::Full(format!(
+                    "`dead_letter.max_bytes` ({max}) has been reached"
+                )));
+            }
+        }
+        Ok(Some(alone))
+    }
+
+    /// Too high for a while after very many removals, until their tombstones have been read.
+    pub async fn count(&self) -> Result<u64, Error> {
+        let (records, deadline) = (&self.records, Instant::now() + CATCH_UP);
+        let mut index = self.shared.index.lock().await;
+        let Some((_, layout)) = records.look().await? else {
+            return Ok(0);
+        };
+        // Parts are few.
+        let parts = layout.subject("part.>");
+        let counted = records.link.count_subjects(&records.stream, &parts).await;
+        let Some((info, parts)) = unless(Error::STREAM_NOT_FOUND, counted)? else {
+            return Ok(0);
+        };
+        index.catch_up(records, &layout, &info, deadline).await?;
+        let others = parts + u64::from(layout.floor.is_some()) + index.totals().letters;
+        Ok(info.state.messages.saturating_sub(others))
+    }
+}

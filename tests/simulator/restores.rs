@@ -1,0 +1,97 @@
+//! Faults that put another stream, or another past of it, in the place of the source.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use crate::{
+    jetstream::Consumer,
+    scenario::{Nature, Published},
+    world::World,
+};
+
+#[derive(Clone, Default)]
+pub struct Backup {
+    messages: BTreeMap<u64, Published>,
+    last_sequence: u64,
+    consumer: Option<Consumer>,
+    standby: Option<u64>,
+}
+
+impl World {
+    pub fn back_up(&mut self) {
+        let jetstream = &self.jetstream;
+        let with_consumers = self.rng.u32(..4) > 0;
+        if jetstream.exists {
+            self.backups.push(Backup {
+                messages: jetstream.messages.clone(),
+                last_sequence: jetstream.last_sequence,
+                consumer: jetstream.consumer.clone().filter(|_| with_consumers),
+                standby: jetstream.standby.filter(|_| with_consumers),
+            });
+        }
+    }
+
+    /// An ack names only a sequence, so one that is on its way while the stream is replaced reaches
+    /// the wrong message. That is a documented limit, and so is a replaced owner's.
+    fn has_one_lively_owner(&self) -> bool {
+        let mut gateways = self.gateways.iter().rev();
+        let owner = gateways.next().and_then(Option::as_ref);
+        self.jetstream.exists
+            && owner.is_none_or(|owner| owner.frozen_until < self.now)
+            && gateways.all(Option::is_none)
+    }
+
+    pub fn recreate_stream(&mut self) {
+        if self.has_one_lively_owner() {
+            self.count("stream recreated");
+            self.put_in_place(Backup::default());
+        }
+    }
+
+    pub fn restore_stream(&mut self) {
+        let backup = self.rng.choice(&self.backups).cloned();
+        if let Some(backup) = backup.filter(|_| self.has_one_lively_owner()) {
+            self.put_in_place(Backup::default());
+            self.jetstream.exists = false;
+            let end = self.now + Duration::from_millis(self.rng.u64(2000..6000));
+            self.calm_from = self.calm_from.max(end + Duration::from_millis(1));
+            self.at(end, |w| {
+                w.count("stream restored");
+                w.put_in_place(backup);
+                // Its messages, or new ones on the same sequences.
+                (0..w.rng.choice([0, 3, 30]).unwrap()).for_each(|_| w.publish());
+            });
+        }
+    }
+
+    fn put_in_place(&mut self, mut backup: Backup) {
+        self.delete_consumer();
+        self.remove_from(0);
+        // A documented limit: an unreadable one is found only by a scan, which starts at the mark.
+        backup.messages.retain(|_, message| {
+            message.nature != Nature::Unreadable || self.checker.was_admitted(message.position)
+        });
+        self.checker.on_replaced(backup.messages.values());
+        let jetstream = &mut self.jetstream;
+        (jetstream.messages, jetstream.last_sequence) = (backup.messages, backup.last_sequence);
+        (jetstream.consumer, jetstream.standby) = (backup.consumer, backup.standby);
+        jetstream.exists = true;
+    }
+
+    /// The stream loses its newest messages, and the consumer loses nothing.
+    pub fn cut_power(&mut self) {
+        if self.has_one_lively_owner() {
+            self.count("power cut");
+            let kept = self.rng.u64(..=self.jetstream.last_sequence);
+            self.remove_from(kept + 1);
+            self.jetstream.last_sequence = kept;
+            self.checker.on_replaced([].iter());
+            (0..self.gateways.len()).for_each(|id| self.reconnect(id));
+        }
+    }
+
+    fn remove_from(&mut self, first: u64) {
+        for message in self.jetstream.messages.split_off(&first).into_values() {
+            self.checker.on_removed(message.position);
+        }
+    }
+}
