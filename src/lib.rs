@@ -19,3 +19,5 @@ pub mod proto;
 mod repair;
 mod subscription;
 mod telemetry;
+
+pub use self::{grpc::Cursor, repair::RepairId};

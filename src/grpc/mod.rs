@@ -15,4 +15,4 @@ mod server;
 mod session;
 mod work;
 
-pub use self::{keyring::Keyring, local::LocalAdmin, server::Server};
+pub use self::{admin::Cursor, keyring::Keyring, local::LocalAdmin, server::Server};

@@ -16,7 +16,7 @@ use std::time::Duration;
 pub use backoff::Backoff;
 pub use message::{ID_HEADER, Message, NOT_BEFORE_HEADER};
 pub use names::Names;
-pub use selector::Selector;
+pub use selector::{Selector, Unusable};
 pub use time::Time;
 
 const HOUR: Duration = Duration::from_secs(3600);

@@ -15,6 +15,7 @@ use std::sync::Arc;
 
 use tonic::{Request, Response, Status};
 
+pub use self::paging::Cursor;
 use super::{auth::Caller, call::Gateway};
 use crate::{
     config::Permission,
