@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use toml::de::DeValue;
+use toml::de::{DeTable, DeValue};
 
 use super::reader::{Document, Result, Value};
 use crate::policy::{Backoff, DeadLetterPolicy, Names, Policy, Selector, Start, Time, subjects};
@@ -117,8 +117,13 @@ pub(super) fn read(value: &Value, names: Option<&Names>) -> Result<Policy> {
     {
         return Err(value.mistake("is a key-value bucket or one of Ackgate's own streams, which may not be read; name another"));
     }
-    if store(&p).len() > MAX_STORED_TEXT {
+    let stored = store(&p);
+    if stored.len() > MAX_STORED_TEXT {
         return Err(value.mistake("has over 12 KiB of subjects and selectors; use wildcards"));
+    }
+    // A list of one is stored with its brackets, so it may be deeper than it was written.
+    if DeTable::parse(&stored).is_err() {
+        return Err(value.mistake("has a selector that is nested too deeply to store; flatten it"));
     }
     Ok(p)
 }
@@ -334,7 +339,8 @@ pub fn store(policy: &Policy) -> String {
         .into_iter()
         .filter(|(_, value)| !value.is_empty());
     lines
-        .map(|(key, value)| format!("{key} = {value}\n"))
+        // Values are quoted as JSON, which leaves this one character bare where TOML may not.
+        .map(|(key, value)| format!("{key} = {}\n", value.replace('\u{7f}', "\\u007f")))
         .collect()
 }
 

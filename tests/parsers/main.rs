@@ -7,6 +7,7 @@ mod ack_subjects;
 mod headers;
 mod input;
 mod selection;
+mod selectors;
 mod tokens;
 
 use std::cell::Cell;
@@ -48,6 +49,11 @@ fn headers_are_read_as_the_client_reads_them() {
 #[test]
 fn ack_subjects_read_back() {
     holds(ack_subjects::check, 10_000, 128);
+}
+
+#[test]
+fn selectors_read_back() {
+    holds(selectors::check, 5000, 128);
 }
 
 #[test]
