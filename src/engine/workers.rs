@@ -299,7 +299,7 @@ impl Engine {
         self.end_lease(position, |standing| {
             standing.in_doubt = true;
             standing.losses = standing.losses.saturating_add(1);
-            standing.losses_alone += u32::from(together == 1);
+            standing.losses_alone = standing.losses_alone.saturating_add((together == 1).into());
             if standing.losses > 1 {
                 standing.group = u32::try_from(together / 4).unwrap_or(u32::MAX).max(1);
             }

@@ -1,6 +1,6 @@
 //! Rebuilds the state from a ledger's records.
 
-use super::{FormatError, State, decode, purge::Steps};
+use super::{FormatError, State, Unsound, decode, purge::Steps};
 use crate::proto::store::RecordKind;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -12,6 +12,8 @@ pub enum LoadError {
     NoSnapshot,
     #[error("record {0} cannot be read: {1}")]
     Record(u64, FormatError),
+    #[error(transparent)]
+    Unsound(#[from] Unsound),
 }
 
 pub struct Loaded {
@@ -119,7 +121,10 @@ impl Loader {
             return Err(LoadError::Gap(last_sequence));
         }
         match self.base {
-            Base::Whole => Ok(self.loaded),
+            Base::Whole => {
+                self.loaded.state.check()?;
+                Ok(self.loaded)
+            }
             _ if self.loaded.last_sequence == 0 => Ok(self.loaded),
             _ => Err(self.gap.map_or(LoadError::NoSnapshot, LoadError::Gap)),
         }

@@ -12,6 +12,7 @@ mod open;
 mod purge;
 mod repairs;
 mod snapshot;
+mod soundness;
 mod state;
 mod tables;
 #[cfg(test)]
@@ -27,6 +28,7 @@ pub use self::{
     journal::{Fenced, Reply, Request, STALE_LEADER},
     load::{LoadError, Loaded, Loader},
     open::Open,
+    soundness::Unsound,
     state::State,
     window::{Numbered, Window},
 };

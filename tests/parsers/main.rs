@@ -6,6 +6,7 @@
 mod ack_subjects;
 mod headers;
 mod input;
+mod ledger;
 mod selection;
 mod selectors;
 mod tokens;
@@ -39,6 +40,11 @@ fn holds(check: fn(&mut Input) -> bool, cases: u32, length: usize) {
     // Input that is nearly all refused, or all accepted, would prove little.
     let percent = 100 * accepted.get() / cases;
     assert!((10..=95).contains(&percent), "{percent}% were accepted");
+}
+
+#[test]
+fn a_ledger_is_refused_or_can_be_run_to_its_end() {
+    holds(ledger::check, 3000, 800);
 }
 
 #[test]

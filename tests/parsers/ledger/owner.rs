@@ -1,0 +1,169 @@
+//! Runs an engine on a loaded ledger, with a JetStream that answers at once and one worker. The
+//! worker is lost once, and then acks all that it gets.
+
+use std::{collections::VecDeque, time::Duration};
+
+use ackgate::{
+    engine::*,
+    ledger::{Ledger, LoadError, Loaded, Unsound},
+    policy::{Message, Policy, Time},
+    proto::{
+        api::{Ack, Delivery, Outcome, WorkRequest, outcome::Verdict},
+        store::{Position, RepairResult},
+    },
+};
+
+use super::{MAX_STEPS, NOW, Stream, writer};
+
+const SECONDS: u64 = 6;
+const LOST: Session = 0;
+const STEADY: Session = 1;
+
+/// Every open message and every repair ends, and what the engine writes can be loaded again.
+pub fn runs_it_to_the_end(stream: Stream, loaded: Loaded, policy: Policy) {
+    let open = || loaded.state.open.range(..).map(|(_, open)| open);
+    let all_come_due = open().all(|open| open.standing.due <= (NOW + Duration::from_secs(2)).0);
+    let mark = loaded.state.books.mark.unwrap_or_default();
+    let ledger = Ledger::new(loaded, writer(1 << 20));
+    let mut owner = Owner {
+        engine: Engine::new(policy, ledger, 1 << 20, NOW),
+        now: NOW,
+        stream,
+        last_sequence: mark.sequence,
+        has_consumer: false,
+    };
+    owner.handle(joined(LOST));
+    owner.handle(Event::Left(LOST, Fault::Worker));
+    owner.handle(joined(STEADY));
+    for second in 1..=SECONDS {
+        owner.now = NOW + Duration::from_secs(second);
+        owner.handle(Event::PullAlive(0));
+    }
+
+    let status = owner.engine.status();
+    let reloaded = match owner.stream.load() {
+        // It began just below the limit, and counted past it.
+        Err(LoadError::Unsound(Unsound::TooLarge)) => return,
+        reloaded => reloaded.expect("what an engine wrote loads"),
+    };
+    let state = &reloaded.state;
+    let live = state.open.range(Position::LIVE).count() as u64;
+    let counts = status.counts.unwrap_or_default();
+    assert_eq!(
+        (counts.open, counts.succeeded),
+        (live, state.books.succeeded)
+    );
+    if all_come_due && status.state != "halted" {
+        let left: Vec<_> = state.open.range(..).collect();
+        assert!(left.is_empty(), "{left:?} never end: {status:?}");
+        assert!(state.repairs.is_empty(), "{:?} never end", state.repairs);
+    }
+}
+
+fn joined(session: Session) -> Event {
+    let terms = Terms {
+        max_in_flight: 2,
+        max_frame_bytes: 1 << 20,
+        max_in_flight_bytes: 1 << 20,
+        ..Terms::default()
+    };
+    Event::Joined(session, Box::new(terms))
+}
+
+struct Owner {
+    engine: Engine,
+    now: Time,
+    stream: Stream,
+    /// Of the source stream, which has nothing new.
+    last_sequence: u64,
+    has_consumer: bool,
+}
+
+impl Owner {
+    /// Takes the event, and all answers that follow from it.
+    fn handle(&mut self, event: Event) {
+        let mut events = VecDeque::from([event]);
+        for _ in 0..MAX_STEPS {
+            let Some(event) = events.pop_front() else {
+                return self.look();
+            };
+            self.engine.handle(self.now, event);
+            for action in self.engine.poll(self.now).collect::<Vec<_>>() {
+                if let Action::Repair(number, _) = action {
+                    self.engine.repair(number).expect("a repair that acts runs");
+                }
+                events.extend(self.answer(action));
+            }
+        }
+        panic!("the engine never comes to rest");
+    }
+
+    fn look(&self) {
+        let status = self.engine.status();
+        assert!(status.demand >= status.in_flight);
+        assert!(self.engine.next_wake() > self.now, "its task would spin");
+    }
+
+    fn answer(&mut self, action: Action) -> Option<Event> {
+        Some(match action {
+            Action::Ledger(request) => Event::Ledger(self.stream.serve(request)?),
+            Action::Probe(round, _) => Event::Probed(round, Ok(Box::new(self.view()))),
+            Action::ChangeConsumer(round, change) => {
+                self.has_consumer = change != ConsumerChange::Delete;
+                Event::ConsumerChanged(round, Ok(()))
+            }
+            Action::Scan { round, .. } => {
+                Event::Scanned(round, vec![Read::NoneUpTo(self.last_sequence)])
+            }
+            Action::Fetch(position) => {
+                let message = Message::new(position.in_stream(), "a", Vec::new(), b"");
+                Event::Fetched(position, Read::Found(message, None))
+            }
+            Action::Bury(burial) => Event::Buried(burial.position, Ok(())),
+            Action::Repair(number, request) => Event::Repair(number, repair_reply(request)),
+            Action::Tell(STEADY, Notice::Delivery(bytes)) => {
+                let delivery: Delivery = prost::Message::decode(bytes).expect("a delivery");
+                let outcomes = vec![Outcome {
+                    lease: delivery.lease,
+                    verdict: Some(Verdict::Ack(Ack {})),
+                }];
+                let frame = WorkRequest {
+                    outcomes,
+                    ..WorkRequest::default()
+                };
+                Event::Frame(STEADY, Box::new(frame))
+            }
+            _ => return None,
+        })
+    }
+
+    fn view(&self) -> View {
+        let consumer = ConsumerView {
+            max_ack_pending: self.engine.policy().capacity(),
+            conforms: true,
+            delivered: self.last_sequence,
+            ..ConsumerView::default()
+        };
+        View {
+            last_sequence: self.last_sequence,
+            now: self.now,
+            consumer: self.has_consumer.then_some(consumer),
+            ..View::default()
+        }
+    }
+}
+
+fn repair_reply(request: RepairRequest) -> RepairReply {
+    match request {
+        RepairRequest::Read { last, .. } => RepairReply::Read(Ok(Batch {
+            candidates: Vec::new(),
+            next: last + 1,
+        })),
+        RepairRequest::File { messages, .. } => {
+            let positions = messages.iter().filter_map(|open| open.admission.position);
+            let results = positions.map(|position| (position, RepairResult::Succeeded));
+            RepairReply::Filed(Ok(results.collect()))
+        }
+        RepairRequest::Finish(_) => RepairReply::Finished(Ok(())),
+    }
+}
