@@ -1,0 +1,11 @@
+#![no_main]
+
+#[allow(dead_code, reason = "no target makes every kind of choice")]
+#[path = "../../tests/parsers/input.rs"]
+mod input;
+#[path = "../../tests/parsers/ledger/mod.rs"]
+mod ledger;
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    ledger::check(&mut input::Input(bytes));
+});
