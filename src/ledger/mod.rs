@@ -13,6 +13,7 @@ mod purge;
 mod recent;
 mod repairs;
 mod snapshot;
+mod soundness;
 mod state;
 mod tables;
 #[cfg(test)]
@@ -28,6 +29,7 @@ pub use self::{
     journal::{Fenced, Reply, Request, STALE_LEADER},
     load::{LoadError, Loaded, Loader},
     open::Open,
+    soundness::Unsound,
     state::State,
     window::{Numbered, Window},
 };
