@@ -1,8 +1,8 @@
 //! Admits each message once, in stream order, and recognises those that come again.
 
 use super::{
-    ConsumerView, Coordinates, Engine, Pulled, Reach, Reply, continuity::Suspicion,
-    effects::Effect, slots::Stage, source::Phase,
+    ConsumerView, Coordinates, Engine, Pulled, Reach, Reply, effects::Effect, slots::Stage,
+    source::Phase,
 };
 use crate::{
     policy::{
@@ -47,8 +47,8 @@ impl Engine {
                 self.confirm_consumer();
                 return self.admit(pulled.message, number, None);
             }
-        } else if self.is_stranger(position) {
-            self.source.suspicion = Suspicion::DiffersAt(position.sequence);
+        } else if state.is_stranger(position) {
+            self.source.suspicion.note_difference(position.sequence);
         } else if is_next || state.admitted_from(position.sequence) == Some(position) {
             // Anything else may be from a stream that has replaced ours since this round's probe.
             self.on_redelivery(pulled);
@@ -97,8 +97,7 @@ impl Engine {
             return false;
         }
         if state.recent.covers(position.sequence, state.books.received) {
-            // A wider filter does not reach back.
-            return position.sequence > state.books.widened_at;
+            return position.sequence > state.books.exempt_up_to;
         }
         state.books.repeated_spans.iter().any(is_repeated) && {
             let (admission, _) = self.describe(message, None);

@@ -204,7 +204,7 @@ impl Engine {
             .open
             .range(..=Position::new(position.sequence, u64::MAX));
         position.sequence > self.admitted_to()
-            || self.is_stranger(position.in_stream())
+            || self.ledger.state().is_stranger(position.in_stream())
             || earlier
                 .next_back()
                 .is_some_and(|(live, _)| live.time > position.time)
@@ -227,8 +227,9 @@ impl Engine {
             message.position,
             self.policy.live && **stream == self.policy.stream,
         );
-        let is_ahead =
-            |mark: Position| position.sequence > mark.sequence || self.is_stranger(position);
+        let is_ahead = |mark: Position| {
+            position.sequence > mark.sequence || self.ledger.state().is_stranger(position)
+        };
         let reason = if is_ours && self.open(position).is_some() {
             "live traffic has it open"
         } else if is_ours

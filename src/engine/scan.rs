@@ -99,7 +99,7 @@ impl Engine {
             (Phase::Scanning(scan), Some(consumer)) => {
                 consumer.stamp == state.books.stamp
                     && consumer.consumer_sequence >= scan.consumer_sequence
-                    && !at_mark.is_some_and(|found| self.is_stranger(found))
+                    && !at_mark.is_some_and(|found| state.is_stranger(found))
             }
             _ => false,
         }

@@ -159,10 +159,7 @@ impl Engine {
     }
 
     fn probe(&mut self) {
-        let will_search = matches!(
-            self.source.suspicion,
-            Suspicion::Unproven | Suspicion::DiffersAt(_)
-        );
+        let will_search = self.source.suspicion.calls_for_search();
         let first_since = match (self.mark(), self.policy.start) {
             (None, Start::Time(time)) => Some(time),
             (Some(mark), _) if will_search => Some(self.doubted_since(mark)),

@@ -2,8 +2,7 @@
 //! stream is still the same is for `continuity`.
 
 use super::{
-    BlockedBy, Blocker, ConsumerChange, ConsumerSettings, ConsumerView, Engine, View,
-    continuity::Suspicion, lag::Lag,
+    BlockedBy, Blocker, ConsumerChange, ConsumerSettings, ConsumerView, Engine, View, lag::Lag,
 };
 use crate::{
     policy::{Start, subjects, text::count},
@@ -20,13 +19,6 @@ impl Engine {
 
     /// The stream is the one that the mark speaks of.
     pub(super) fn survey_consumer(&mut self, mark: Position, view: &View) {
-        let is_past_the_end =
-            (view.consumer.as_ref()).is_some_and(|c| c.delivered > view.last_sequence);
-        if is_past_the_end && !self.source.is_consumer_ahead && !self.has_been_short_for_long() {
-            return self.wait_while_short();
-        }
-        self.source.suspicion = Suspicion::None;
-        self.source.is_consumer_ahead |= is_past_the_end;
         if !self.check_lag(view) {
             return;
         }
@@ -76,8 +68,12 @@ impl Engine {
         };
         let stamps = (stamp, seen.unwrap_or(stamp));
         if stamps != (books.stamp, books.former_stamp) {
-            self.ledger
-                .update_books(|books| (books.stamp, books.former_stamp) = stamps);
+            self.ledger.update_books(|books| {
+                if books.stamp == 0 {
+                    books.exempt_up_to = books.mark.unwrap_or_default().sequence;
+                }
+                (books.stamp, books.former_stamp) = stamps;
+            });
         }
     }
 
@@ -108,7 +104,7 @@ impl Engine {
         let changed = self.subjects() != self.policy.subjects;
         if subjects::widens(self.subjects(), &self.policy.subjects) {
             let mark = self.admitted_to();
-            self.ledger.update_books(|books| books.widened_at = mark);
+            self.ledger.update_books(|books| books.exempt_up_to = mark);
         }
         if changed && let Some(settings) = self.ledger.state().settings.clone() {
             self.ledger.set_settings(Settings {
@@ -159,10 +155,10 @@ impl Engine {
             Ok(sequence) => {
                 let time = view.now.0;
                 self.adopt_subjects();
-                self.follow_stamp(view.stamp());
                 self.source.lag = Lag::Settled;
                 self.ledger
                     .update_books(|books| books.mark = Some(Position::new(sequence, time)));
+                self.follow_stamp(view.stamp());
                 self.resync();
             }
             Err(start) => {

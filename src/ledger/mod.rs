@@ -178,13 +178,6 @@ impl Ledger {
         self.changed(1);
     }
 
-    /// Remembers the message at the mark, though it was never admitted.
-    pub fn note_witness(&mut self, position: Position) {
-        self.state.recent.push(position);
-        self.pending.record.recent.push(position);
-        self.changed(32);
-    }
-
     /// Opens a message and moves the mark up to it.
     pub fn admit(&mut self, position: Position, admission: Admission, standing: Standing) {
         let books = &mut self.state.books;
@@ -196,11 +189,12 @@ impl Ledger {
         );
         books.mark = Some(Position::new(sequence, time));
         // A stream restored from a backup may bring back a message that is still open.
+        self.state.recent.push(position);
         if self.state.open.get(position).is_some() {
-            return self.note_witness(position);
+            self.pending.record.recent.push(position);
+            return self.changed(32);
         }
         books.received += 1;
-        self.state.recent.push(position);
         self.insert(position, admission, standing);
     }
 

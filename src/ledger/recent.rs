@@ -51,7 +51,7 @@ impl Recent {
         Some(Position::new(sequence, time))
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = Position> {
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = Position> {
         (self.0.iter()).map(|&(sequence, time)| Position::new(sequence, time))
     }
 }

@@ -51,8 +51,10 @@ impl World {
 
     pub fn reset(&mut self) {
         let is_alone = self.gateways.iter().rev().skip(1).all(Option::is_none);
-        if self.rng.bool() && is_alone && self.jetstream.repairs.is_empty() && self.jetstream.exists
-        {
+        // A documented limit: without the ledger, nothing tells that the consumer's acks are for
+        // messages that a power cut has taken.
+        let is_possible = is_alone && self.jetstream.exists && !self.checker.was_cut;
+        if self.rng.bool() && is_possible && self.jetstream.repairs.is_empty() {
             self.count("ledger reset");
             self.end_gateway(self.owner());
             self.jetstream.ledger.clear();

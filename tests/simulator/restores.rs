@@ -85,6 +85,7 @@ impl World {
             self.remove_from(kept + 1);
             self.jetstream.last_sequence = kept;
             self.checker.on_replaced([].iter());
+            self.checker.was_cut = true;
             (0..self.gateways.len()).for_each(|id| self.reconnect(id));
         }
     }

@@ -30,7 +30,7 @@ pub fn runs_it_to_the_end(stream: Stream, loaded: Loaded, policy: Policy) {
         now: NOW,
         stream,
         last_sequence: mark.sequence,
-        has_consumer: false,
+        consumer: None,
     };
     owner.handle(joined(LOST));
     owner.handle(Event::Left(LOST, Fault::Worker));
@@ -76,7 +76,7 @@ struct Owner {
     stream: Stream,
     /// Of the source stream, which has nothing new.
     last_sequence: u64,
-    has_consumer: bool,
+    consumer: Option<ConsumerSettings>,
 }
 
 impl Owner {
@@ -109,11 +109,21 @@ impl Owner {
             Action::Ledger(request) => Event::Ledger(self.stream.serve(request)?),
             Action::Probe(round, _) => Event::Probed(round, Ok(Box::new(self.view()))),
             Action::ChangeConsumer(round, change) => {
-                self.has_consumer = change != ConsumerChange::Delete;
+                match change {
+                    ConsumerChange::Create(settings, _) | ConsumerChange::Update(settings, _) => {
+                        self.consumer = Some(settings);
+                    }
+                    ConsumerChange::MakeWay => self.consumer = None,
+                    ConsumerChange::DeleteStandby => {}
+                }
                 Event::ConsumerChanged(round, Ok(()))
             }
             Action::Scan { round, .. } => {
-                Event::Scanned(round, vec![Read::NoneUpTo(self.last_sequence)])
+                let scanned = Scanned {
+                    reads: vec![Read::NoneUpTo(self.last_sequence)],
+                    view: Box::new(self.view()),
+                };
+                Event::Scanned(round, Ok(scanned))
             }
             Action::Fetch(position) => {
                 let message = Message::new(position.in_stream(), "a", Vec::new(), b"");
@@ -138,16 +148,19 @@ impl Owner {
     }
 
     fn view(&self) -> View {
-        let consumer = ConsumerView {
-            max_ack_pending: self.engine.policy().capacity(),
+        let consumer = self.consumer.clone().map(|settings| ConsumerView {
+            subjects: settings.subjects,
+            max_ack_pending: settings.max_ack_pending,
+            stamp: settings.stamp,
             conforms: true,
             delivered: self.last_sequence,
             ..ConsumerView::default()
-        };
+        });
         View {
             last_sequence: self.last_sequence,
             now: self.now,
-            consumer: self.has_consumer.then_some(consumer),
+            keeps_messages: true,
+            consumer,
             ..View::default()
         }
     }

@@ -98,6 +98,8 @@ fn record(input: &mut Input, open: &mut BTreeSet<Position>) -> LedgerRecord {
             ..Default::default()
         }),
         books: input.maybe(books),
+        recent: input.list(3, |input| position(input).in_stream()),
+        recent_up_to: input.one_in(8).then(|| small(input, 5)),
         closed,
         admitted,
         standings,
@@ -124,6 +126,13 @@ fn books(input: &mut Input) -> Books {
         dead: small(input, 3),
         expired: small(input, 3),
         unreadable: input.list(2, |input| small(input, 5)),
+        stamp: small(input, 3),
+        former_stamp: small(input, 3),
+        repeated_spans: input.list(2, |input| Span {
+            after: small(input, 5),
+            last: small(input, 5),
+        }),
+        exempt_up_to: small(input, 5),
         ..Default::default()
     }
 }

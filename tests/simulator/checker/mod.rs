@@ -72,6 +72,7 @@ pub struct Checker {
     now: Time,
     /// Whether the stream has ever been replaced, or lost its newest messages.
     pub was_replaced: bool,
+    pub was_cut: bool,
     was_reset: bool,
     admissions: u64,
     /// As stored.
@@ -102,6 +103,7 @@ impl Checker {
             messages: BTreeMap::new(),
             now,
             was_replaced: false,
+            was_cut: false,
             was_reset: false,
             admissions: 0,
             open: BTreeMap::new(),
@@ -354,7 +356,8 @@ impl Checker {
         }
         assert!(
             now.since(self.last_flow) < STALL,
-            "G8: a silent stall: {status:?}"
+            "G8: a silent stall of {:?}: {status:?}",
+            self.unended().collect::<Vec<_>>()
         );
     }
 }

@@ -23,7 +23,7 @@ impl Checker {
         }
         self.on_repairs(&record);
         self.now = now;
-        let before = std::mem::replace(&mut self.books, record.books.clone().unwrap());
+        self.books = record.books.clone().unwrap();
         self.on_forgetting(&record);
         // A repair may have passed over a message that ends in this very record.
         let unended: Vec<_> = self
@@ -58,12 +58,10 @@ impl Checker {
             let fresh = self.open.insert(position, Standing::default()).is_none();
             assert!(fresh, "G7: {position:?} was admitted twice");
         }
-        // Those that were admitted and ended in this very record, unless they are only witnesses.
-        let mark = before.mark.unwrap_or_default();
+        // Those that were admitted and ended in this very record.
         for &position in &record.recent {
             let is_new = |message: &Tracked| message.admitted == 0 || message.is_forgotten;
             if self.messages.get(&position).is_some_and(is_new)
-                && position.sequence != mark.sequence
                 && !self.open.contains_key(&position)
                 && !closed.contains(&position)
             {
@@ -319,8 +317,10 @@ impl Checker {
             );
         }
         let live = &self.messages[&position.in_stream()];
+        // A documented limit: it may have taken the place of another a moment ago.
+        let is_unnoticed = self.was_replaced && live.admitted == 0;
         assert!(
-            position.is_live() || live.has_ended_once || live.was_removed,
+            position.is_live() || live.has_ended_once || live.was_removed || is_unnoticed,
             "a repair runs what live traffic has not ended"
         );
         let lease = Lease {
