@@ -99,7 +99,7 @@ def test_a_discard_goes_through_every_page_and_leaves_no_parts(js, orders, serve
     assert gateway.cli_json("dead", "discard", "billing", *flags)[0]["discarded"] == 5201
 
     assert dead_ids(gateway) == ["kept"]
-    js.stream("ackgate_dead_billing").wait_state(messages=1)
+    js.stream("ackgate_dead_billing").wait_live(1)
 
 
 @pytest.mark.parametrize("fields", [{}, {"filter": {"all": True}, "page_token": "nonsense"}])

@@ -60,6 +60,10 @@ def test_messages_lost_together_run_in_smaller_groups_and_none_is_blamed(orders,
         worker.close()
         gateway.wait_status(workers=0, in_flight=0)
 
+    eventually(
+        lambda: gateway.cli_json("status", "billing", "--messages"),
+        lambda messages: {message["state"] for message in messages} == {"ready"},
+    )
     survivor = gateway.worker(slots=16)
     for group in (1, 1, 1, 1, 4, 4, 4):
         held = survivor.take_many(group)

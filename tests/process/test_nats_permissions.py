@@ -2,6 +2,7 @@
 
 import json
 import re
+import threading
 
 import pytest
 from harness import PATIENCE, ack, defer, eventually, nak, terminate
@@ -20,6 +21,8 @@ from ackgate.v1.repairs_pb2 import GetRepairReportRequest
 
 LOGIN = {"user": "ackgate", "password": secret("nats")}
 ADMIN = {"user": "admin", "pass": "admin"}
+# A ReplicaEntry with format 1, an address, `leaving`, and no level.
+LEAVING_REPLICA_OF_0_1_0 = b"\x08\x01\x12\x0b127.0.0.1:1\x20\x01"
 
 
 def permissions(domain: str | None = None) -> str:
@@ -155,6 +158,27 @@ def adopt_and_delete(gateway, js) -> None:
     assert stream.state()["consumer_count"] == 1
 
 
+def discard_beside_an_old_replica(gateway, js) -> None:
+    gone = threading.Event()
+
+    def renew() -> None:
+        while not gone.wait(0.2):
+            js.send("$KV.ackgate_registry.replica.old", LEAVING_REPLICA_OF_0_1_0)
+
+    threading.Thread(target=renew, daemon=True).start()
+    try:
+        eventually(gateway.status, lambda status: "older release" in status["detail"])
+        js.stream("MIXED").create().fill(1)
+        apply(gateway, {"mixed": {"stream": "MIXED"}})
+        gateway.worker(lambda _: terminate(), subscription="mixed")
+        gateway.wait_books("mixed", dead=1)
+        gateway.cli("dead", "discard", "mixed", "--all", "--yes")
+        assert js.stream("ackgate_dead_mixed").state()["messages"] == 0
+        gateway.cli("delete", "mixed", "--yes")
+    finally:
+        gone.set()
+
+
 def forward_and_take_over(gateway, other) -> None:
     other.start().cli("publish", "orders.new", '{"id": "forwarded"}')
     other.worker(lambda _: ack())
@@ -177,6 +201,7 @@ def use_everything(rig, server, js, **nats) -> None:
     change_and_reset(gateway, js)
     adopt_and_delete(gateway, js)
     forward_and_take_over(gateway, other)
+    discard_beside_an_old_replica(other, js)
     other.cli("delete", "billing", "--yes")
     assert other.terminate() == 0
     assert js.stream("ORDERS").state()["consumer_count"] == 0

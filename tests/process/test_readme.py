@@ -67,7 +67,7 @@ def test_ci_runs_the_readmes_test_command():
 
 
 def test_the_readme_lists_every_page():
-    listed = set(re.findall(r"\((docs/\w+\.md)\)", section(README, "Documentation")))
+    listed = set(re.findall(r"\((docs/[\w-]+\.md)\)", section(README, "Documentation")))
     assert listed == {page for page in PAGES if page.startswith("docs/")}
 
 

@@ -207,7 +207,7 @@ def test_the_largest_messages_come_back_whole_and_leave_no_parts(js, serve):
         got = sorted(worker.deliveries, key=lambda delivery: delivery.sequence)
         assert [sha256(delivery.payload).digest() for delivery in got] == digests
         assert {(h.name, len(h.value)) for d in got for h in d.headers} == {("Padding", 60_000)}
-    js.stream("ackgate_dead_billing").wait_state(messages=0)
+    js.stream("ackgate_dead_billing").wait_live(0)
 
 
 def test_a_retry_in_a_repair_reads_its_payload_again_after_a_restart(js, serve):

@@ -18,6 +18,8 @@ from .wire import publish_frame, read_frame
 # Subject, header block and payload.
 Request = tuple[bytes, bytes, bytes]
 PIPELINE = 256
+# How a stored record of format 1 begins.
+FORMAT_1 = b"\x08\x01"
 
 
 class JetStreamError(AssertionError):
@@ -142,6 +144,17 @@ class Stream:
         state = self.js.api(f"STREAM.INFO.{self.name}", subjects_filter=">")["state"]
         return sorted(state.get("subjects", {}))
 
+    def live_subjects(self) -> list[str]:
+        """Of a dead-letter stream: those that hold a letter or a part, and not its tombstone."""
+        requests = [
+            (f"$JS.API.STREAM.MSG.GET.{self.name}".encode(), b"", json.dumps(body).encode())
+            for body in ({"last_by_subj": subject} for subject in self.subjects())
+        ]
+        found = (answer["message"] for answer in self.js.requests(requests))
+        return [
+            one["subject"] for one in found if base64.b64decode(one["data"]).startswith(FORMAT_1)
+        ]
+
     def consumer_names(self) -> list[str]:
         return sorted(self.js.api(f"CONSUMER.NAMES.{self.name}")["consumers"] or [])
 
@@ -151,6 +164,10 @@ class Stream:
     def wait_state(self, timeout: float = PATIENCE, **expected: Any) -> dict:
         __tracebackhide__ = True
         return eventually(lambda: assert_has(self.state(), expected), timeout=timeout)
+
+    def wait_live(self, count: int) -> None:
+        __tracebackhide__ = True
+        eventually(self.live_subjects, lambda live: len(live) == count)
 
     def get(self, sequence: int) -> Stored:
         found = self.js.api(f"STREAM.MSG.GET.{self.name}", seq=sequence)["message"]
