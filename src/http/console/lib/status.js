@@ -9,7 +9,17 @@ export const HISTORY_MS = 5 * 60_000;
 export const GAP_MS = 20_000;
 
 // What can keep a subscription's ledger from being opened, or its owner from being asked.
-const NOT_OPEN = ["nats", "owner", "stream", "consumer", "start", "ledger", "ledger_lost", "registry_lost", "other_site"];
+const NOT_OPEN = [
+  "nats",
+  "owner",
+  "stream",
+  "consumer",
+  "start",
+  "ledger",
+  "ledger_lost",
+  "registry_lost",
+  "other_site",
+];
 
 const updates = new EventTarget();
 const histories = new Map();
