@@ -45,10 +45,12 @@ pub(super) async fn run(args: Args, options: &Options) -> anyhow::Result<()> {
     if !args.yes {
         let counted = admin.reset(request(true)).await?.into_inner();
         let (name, what) = (&args.subscription, describe(&args, counted));
-        output::confirm(&format!(
-            "{}This makes {name} forget {what}.",
-            risk(counted)
-        ))?;
+        let risk = match counted.may_run_again {
+            // Not every gateway, and not every stream, can count them.
+            0 if args.ledger => "Any ended message above the consumer's ack floor will run again. ",
+            _ => &risk(counted),
+        };
+        output::confirm(&format!("{risk}This makes {name} forget {what}."))?;
     }
     let done = admin.reset(request(false)).await?.into_inner();
     if options.json {

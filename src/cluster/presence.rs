@@ -30,8 +30,6 @@ enum Loss {
 struct Presence {
     replica: Arc<Replica>,
     loss: Option<Loss>,
-    /// The registry has come back from a backup, and so may the streams that are still missing.
-    was_restored: bool,
     learned: Option<Instant>,
     has_plain_subjects: bool,
 }
@@ -44,7 +42,6 @@ pub(super) async fn run(replica: Arc<Replica>) -> Unfit {
     let mut presence = Presence {
         replica: replica.clone(),
         loss: None,
-        was_restored: false,
         learned: None,
         has_plain_subjects: false,
     };
@@ -73,7 +70,7 @@ pub(super) async fn run(replica: Arc<Replica>) -> Unfit {
         )
         .await;
         if is_new && !failing {
-            replica.provide_again.send_replace(presence.was_restored);
+            replica.provide_again.send_replace(());
         }
 
         let nudge = async { nudges.as_mut()?.next().await };
@@ -132,10 +129,10 @@ impl Presence {
         if let Some(Loss::Back(known, awaited)) = &mut self.loss {
             registry.refresh().await?;
             // Otherwise a replica that was restarted has started anew.
-            self.was_restored = service().is_none() || service() == *known;
-            let waiting = awaited.look(link).await.filter(|_| self.was_restored);
+            let was_restored = service().is_none() || service() == *known;
+            let waiting = awaited.look(link).await.filter(|_| was_restored);
             if waiting.is_none() {
-                tracing::info!(restored = self.was_restored, "the registry is back");
+                tracing::info!(restored = was_restored, "the registry is back");
                 self.loss = None;
             }
             registry.view.send_modify(|view| view.lost = waiting);

@@ -16,7 +16,7 @@ use crate::{
 
 const RETRY: Duration = Duration::from_millis(500);
 
-pub(super) async fn run(replica: Arc<Replica>, config: Config, mut again: watch::Receiver<bool>) {
+pub(super) async fn run(replica: Arc<Replica>, config: Config, mut again: watch::Receiver<()>) {
     let mut streams = BTreeMap::new();
     let mut subscriptions = BTreeMap::new();
     let mut _own;
@@ -31,14 +31,10 @@ pub(super) async fn run(replica: Arc<Replica>, config: Config, mut again: watch:
             continue;
         }
         if is_asked {
-            // A stream cannot be restored over one of its name, and no backup has a memory stream.
-            let is_restoring = *again.borrow_and_update();
-            let wanted =
-                (config.streams.iter()).filter(|(_, s)| !is_restoring || s.storage == "memory");
+            let wanted = config.streams.iter();
             streams.extend(wanted.map(|(name, settings)| (name, (settings, None))));
             subscriptions.extend(&config.subscriptions);
-            let own = (!is_restoring).then(|| tokio::spawn(provide_own(replica.link.clone())));
-            _own = own.map(AbortOnDropHandle::new);
+            _own = AbortOnDropHandle::new(tokio::spawn(provide_own(replica.link.clone())));
         }
         for (name, (settings, last_error)) in std::mem::take(&mut streams) {
             match replica.link.provide_stream(name, settings).await {

@@ -42,8 +42,8 @@ pub struct Replica {
     pub(super) owned: DashMap<String, Handle>,
     /// The file's subscriptions that have yet to reach the registry.
     pub(super) unregistered: DashMap<String, Unregistered>,
-    /// Changes when JetStream may have lost something. It holds whether a restore may bring that back.
-    pub(super) provide_again: watch::Sender<bool>,
+    /// Changes when JetStream may have lost something.
+    pub(super) provide_again: watch::Sender<()>,
     sites: Mutex<Sites>,
     registry_trouble: Mutex<Option<jetstream::Error>>,
 }
@@ -161,10 +161,8 @@ impl Replica {
     pub(super) fn reach(&self, name: &str, listing: &Listing) -> Option<Reach> {
         let policy = listing.policy.as_ref().ok()?;
         let consumer = self.link.names.consumer(name, policy);
-        Some(Reach::new(
-            name,
-            policy.live.then_some((&policy.stream, &consumer)),
-        ))
+        let consumer = policy.live.then_some((&*policy.stream, &*consumer));
+        Some(Reach::new(name, consumer, policy.adopt_consumer.is_some()))
     }
 
     /// Whether running a subscription could harm another site.
@@ -353,8 +351,15 @@ impl Replica {
     /// subscription, what an older replica holds back, and what reaches another site.
     pub fn remarks(&self, name: &str) -> impl Iterator<Item = String> + use<> {
         let refusal = self.refusals.get(name).map(|why| why.clone());
-        let held_back = self.registry.view.borrow().held_back(name);
-        [self.sites().warning(), held_back, refusal]
+        let (held_back, reach) = {
+            let view = self.registry.view.borrow();
+            let listing = view.subscriptions.get(name);
+            (
+                view.held_back(name),
+                listing.and_then(|listing| self.reach(name, listing)),
+            )
+        };
+        [self.sites().warning(reach), held_back, refusal]
             .into_iter()
             .flatten()
     }

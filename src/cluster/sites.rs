@@ -29,6 +29,9 @@ const MAX_SITES: usize = 64;
 /// So that one fits the least `max_payload`.
 const NAMES_PER_ANNOUNCEMENT: usize = 2000;
 
+const LONG_ACKS: &str = "give the sites different domains and set `js_ack_fc_v2` in nats-server's \
+                         `feature_flags` (2.14 or later)";
+
 /// Any release may read it, so its fields are only ever added to.
 #[derive(Clone, PartialEq, Message)]
 struct Announcement {
@@ -56,14 +59,17 @@ pub struct Identity {
 #[derive(Clone, Copy)]
 pub struct Reach {
     consumer: Option<u64>,
+    /// The consumer's name has no prefix, so a service that we cannot hear may have it too.
+    is_adopted: bool,
     dead_letters: u64,
 }
 
 impl Reach {
     /// `consumer` is its stream and its consumer, if it has one.
-    pub fn new(subscription: &str, consumer: Option<(&str, &str)>) -> Self {
+    pub fn new(subscription: &str, consumer: Option<(&str, &str)>, is_adopted: bool) -> Self {
         Self {
             consumer: consumer.map(|(stream, name)| name_hash(&format!("{stream}.{name}"))),
+            is_adopted,
             dead_letters: name_hash(subscription),
         }
     }
@@ -176,19 +182,22 @@ impl Sites {
             let (harm, fix) = if own.has_plain_subjects && has(reach.dead_letters) {
                 (
                     "a subscription of this name, and would store its dead letters",
-                    "Give",
+                    "deny Ackgate's subjects and `$JS.ACK.>` on the leaf link",
                 )
             } else if acks_cross && reach.consumer.is_some_and(has) {
                 (
                     "a stream and a consumer of the same names, and acks from here would settle its messages",
-                    "Give the sites different domains and set `js_ack_fc_v2` in nats-server's \
-                     `feature_flags` (2.14 or later), or give",
+                    LONG_ACKS,
                 )
             } else {
                 continue;
             };
+            let otherwise = match reach.is_adopted {
+                true => "",
+                false => ", or start one service anew under another `nats.prefix`",
+            };
             let detail = format!(
-                "{} has {harm}. {fix} one service another `nats.prefix`; then restart the replicas",
+                "{} has {harm}. To go on, {fix}{otherwise}; then restart the replicas",
                 in_words(domain)
             );
             return Verdict::Halt(Blocker::new(BlockedBy::OtherSite, detail));
@@ -202,8 +211,15 @@ impl Sites {
     }
 
     /// For status: what two services share without it being a reason to halt.
-    pub fn warning(&self) -> Option<String> {
-        let is_plain = |other: &Other| other.has_plain_subjects || self.own.has_plain_subjects;
+    pub fn warning(&self, reach: Option<Reach>) -> Option<String> {
+        let own = &self.own;
+        if !own.domain.is_empty() && !own.has_long_acks && reach.is_some_and(|r| r.is_adopted) {
+            return Some(format!(
+                "its acks would also settle messages of a stream and consumer of the same names \
+                 beyond a leaf node; if there is one, {LONG_ACKS}, or deny `$JS.ACK.>` on the link"
+            ));
+        }
+        let is_plain = |other: &Other| other.has_plain_subjects || own.has_plain_subjects;
         let ((domain, _), _) = self.others.iter().find(|(_, other)| is_plain(other))?;
         Some(format!(
             "repairs and audit entries cross between this service and {}; give one of them another \
@@ -226,7 +242,7 @@ mod tests {
 
     /// What a site makes of `billing` and `email`, once it has heard another that has `billing`.
     fn halts(own: Identity, other: Identity) -> [bool; 2] {
-        let reaches = ["billing", "email"].map(|name| Reach::new(name, Some(("S", name))));
+        let reaches = ["billing", "email"].map(|name| Reach::new(name, Some(("S", name)), false));
         let mut sites = Sites::default();
         sites.announce(own, &reaches, true);
         for announcement in Sites::default().announce(other, &reaches[..1], true) {

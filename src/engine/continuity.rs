@@ -14,7 +14,7 @@
 
 use std::ops::RangeInclusive;
 
-use super::{BlockedBy, Blocker, Engine, Note, View, effects::Effect, lag::Lag, source::Phase};
+use super::{BlockedBy, Blocker, Engine, Note, View, effects::Effect, source::Phase};
 use crate::{
     ledger::{STALE_LEADER, State},
     policy::{Selector, Time},
@@ -321,7 +321,7 @@ impl Engine {
             (books.stamp, books.former_stamp) = (stamp, view.stamp().unwrap_or(stamp));
         });
         self.source.suspicion.lift();
-        self.source.lag = Lag::Settled;
+        self.settle_lag(view.delivered());
         self.source.is_consumer_ahead |= is_same_consumer
             && (view.consumer.as_ref()).is_some_and(|consumer| consumer.delivered > sequence);
 

@@ -197,6 +197,11 @@ pub struct View {
 }
 
 impl View {
+    /// How far into the stream the consumer has come. Zero without one.
+    pub fn delivered(&self) -> u64 {
+        (self.consumer.as_ref()).map_or(0, |consumer| consumer.delivered.min(self.last_sequence))
+    }
+
     /// That of the consumer, or of its standby.
     pub fn stamp(&self) -> Option<u64> {
         (self.consumer.as_ref()).map_or(self.standby, |consumer| Some(consumer.stamp))

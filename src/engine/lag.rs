@@ -17,17 +17,39 @@ const TOLERATED: u64 = 100;
 pub(super) enum Lag {
     #[default]
     Unchecked,
-    Halted,
+    /// With the sequence that the consumer had come to.
+    Halted(u64),
     Settled,
 }
 
 impl Engine {
     /// Lets a subscription that has halted as `ledger_behind` go on.
     pub fn accept_lag(&mut self) {
-        if self.source.lag == Lag::Halted {
-            (self.source.lag, self.source.trouble) = (Lag::Settled, None);
+        if let Lag::Halted(delivered) = self.source.lag {
+            self.source.trouble = None;
+            self.settle_lag(delivered);
             self.resync();
         }
+    }
+
+    /// No later owner will ask about the acks for messages up to this sequence.
+    pub(super) fn settle_lag(&mut self, sequence: u64) {
+        self.source.lag = Lag::Settled;
+        self.ledger
+            .update_books(|books| books.lag_accepted_up_to = sequence);
+    }
+
+    /// An owner that sees its consumer lose messages knows that it is not the ledger's doing.
+    pub(super) fn excuse_purge(&mut self, consumer: &ConsumerView, view: &View) {
+        if self.acked_unknown(consumer, view) > TOLERATED {
+            self.settle_lag(consumer.delivered);
+        }
+    }
+
+    /// The sequence after which this round's probe is to count the deliveries, if any.
+    pub(super) fn lag_counted_after(&self) -> Option<u64> {
+        let mark = self.mark().filter(|_| self.source.lag != Lag::Settled)?;
+        Some((mark.sequence).max(self.ledger.state().books.lag_accepted_up_to))
     }
 
     /// Returns whether the subscription may go on.
@@ -49,12 +71,12 @@ impl Engine {
         };
         let detail = format!(
             "{} that JetStream has had acks for would {fate}: the ledger does not know that they \
-             ended. It may be an old backup, or have lost its newest records. Restore a newer one, \
-             go on with `ackgate resume`, or go on from the consumer's ack floor with \
-             `ackgate reset --ledger`",
+             ended. It may be an old backup or have lost its newest records, or the stream may have \
+             been purged. Restore a newer ledger, go on with `ackgate resume`, or go on from the \
+             consumer's ack floor with `ackgate reset --ledger`",
             count(acked, "message")
         );
-        self.source.lag = Lag::Halted;
+        self.source.lag = Lag::Halted(view.delivered());
         self.block(Blocker::new(BlockedBy::LedgerBehind, detail));
         false
     }
@@ -71,6 +93,7 @@ impl Engine {
             let may_have_expired = Time(position.time) < view.expired_before
                 || (view.keeps_messages && position.sequence < first);
             position.sequence <= consumer.delivered
+                && position.sequence > state.books.lag_accepted_up_to
                 && open.admission.consumer_sequence > 0
                 && !open.standing.orphaned
                 && !may_have_expired

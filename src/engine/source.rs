@@ -170,7 +170,7 @@ impl Engine {
             time_of: mark.filter(|&sequence| sequence > 0),
             first_since,
             standby: true,
-            delivered_after: mark.filter(|_| self.source.lag != Lag::Settled),
+            delivered_after: self.lag_counted_after(),
         };
         let source = &mut self.source;
         source.phase = Phase::Probing;
@@ -232,6 +232,9 @@ impl Engine {
         self.source.backlog = consumer.pending;
         self.confirm_consumer();
         self.forget_passed_spans(consumer.ack_floor);
+        if is_regular {
+            self.excuse_purge(consumer, view);
+        }
     }
 
     pub(super) fn on_consumer_changed(&mut self, round: Round, result: Result<(), String>) {

@@ -1,9 +1,7 @@
 //! Judges a round's probe: where to start, and whether the consumer is as we need it. Whether the
 //! stream is still the same is for `continuity`.
 
-use super::{
-    BlockedBy, Blocker, ConsumerChange, ConsumerSettings, ConsumerView, Engine, View, lag::Lag,
-};
+use super::{BlockedBy, Blocker, ConsumerChange, ConsumerSettings, ConsumerView, Engine, View};
 use crate::{
     policy::{Start, subjects, text::count},
     proto::store::{Position, Settings},
@@ -155,7 +153,7 @@ impl Engine {
             Ok(sequence) => {
                 let time = view.now.0;
                 self.adopt_subjects();
-                self.source.lag = Lag::Settled;
+                self.settle_lag(view.delivered());
                 self.ledger
                     .update_books(|books| books.mark = Some(Position::new(sequence, time)));
                 self.follow_stamp(view.stamp());

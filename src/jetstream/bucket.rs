@@ -41,10 +41,16 @@ impl Bucket {
 
     /// Also learns JetStream's domain.
     pub async fn exists(&self) -> Result<bool, Error> {
-        let info = self.link.stream_info(&self.stream).await?;
-        Ok(info
-            .map(|info| self.link.site.set_domain(info.domain))
-            .is_some())
+        if let Some(info) = self.link.stream_info(&self.stream).await? {
+            self.link.site.set_domain(info.domain);
+            return Ok(true);
+        }
+        // A node that has just started may not know of it yet.
+        let listed = self.link.streams_on(&format!("{}>", self.root)).await?;
+        match listed.iter().any(|info| info.config.name == self.stream) {
+            true => Err(Error::NoResponders),
+            false => Ok(false),
+        }
     }
 
     /// Has one of its records delivered, to see the form of the server's ack subjects.

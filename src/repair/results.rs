@@ -72,13 +72,18 @@ impl Filing<'_> {
 
     async fn failed(&self, open: &Open, doom: &Doom) -> Result<RepairResult, Error> {
         let updated = self.update(open, |letter| {
-            let before = letter.doom.replace(doom.clone()).unwrap_or_default();
-            letter.attempts = open.standing.attempts;
-            letter.failures.extend_from_slice(&open.standing.failures);
-            letter
-                .failures
-                .drain(..letter.failures.len().saturating_sub(FAILURES_KEPT));
-            match (before.cause, &before.reason) == (doom.cause, &doom.reason) {
+            // If it has this very doom, the step is being repeated after another repair has met it.
+            if letter.doom.as_ref() != Some(doom) {
+                let before = letter.doom.replace(doom.clone()).unwrap_or_default();
+                letter.died_as_before =
+                    (before.cause, &before.reason) == (doom.cause, &doom.reason);
+                letter.attempts = open.standing.attempts;
+                letter.failures.extend_from_slice(&open.standing.failures);
+                letter
+                    .failures
+                    .drain(..letter.failures.len().saturating_sub(FAILURES_KEPT));
+            }
+            match letter.died_as_before {
                 true => RepairResult::FailedAsBefore,
                 false => RepairResult::FailedDifferently,
             }

@@ -4,6 +4,7 @@ import grpc
 import pytest
 from commands import ackgate
 from harness import ack, eventually, terminate
+from repair_support import REDRIVE, REPLAY, finish, start
 
 from ackgate.v1.messages_pb2 import ExplainRequest, PeekRequest
 from ackgate.v1.repairs_pb2 import RepairOptions, ReplayFilter, ReplayRequest
@@ -106,3 +107,23 @@ def test_a_hung_worker_holds_no_more_than_ready_says(orders, serve):
 def test_a_server_refuses_a_clients_flag(tmp_path, command, flag):
     refused = ackgate(command, "--config", "missing.toml", flag, "x", code=2, cwd=tmp_path)
     assert flag in refused.stderr and "[tokens]" in refused.stderr
+
+
+def test_a_result_that_is_filed_again_after_another_repair_stays_the_same(orders, proxy, serve):
+    gateway = serve()
+    orders.publish(id="a")
+    gateway.worker(lambda delivery: terminate("no amount") if delivery.forced else ack())
+    gateway.wait_books(succeeded=1)
+    pages = proxy.drop("ackgate.repairs.*.*.page.*")
+    first = start(gateway, *REPLAY, "--all", "--force")
+    pages.wait()
+    second = start(gateway, *REDRIVE, "--all")
+    eventually(lambda: len({page.subject for page in pages.caught}) == 2)
+
+    gateway.kill()
+    proxy.lift(pages)
+    gateway.start()
+
+    assert finish(gateway, first).counts == {"failed_differently": 1}
+    assert finish(gateway, second).counts == {"duplicate": 1}
+    assert len(gateway.dead_letter(id="a").dead_letter.failures) == 1

@@ -161,3 +161,24 @@ def test_a_ledger_that_is_served_in_part_is_loaded_again(js, orders, proxy, serv
     publish_again(orders, "e-0001")
     crew.until(lambda: cause() is None and gateway.status()["duplicate"])
     gateway.wait_books(succeeded=3, duplicate=1)
+
+
+def test_a_registry_that_one_node_denies_is_not_lost(orders, proxy, serve):
+    gateway = serve()
+    denials = proxy.rewrite(
+        "_INBOX.>",
+        b'{"error":{"code":404,"err_code":10059,"description":"stream not found"}}',
+        inbound=True,
+        containing=b'"name":"KV_ackgate_registry"',
+        where=lambda answer: b"stream_info_response" in answer.payload,
+    )
+    failures = proxy.drop("$KV.ackgate_registry.replica.*")
+    eventually(lambda: denials.caught, timeout=60)
+    proxy.lift(failures)
+
+    outlast(proxy, denials, lambda: False)
+
+    orders.publish()
+    gateway.worker(lambda _: ack())
+    gateway.wait_books(succeeded=1)
+    assert "the registry is lost" not in gateway.output()

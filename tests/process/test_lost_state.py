@@ -104,6 +104,22 @@ def test_a_slow_restore_finds_none_of_its_streams_made_already(rig, nats, js, or
     assert_history_holds(gateway, orders)
 
 
+def test_the_files_streams_are_still_made_after_a_restore(rig, nats, js, orders):
+    gateway = rig.gateway(nats, DECLARED).start()
+    make_history(gateway, orders)
+    backup = back_up(nats, js.stream(REGISTRY))
+    js.stream(REGISTRY).delete()
+    wait_registry_lost(gateway)
+    restore(nats, backup)
+    eventually(gateway.is_ready)
+
+    orders.delete()
+    nats.kill()
+    nats.start()
+
+    eventually(orders.info, timeout=60)
+
+
 def test_a_deleted_registry_ends_no_pause(rig, nats, js, orders):
     gateways = replicas(rig, nats, billing())
     make_history(gateways[0], orders)
@@ -327,3 +343,48 @@ def test_a_reset_says_first_how_many_acked_messages_may_run_again(
     after = Crew(gateway)
     after.run(named("e", again), open=1)
     assert after.ids == named("e", again)
+
+
+def test_a_sound_ledger_is_not_behind_while_it_reads_what_a_reset_left(js, consumer, serve):
+    orders = js.stream("ORDERS").create()
+    gateway = serve(max_in_flight=10, max_waiting=50)
+    orders.publish(headers=embargo(3600))
+    publish(orders, named("e", 300))
+    crew = Crew(gateway)
+    crew.run(named("e", 300), open=1)
+    crew.leave()
+    consumer.wait_info(num_ack_pending=1)
+    gateway.reset("--ledger")
+    gateway.wait_status(open=60)
+
+    again = Crew(gateway.restart())
+
+    again.run(named("e", 300), open=1)
+
+
+@pytest.mark.parametrize("seen", [True, False], ids=["under its owner", "while it is down"])
+def test_a_purged_work_queue_halts_no_later_owner(js, consumer, serve, seen):
+    queue = js.stream("ORDERS").create(retention="workqueue")
+    gateway = serve(backoff=["1h"])
+    publish(queue, named("e", 150))
+    failing = gateway.worker(lambda _: nak(), slots=50)
+    gateway.wait_status(waiting=150, in_flight=0, failed_attempts=150)
+    failing.leave()
+    gateway.wait_status(workers=0)
+
+    def change(act) -> None:
+        before = ledger_of(js).state()["last_seq"]
+        act()
+        eventually(ledger_of(js).state, lambda state: state["last_seq"] > before)
+
+    if seen:
+        change(queue.purge)
+    else:
+        gateway.kill()
+        queue.purge()
+        wait_behind(gateway.start(), 150)
+        change(lambda: gateway.cli("resume", "billing"))
+
+    publish(queue, ["new"])
+    gateway.restart().worker(lambda _: ack())
+    gateway.wait_books(succeeded=1, open=150)

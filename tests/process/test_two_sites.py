@@ -206,6 +206,22 @@ def test_different_prefixes_need_no_server_setting(sites):
     assert_messages_stay_apart(sites)
 
 
+@pytest.mark.parametrize("twin", [True, False], ids=["same prefix", "another prefix"])
+def test_status_never_offers_a_prefix_for_an_adopted_consumer(sites, twin):
+    sites.configure(long_acks=False)
+    for site in sites.both:
+        config = {"durable_name": "legacy", "ack_policy": "explicit"}
+        site.queue.js.api("CONSUMER.CREATE.ORDERS.legacy", stream_name="ORDERS", config=config)
+        site.gateway.config["subscriptions"]["billing"]["adopt_consumer"] = "legacy"
+    if not twin:
+        sites.west.gateway.config["nats"] = {"prefix": "ackgate-west"}
+    sites.start()
+
+    for site in sites.both:
+        status = eventually(site.gateway.status, lambda status: LONG_ACKS in status["detail"])
+        assert "nats.prefix" not in (wait_halted(site) if twin else status["detail"])
+
+
 @pytest.mark.parametrize("domains", [False, True], ids=["no domains", "domains came later"])
 def test_sites_whose_streams_have_plain_subjects_halt_even_with_long_acks(sites, domains):
     sites.configure(long_acks=True, domains=False, linked=False)

@@ -30,7 +30,8 @@ const PASS_EVERY: Duration = layout::KEPT_FOR.saturating_mul(5);
 /// at most one copy.
 const MIN_TOMBSTONES: u64 = 1000;
 /// A listing or a redrive that outlasts this many collections misses the letters that were copied.
-const FORMER_PLACES_KEPT: usize = 8;
+/// A redrive itself causes one each time that it halves the store.
+const FORMER_PLACES_KEPT: usize = 32;
 const BATCH: usize = 256;
 /// How long the index is held at a time.
 const SLICE: Duration = Duration::from_millis(100);

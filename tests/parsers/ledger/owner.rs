@@ -35,7 +35,8 @@ pub fn runs_it_to_the_end(stream: Stream, loaded: Loaded, policy: Policy) {
     owner.handle(joined(LOST));
     owner.handle(Event::Left(LOST, Fault::Worker));
     owner.handle(joined(STEADY));
-    for second in 1..=SECONDS {
+    // The later ones are after the longest wait that a loss can bring.
+    for second in (1..=SECONDS).chain(30..=30 + SECONDS) {
         owner.now = NOW + Duration::from_secs(second);
         owner.handle(Event::PullAlive(0));
     }

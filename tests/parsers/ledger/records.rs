@@ -133,6 +133,7 @@ fn books(input: &mut Input) -> Books {
             last: small(input, 5),
         }),
         exempt_up_to: small(input, 5),
+        lag_accepted_up_to: small(input, 5),
         ..Default::default()
     }
 }

@@ -40,6 +40,8 @@ struct Tracked {
     removed: bool,
     /// Though a restore may have brought it back.
     was_removed: bool,
+    /// At any time since it was last admitted.
+    was_absent: bool,
     ended: bool,
     /// Though it may have been admitted again.
     has_ended_once: bool,
@@ -74,6 +76,8 @@ pub struct Checker {
     pub was_replaced: bool,
     pub was_cut: bool,
     was_reset: bool,
+    /// A reset has forgotten them, and their letters may have been stored.
+    doomed_at_reset: BTreeSet<Position>,
     admissions: u64,
     /// As stored.
     open: BTreeMap<Position, Standing>,
@@ -105,6 +109,7 @@ impl Checker {
             was_replaced: false,
             was_cut: false,
             was_reset: false,
+            doomed_at_reset: BTreeSet::new(),
             admissions: 0,
             open: BTreeMap::new(),
             books: Books::default(),
@@ -138,6 +143,7 @@ impl Checker {
                 delayed_at: Time(0),
                 admitted: 0,
                 was_removed: false,
+                was_absent: false,
                 has_ended_once: false,
                 is_forgotten: false,
                 removed: false,
@@ -149,9 +155,9 @@ impl Checker {
     }
 
     pub fn on_removed(&mut self, position: Position) {
-        self.messages
-            .entry(position)
-            .and_modify(|message| (message.removed, message.was_removed) = (true, true));
+        self.messages.entry(position).and_modify(|message| {
+            (message.removed, message.was_removed, message.was_absent) = (true, true, true);
+        });
     }
 
     /// The stream now holds these.
@@ -167,6 +173,8 @@ impl Checker {
     }
 
     pub fn on_ledger_reset(&mut self) {
+        let doomed = self.open.iter().filter(|(_, open)| open.doom.is_some());
+        self.doomed_at_reset.extend(doomed.map(|(&at, _)| at));
         (self.open, self.books, self.memory) = Default::default();
         (self.succeeded, self.buried, self.skipped) = (0, 0, 0);
         self.was_reset = true;
@@ -213,8 +221,10 @@ impl Checker {
         assert_eq!(state.repairs, self.repairs, "the load has other repairs");
         let (ids, keys) = self.memory.sizes();
         let policy = &self.policy;
-        let has_limits =
-            policy.dedupe_window < Some(Duration::from_secs(60)) || policy.ids_kept() < 100;
+        let has_limits = policy
+            .dedupe_window
+            .is_some_and(|window| window.as_secs() < 60)
+            || policy.ids_kept() < 100;
         assert!(
             state.done.len() == ids || has_limits,
             "G2: the load has other ids"

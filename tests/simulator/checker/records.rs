@@ -126,6 +126,7 @@ impl Checker {
         self.admissions += 1;
         let message = self.messages.get_mut(&position).unwrap();
         let is_again = message.admitted > 0;
+        message.was_absent = message.removed;
         assert!(
             !is_again || message.is_forgotten,
             "G7: {position:?} was admitted twice"
@@ -153,7 +154,8 @@ impl Checker {
                 .get(&position)
                 .expect("G1: dead, with no dead letter");
             // The letter of an earlier death stays.
-            let is_first = self.letters.insert(position) && !self.was_reset;
+            let is_first =
+                self.letters.insert(position) && !self.doomed_at_reset.contains(&position);
             assert!(letter.doom.as_ref() == Some(doom) || !is_first);
             assert!(
                 *whole || message.was_removed,
@@ -270,7 +272,7 @@ impl Checker {
                 Cause::WorkerLost => after.losses_alone == self.policy.max_losses,
                 Cause::Invalid => nature == Nature::Invalid,
                 Cause::Unreadable => nature == Nature::Unreadable,
-                Cause::Expired => message.was_removed,
+                Cause::Expired => message.was_absent,
                 Cause::Skipped => self.given_up.contains(&message.published.id),
                 Cause::Unspecified => false,
             };
@@ -359,9 +361,10 @@ impl Checker {
 
     pub fn finish(&self, jetstream: &JetStream) {
         self.check_reports(jetstream);
-        // A reset forgets a message whose letter has just been stored.
+        let is_judged = |position: &&Position| !self.doomed_at_reset.contains(position);
+        let stored = jetstream.letters.keys().filter(is_judged);
         assert!(
-            jetstream.letters.keys().eq(&self.letters) || self.was_reset,
+            stored.eq(self.letters.iter().filter(is_judged)),
             "G1: dead letters of messages that are not dead"
         );
     }
