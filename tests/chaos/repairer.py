@@ -64,9 +64,10 @@ class Repairer:
 
     def _repair(self, kind: str, name: str, reach: dict) -> None:
         status = self._insist(lambda timeout: self._observer.status(name, timeout / 2))
-        if len(status.repairs) >= MAX_RUNNING:
-            return
         mark = status.counts.received
+        # A replica that cannot reach the owner has no counts, and does not know what is running.
+        if not mark or len(status.repairs) >= MAX_RUNNING:
+            return
         sequences = self._range(name, mark) if kind == "replay" else self._letters(name)
         if not sequences:
             return
