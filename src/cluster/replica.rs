@@ -240,6 +240,12 @@ impl Replica {
         .await;
     }
 
+    /// Whether it is one of the file's, and the first try to put it in the registry is under way.
+    pub fn is_registering(&self, name: &str) -> bool {
+        let is_trying = (self.unregistered.get(name)).is_some_and(|own| own.blocker.is_none());
+        is_trying && self.readiness().is_ok()
+    }
+
     pub fn names(&self) -> BTreeSet<String> {
         let mut names: BTreeSet<_> = self
             .unregistered

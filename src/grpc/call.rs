@@ -25,6 +25,8 @@ const FORWARDED_PATIENCE: Duration = Duration::from_millis(500);
 /// How long an admin call waits for a change of owner, and how long it may take in all.
 const PATIENCE: Duration = Duration::from_secs(8);
 const WITHIN: Duration = Duration::from_secs(20);
+/// A replica is ready a moment before its file's subscriptions are in the registry.
+const REGISTERED_WITHIN: Duration = Duration::from_secs(1);
 
 /// What all services share.
 pub(super) struct Gateway {
@@ -106,6 +108,10 @@ impl Call {
         }
         caller.check_subscription(name)?;
         let replica = &gateway.replica;
+        let asked = Instant::now();
+        while replica.is_registering(name) && asked.elapsed() < REGISTERED_WITHIN {
+            sleep(LOOK_AGAIN).await;
+        }
         // Whoever forwarded it may have just changed the registry.
         let is_unknown = || matches!(replica.route(name), Route::Unknown);
         if is_name(name) && (is_unknown() || (caller.forwarded && replica.link.is_connected())) {

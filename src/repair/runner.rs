@@ -124,10 +124,12 @@ impl Runner {
             has_letters: reader.is_redrive() || reader.letters.count().await? > 0,
         };
         let steps: Vec<_> = messages.iter().map(|open| filing.file(open)).collect();
-        stream::iter(steps)
-            .buffered(self.link.window())
-            .try_collect()
-            .await
+        let rows = stream::iter(steps).buffered(self.link.window());
+        let rows = rows.try_collect().await?;
+        if filing.has_letters {
+            reader.letters.note_removals().await;
+        }
+        Ok(rows)
     }
 
     async fn finish(&self, progress: RepairProgress, now: Time) -> Result<(), Error> {

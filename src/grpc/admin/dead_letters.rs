@@ -224,6 +224,7 @@ pub async fn discard(
                 format!("discarded {}", count(n, "dead letter"))
             })
             .await?;
+        walk.store.note_removals().await;
     }
     answer.next_page_token = walk.cursor.token_if_more();
     Ok(answer)

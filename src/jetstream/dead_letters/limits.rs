@@ -17,6 +17,7 @@ use crate::{
 
 /// How long a count reads to catch up. The owner's collector does the rest.
 const CATCH_UP: Duration = Duration::from_millis(250);
+const CATCH_UP_AFTER_REMOVALS: Duration = Duration::from_secs(3);
 
 impl DeadLetters {
     /// Creates the stream, or brings its limits up to date.
@@ -100,9 +101,20 @@ impl DeadLetters {
         Ok(Some(alone))
     }
 
-    /// Too high for a while after very many removals, until their tombstones have been read.
+    /// Too high for a while after very many removals by another replica, until their tombstones have
+    /// been read.
     pub async fn count(&self) -> Result<u64, Error> {
-        let (records, deadline) = (&self.records, Instant::now() + CATCH_UP);
+        self.count_within(CATCH_UP).await
+    }
+
+    /// Reads the tombstones that have just been written, so that the next count is exact.
+    pub async fn note_removals(&self) {
+        // If that fails, the collector's next pass reads them.
+        let _ = self.count_within(CATCH_UP_AFTER_REMOVALS).await;
+    }
+
+    async fn count_within(&self, patience: Duration) -> Result<u64, Error> {
+        let (records, deadline) = (&self.records, Instant::now() + patience);
         let mut index = self.shared.index.lock().await;
         let Some((_, layout)) = records.look().await? else {
             return Ok(0);
