@@ -167,6 +167,10 @@ impl Engine {
         let token = lease.map(|lease| lease.token());
         // A worker that cannot reach us can neither answer nor report progress.
         if token.is_some_and(|token| self.time_out_away(session, token)) {
+            // In a damaged ledger two leases can share a token, and the worker holds only one.
+            if matches!(self.slots.stage(position), Some(Stage::Leased(..))) {
+                self.take_back(position, true);
+            }
             return;
         }
         let lease = token.map(|token| token.to_string()).unwrap_or_default();

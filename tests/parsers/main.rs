@@ -48,6 +48,12 @@ fn a_ledger_is_refused_or_can_be_run_to_its_end() {
 }
 
 #[test]
+fn a_ledger_whose_leases_share_a_token_is_run_to_its_end() {
+    let bytes = include_bytes!("ledger/shared_token.bin");
+    assert!(ledger::check(&mut Input(bytes)));
+}
+
+#[test]
 fn headers_are_read_as_the_client_reads_them() {
     holds(headers::check, 10_000, 128);
 }
