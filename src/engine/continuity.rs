@@ -132,6 +132,10 @@ impl State {
         }
     }
 
+    fn owns_consumer(&self, view: &View) -> bool {
+        view.stamp().is_some_and(|stamp| self.owns_stamp(stamp))
+    }
+
     /// A ledger of 0.1.0 has no stamp, and takes any consumer for its own.
     pub(super) fn owns_stamp(&self, stamp: u64) -> bool {
         self.books.stamp == 0 || [self.books.stamp, self.books.former_stamp].contains(&stamp)
@@ -158,7 +162,7 @@ impl Engine {
         let has_witness = at_mark.is_some_and(|found| {
             found == mark || state.admitted_from(mark.sequence) == Some(found)
         });
-        let is_ours = view.stamp().is_some_and(|stamp| state.owns_stamp(stamp));
+        let is_ours = state.owns_consumer(&view);
         let is_restored = !is_ours && view.stamp().is_some_and(|stamp| stamp != 0);
         let has_come_as_far = (view.consumer.as_ref()).is_none_or(|c| c.delivered >= mark.sequence);
         let only_says_where_to_start =
@@ -185,8 +189,7 @@ impl Engine {
 
     fn waits_while_short(&mut self, mark: Position, view: &View) -> bool {
         let (state, source) = (self.ledger.state(), &mut self.source);
-        let is_short = view.last_sequence < mark.sequence
-            && view.stamp().is_some_and(|stamp| state.owns_stamp(stamp));
+        let is_short = view.last_sequence < mark.sequence && state.owns_consumer(view);
         let is_past_the_end =
             (view.consumer.as_ref()).is_some_and(|c| c.delivered > view.last_sequence);
         if !is_short && !is_past_the_end {
@@ -235,9 +238,10 @@ impl Engine {
     fn start_search(&mut self, mark: Position, view: Box<View>) {
         let state = self.ledger.state();
         let last = mark.sequence.min(view.last_sequence);
-        let proven = match (view.stamp(), view.first_since) {
+        let proven = match view.first_since {
+            _ if !state.owns_consumer(&view) => 0,
             // It is our stream, up to some point. All that points to an earlier one counts.
-            (Some(stamp), Some(first_doubted)) if state.owns_stamp(stamp) => {
+            Some(first_doubted) => {
                 let delivered = view.consumer.as_ref().map(|consumer| consumer.delivered);
                 let remembered = state.recent.from(0).map(|oldest| oldest.sequence);
                 let covered = Some(state.books.exempt_up_to.saturating_add(1))
@@ -247,8 +251,7 @@ impl Engine {
                 let before = firsts.into_iter().flatten().map(|s| s.saturating_sub(1));
                 before.chain(delivered).fold(last, u64::min)
             }
-            (Some(stamp), None) if state.owns_stamp(stamp) => return self.resync(),
-            _ => 0,
+            None => return self.resync(),
         };
         self.search(view, proven + 1..=last, false);
     }
@@ -306,7 +309,7 @@ impl Engine {
         let state = self.ledger.state();
         let later = Position::new(proven + 1, 0)..=*Position::LIVE.end();
         let orphans: Vec<_> = state.open.range(later).map(|(&open, _)| open).collect();
-        let is_same_consumer = view.stamp().is_some_and(|stamp| state.owns_stamp(stamp));
+        let is_same_consumer = state.owns_consumer(view);
         for &position in &orphans {
             self.ledger.update(position, |s| s.orphaned = true);
             self.advance(position);

@@ -322,18 +322,23 @@ def test_a_work_queues_old_ledger_expires_nothing_unasked(nats, js, serve, answe
     gateway.wait_books(succeeded=1, expired=expired)
 
 
+def ack_behind_an_embargo(gateway: Gateway, orders, consumer, count: int) -> None:
+    """Leaves so many acked messages above the consumer's ack floor."""
+    orders.publish(headers=embargo(3600))
+    publish(orders, named("e", count))
+    crew = Crew(gateway)
+    crew.run(named("e", count), open=1)
+    crew.leave()
+    consumer.wait_info(num_ack_pending=1)
+
+
 @pytest.mark.parametrize(("retention", "again"), [("limits", 150), ("workqueue", 0)])
 def test_a_reset_says_first_how_many_acked_messages_may_run_again(
     js, consumer, serve, retention, again
 ):
     orders = js.stream("ORDERS").create(retention=retention)
     gateway = serve(dedupe_max_ids=40)
-    orders.publish(headers=embargo(3600))
-    publish(orders, named("e", 150))
-    before = Crew(gateway)
-    before.run(named("e", 150), open=1)
-    before.leave()
-    consumer.wait_info(num_ack_pending=1)
+    ack_behind_an_embargo(gateway, orders, consumer, 150)
 
     question = gateway.cli("reset", "billing", "--ledger", stdin=b"n\n", code=1).stderr.decode()
     assert not again or numbers(question)[0] == again, question
@@ -348,12 +353,7 @@ def test_a_reset_says_first_how_many_acked_messages_may_run_again(
 def test_a_sound_ledger_is_not_behind_while_it_reads_what_a_reset_left(js, consumer, serve):
     orders = js.stream("ORDERS").create()
     gateway = serve(max_in_flight=10, max_waiting=50)
-    orders.publish(headers=embargo(3600))
-    publish(orders, named("e", 300))
-    crew = Crew(gateway)
-    crew.run(named("e", 300), open=1)
-    crew.leave()
-    consumer.wait_info(num_ack_pending=1)
+    ack_behind_an_embargo(gateway, orders, consumer, 300)
     gateway.reset("--ledger")
     gateway.wait_status(open=60)
 
