@@ -130,9 +130,9 @@ lint-fuzz:
 
 lint-console: $(CONSOLE_TOOLS)
 	tests/console/node_modules/.bin/prettier --print-width 100 --check \
-		src/http/console tests/console/*.mjs
+		src/api/http/console tests/console/*.mjs
 	tests/console/node_modules/.bin/eslint --config tests/console/eslint.config.mjs \
-		--max-warnings 0 src/http/console
+		--max-warnings 0 src/api/http/console
 
 # Not part of `lint`: its tools need micromamba and apt-get, unless they are on the PATH.
 lint-deploy:

@@ -20,7 +20,7 @@ const STORE: [&str; 4] = [
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo:rerun-if-changed=proto");
     // The binary holds these files, and the compiler would not notice a new one.
-    println!("cargo:rerun-if-changed=src/http/console");
+    println!("cargo:rerun-if-changed=src/api/http/console");
 
     let api = protox::compile(API, ["proto"])?;
     let out = PathBuf::from(env::var("OUT_DIR")?);

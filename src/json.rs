@@ -10,7 +10,7 @@ use prost_reflect::{DescriptorPool, DynamicMessage, Kind, ReflectMessage, Value 
 use serde_json::{Map, Value};
 
 use crate::{
-    policy::{Time, time::duration_from_proto},
+    model::{Time, time::duration_from_proto},
     proto::api,
 };
 

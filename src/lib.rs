@@ -4,20 +4,19 @@
 
 #![doc(hidden)]
 
+mod api;
 pub mod cli;
 mod cluster;
 pub mod config;
 pub mod engine;
-mod grpc;
-mod http;
 pub mod jetstream;
 mod json;
 pub mod ledger;
+pub mod model;
 mod net;
-pub mod policy;
 pub mod proto;
 mod repair;
 mod subscription;
 mod telemetry;
 
-pub use self::{grpc::Cursor, repair::RepairId};
+pub use self::{api::grpc::Cursor, repair::RepairId};

@@ -7,7 +7,7 @@ use anyhow::bail;
 use super::{client::Options, output};
 use crate::{
     config,
-    policy::text::count,
+    model::text::count,
     proto::api::{ApplyRequest, Change},
 };
 
@@ -64,7 +64,7 @@ pub(super) async fn run(args: Args, options: &Options) -> anyhow::Result<()> {
         let adopts = |change: &Change| change.differences.iter().any(|d| d.key == "adopt_consumer");
         let adoptions: Vec<_> = apply(true).await?.into_iter().filter(adopts).collect();
         for line in adoptions.iter().flat_map(describe) {
-            eprintln!("{}", crate::policy::text::printable(&line));
+            eprintln!("{}", crate::model::text::printable(&line));
         }
         if !adoptions.is_empty() {
             output::confirm(&format!(

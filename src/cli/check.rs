@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use serde_json::json;
 
 use super::{client::Options, output};
-use crate::{config::Config, policy::text::count};
+use crate::{config::Config, model::text::count};
 
 #[derive(clap::Args)]
 pub(super) struct Args {

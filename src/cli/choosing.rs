@@ -7,7 +7,7 @@ use clap::builder::NonEmptyStringValueParser as NonEmpty;
 use super::id_list;
 use crate::{
     config::parse_duration,
-    policy::Time,
+    model::Time,
     proto::api::{DeadLetterFilter, ReplayFilter},
     subscription::wall_clock,
 };

@@ -12,8 +12,8 @@ use tonic::{
 };
 
 use crate::{
+    model::text::cut,
     net::tls,
-    policy::text::cut,
     proto::api::{
         admin_service_client::AdminServiceClient, publisher_service_client::PublisherServiceClient,
     },

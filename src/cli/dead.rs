@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     json,
-    policy::text::{count, cut},
+    model::text::{count, cut},
     proto::api::{get_dead_letter_request::By, *},
     repair::Groups,
 };

@@ -4,7 +4,7 @@ use std::{io::Read, path::Path};
 
 use anyhow::{Context, bail, ensure};
 
-use crate::policy::text::{MAX_TEXT, cut};
+use crate::model::text::{MAX_TEXT, cut};
 
 /// Twice what a filter holds, to leave room for quotes, line ends and repeats.
 const MAX_BYTES: u64 = 4 << 20;

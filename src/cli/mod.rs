@@ -29,7 +29,7 @@ use std::{
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, parser::ValueSource};
 
-use crate::policy::text::printable;
+use crate::model::text::printable;
 
 /// Streams NATS JetStream messages to workers in any language over gRPC.
 #[derive(Parser)]

@@ -8,7 +8,7 @@ use comfy_table::{Table, presets};
 use serde_json::Value;
 
 use crate::{
-    policy::{
+    model::{
         Time,
         text::{count, printable},
         time::duration_from_proto,
@@ -27,7 +27,7 @@ pub(super) fn json(value: &Value) -> io::Result<()> {
     // JSON allows raw what a terminal may obey. Escaped, it reads back the same.
     let mut text = String::new();
     for c in value.to_string().chars() {
-        match crate::policy::text::is_obeyed(c) {
+        match crate::model::text::is_obeyed(c) {
             true => text.push_str(&format!("\\u{:04x}", u32::from(c))),
             false => text.push(c),
         }

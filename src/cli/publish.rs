@@ -12,7 +12,7 @@ use super::{
     output,
 };
 use crate::{
-    policy::{Message, Selector, Time, publication, text::count, time::duration_to_proto},
+    model::{Message, Selector, Time, publication, text::count, time::duration_to_proto},
     proto::api::{
         Header, Publication, PublishRequest, PublishResult,
         publisher_service_client::PublisherServiceClient,

@@ -6,7 +6,7 @@ use super::{
     output, repairs,
 };
 use crate::{
-    policy::text::{count, printable},
+    model::text::{count, printable},
     proto::api::*,
 };
 

@@ -11,7 +11,7 @@ use super::{
     output::{self, Listing},
 };
 use crate::{
-    policy::text::{count, cut, printable},
+    model::text::{count, cut, printable},
     proto::api::*,
 };
 

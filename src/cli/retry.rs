@@ -2,7 +2,7 @@
 
 use super::{client::Options, output};
 use crate::{
-    policy::text::count,
+    model::text::count,
     proto::api::{selection::By, *},
 };
 

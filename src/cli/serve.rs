@@ -14,9 +14,9 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::logging::LogOptions;
 use crate::{
+    api::{grpc, http},
     cluster::{Replica, host_name},
     config::{self, Config},
-    grpc, http,
     jetstream::Link,
     net::{self, Listener},
     telemetry::Tracing,

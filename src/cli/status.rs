@@ -10,7 +10,7 @@ use super::{
     output::{self, Listing},
 };
 use crate::{
-    policy::text::{cut, printable},
+    model::text::{cut, printable},
     proto::api::*,
     subscription::wall_clock,
 };

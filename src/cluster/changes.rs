@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{RegistryError, Replica, registry::Listing};
 use crate::{
     jetstream::{Consumer, DeadLetters, Journal, RepairStore},
-    policy::Policy,
+    model::Policy,
     proto::{api::DeleteResponse, store::SubscriptionEntry},
 };
 

@@ -7,7 +7,7 @@ use super::{RegistryError, Replica, replica::name_hash};
 use crate::{
     config::{self, MAX_SUBSCRIPTIONS, format_duration, subscription::differences},
     jetstream::{Adoption, Consumer, Journal, StreamInfo},
-    policy::Policy,
+    model::Policy,
     proto::{
         api::{Change, Difference},
         store::SubscriptionEntry,

@@ -11,7 +11,7 @@ use crate::{
     config::Config,
     engine::{BlockedBy, Blocker},
     jetstream::{AuditLog, Link, RepairStore},
-    policy::Policy,
+    model::Policy,
 };
 
 const RETRY: Duration = Duration::from_millis(500);

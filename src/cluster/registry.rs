@@ -16,7 +16,7 @@ use crate::{
     config,
     jetstream::{self, Bucket, Change, Journal, JournalError, Link},
     ledger::{self, Level, Stored},
-    policy::Policy,
+    model::Policy,
     proto::store::{ReplicaEntry, ServiceEntry, SubscriptionEntry},
 };
 

@@ -20,7 +20,7 @@ use crate::{
     engine::{BlockedBy, Blocker},
     jetstream::{self, Link, Unfit},
     ledger::{Level, Stored},
-    policy::Policy,
+    model::Policy,
     proto::store::ReplicaEntry,
     subscription::{Assignment, Handle},
 };

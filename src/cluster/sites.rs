@@ -17,7 +17,7 @@ use super::replica::name_hash;
 use crate::{
     config::MAX_SUBSCRIPTIONS,
     engine::{BlockedBy, Blocker},
-    policy::text::{cut, printable},
+    model::text::{cut, printable},
 };
 
 /// Where acks could cross, a subscription starts only this long after it was first announced.

@@ -17,7 +17,7 @@ pub use self::{
     security::{Permission, Secret, TlsSettings, Token},
     streams::StreamSettings,
 };
-use crate::policy::{Names, Policy};
+use crate::model::{Names, Policy};
 
 const MAX_FILE_BYTES: u64 = 2 << 20;
 /// The most that one file, or one registry, holds.

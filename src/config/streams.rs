@@ -6,7 +6,7 @@ use super::{
     reader::{Result, Value},
     subscription::{check_stream_name, filters},
 };
-use crate::policy::Names;
+use crate::model::Names;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct StreamSettings {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use toml::de::{DeTable, DeValue};
 
 use super::reader::{Document, Result, Value};
-use crate::policy::{Backoff, DeadLetterPolicy, Names, Policy, Selector, Start, Time, subjects};
+use crate::model::{Backoff, DeadLetterPolicy, Names, Policy, Selector, Start, Time, subjects};
 
 use crate::{ledger::Level, proto::api::Difference};
 

@@ -1,5 +1,5 @@
 use super::*;
-use crate::policy::{Backoff, Start};
+use crate::model::{Backoff, Start};
 
 const EVERY_KEY: &str = r#"
 listen = "0.0.0.0:1"

@@ -5,7 +5,7 @@ use super::{
     source::Phase,
 };
 use crate::{
-    policy::{
+    model::{
         Message, identity,
         text::{MAX_TEXT, cut},
     },

@@ -2,10 +2,12 @@
 
 use std::{collections::VecDeque, time::Duration};
 
-use super::{Action, Burial, Coordinates, Engine, Note, Reply, effects::Effect, fetch::Transfers};
+use super::{
+    Action, Coordinates, Engine, NewLetter, Note, Reply, effects::Effect, fetch::Transfers,
+};
 use crate::{
     ledger::Ending,
-    policy::Time,
+    model::Time,
     proto::store::{Cause, Position},
 };
 
@@ -39,7 +41,7 @@ impl Engine {
             let settings = self.ledger.state().settings.as_ref();
             let letter = open.dead_letter(settings.map_or("", |s| &s.stream));
             let body = self.slots.get(position).and_then(|s| s.body().cloned());
-            self.actions.push(Action::Bury(Box::new(Burial {
+            self.actions.push(Action::StoreLetter(Box::new(NewLetter {
                 position,
                 letter,
                 body,

@@ -17,7 +17,7 @@ use std::ops::RangeInclusive;
 use super::{BlockedBy, Blocker, Engine, Note, View, effects::Effect, source::Phase};
 use crate::{
     ledger::{STALE_LEADER, State},
-    policy::{Selector, Time},
+    model::{Selector, Time},
     proto::store::Position,
 };
 

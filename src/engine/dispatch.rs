@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     ledger::Open,
-    policy::{Message, Time, time::duration_to_proto},
+    model::{Message, Time, time::duration_to_proto},
     proto::{
         api::Delivery,
         store::{Lease, Position},

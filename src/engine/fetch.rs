@@ -4,7 +4,7 @@ use std::{ops::RangeInclusive, time::Duration};
 
 use super::{Action, Engine, Map, Read, lag::Lag, slots::Stage};
 use crate::{
-    policy::{Message, Time},
+    model::{Message, Time},
     proto::store::{Cause, Position},
 };
 

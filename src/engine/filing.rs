@@ -9,7 +9,7 @@ use prost::Message;
 
 use super::{Engine, Map, RepairRequest, effects::Effect, slots::Stage};
 use crate::{
-    policy::text::cut,
+    model::text::cut,
     proto::store::{Position, RepairResult},
 };
 
@@ -103,7 +103,7 @@ impl Engine {
                 .page
                 .iter()
                 .filter_map(|&position| state.open.get(position));
-            RepairRequest::File {
+            RepairRequest::Report {
                 page: progress.pages,
                 messages: messages.cloned().collect(),
             }

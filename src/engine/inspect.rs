@@ -5,7 +5,7 @@ use std::ops::Bound;
 use super::{Engine, Reach, Session, schedule::order_of, slots::Stage};
 use crate::{
     ledger::{Ending, Open},
-    policy::{Message, Time, subjects, text::count},
+    model::{Message, Time, subjects, text::count},
     proto::{
         api::{MessageStatus, WorkerStatus},
         store::{Admission, Position},

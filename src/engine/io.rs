@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use crate::{
     ledger,
-    policy::{Message, Time, identity},
+    model::{Message, Time, identity},
     proto::{
         api::{Revocation, WorkRequest},
         store::{Admission, Cause, DeadLetter, Position, RepairProgress, RepairResult},
@@ -37,7 +37,7 @@ pub enum Event {
     ConsumerChanged(Round, Result<(), String>),
     Scanned(Round, Result<Scanned, String>),
     Fetched(Position, Read),
-    Buried(Position, Result<(), String>),
+    LetterStored(Position, Result<(), String>),
     /// For the repair with this number.
     Repair(u64, RepairReply),
     Ledger(ledger::Reply),
@@ -76,8 +76,8 @@ pub enum Action {
     /// Read this very message, from its repair's source if it is in one. Answered with
     /// [`Event::Fetched`].
     Fetch(Position),
-    /// Store a dead letter, unless it is there already. Answered with [`Event::Buried`].
-    Bury(Box<Burial>),
+    /// Store a dead letter, unless it is there already. Answered with [`Event::LetterStored`].
+    StoreLetter(Box<NewLetter>),
     /// Answered with [`Event::Repair`].
     Repair(u64, RepairRequest),
     Tell(Session, Notice),
@@ -265,7 +265,7 @@ pub enum Read {
 }
 
 #[derive(Debug)]
-pub struct Burial {
+pub struct NewLetter {
     pub position: Position,
     /// Without its content, which is read from the stream so that it is exact.
     pub letter: DeadLetter,
@@ -281,7 +281,7 @@ pub enum RepairRequest {
     Read { next: u64, last: u64 },
     /// Bring these messages' dead letters up to date, then store their rows as this page, unless
     /// it is there already.
-    File {
+    Report {
         page: u64,
         messages: Vec<ledger::Open>,
     },
@@ -293,7 +293,7 @@ pub enum RepairRequest {
 pub enum RepairReply {
     Read(Result<Batch, String>),
     /// With each message's result.
-    Filed(Result<Vec<(Position, RepairResult)>, String>),
+    Reported(Result<Vec<(Position, RepairResult)>, String>),
     Finished(Result<(), String>),
 }
 

@@ -5,7 +5,7 @@
 
 use super::{BlockedBy, Blocker, ConsumerView, Engine, Note, View, effects::Effect};
 use crate::{
-    policy::{Time, subjects, text::count},
+    model::{Time, subjects, text::count},
     proto::store::Position,
 };
 

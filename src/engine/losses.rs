@@ -13,7 +13,7 @@ use super::{
     workers::{Held, Worker},
 };
 use crate::{
-    policy::text::count,
+    model::text::count,
     proto::store::{Cause, FailureKind, Position},
 };
 

@@ -54,7 +54,7 @@ pub use self::{
 };
 use crate::{
     ledger::{Ledger, Ticket},
-    policy::{Policy, Time},
+    model::{Policy, Time},
     proto::store::Position,
 };
 
@@ -159,7 +159,7 @@ impl Engine {
             Event::ConsumerChanged(round, result) => self.on_consumer_changed(round, result),
             Event::Scanned(round, read) => self.on_scanned(round, read),
             Event::Fetched(position, read) => self.on_fetched(position, read),
-            Event::Buried(position, result) => self.on_buried(position, result),
+            Event::LetterStored(position, result) => self.on_buried(position, result),
             Event::Repair(number, reply) => self.on_repair_reply(number, reply),
             Event::Inspected { first, last } => {
                 if self.ledger.inspect(first, last) {

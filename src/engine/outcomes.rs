@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     ledger::Proof,
-    policy::{
+    model::{
         Selector, Time,
         text::{MAX_TEXT, cut},
         time::duration_from_proto,

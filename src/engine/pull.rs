@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{Action, Engine};
-use crate::policy::Time;
+use crate::model::Time;
 
 /// The server sends a heartbeat every second on a pull that has nothing.
 const SILENCE: Duration = Duration::from_millis(2500);

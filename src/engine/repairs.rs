@@ -9,7 +9,7 @@ use std::{
 use super::{Action, Batch, Candidate, Engine, RepairReply, RepairRequest, slots::Stage};
 use crate::{
     ledger::{Ending, Open},
-    policy::{Time, subjects, text::count},
+    model::{Time, subjects, text::count},
     proto::{
         api::RepairPlan,
         store::{Admission, Position, RepairProgress, RepairResult, Standing},
@@ -380,13 +380,13 @@ impl Engine {
                 (repair.candidates, repair.read_to) = (candidates.into(), Some(next));
                 return;
             }
-            RepairReply::Filed(Ok(results)) => return self.on_filed(number, results),
+            RepairReply::Reported(Ok(results)) => return self.on_filed(number, results),
             RepairReply::Finished(Ok(())) => {
                 self.repairs.remove(&number);
                 return self.ledger.retire_repair(number);
             }
             RepairReply::Read(Err(why)) => format!("its source cannot be read: {why}"),
-            RepairReply::Filed(Err(why)) | RepairReply::Finished(Err(why)) => {
+            RepairReply::Reported(Err(why)) | RepairReply::Finished(Err(why)) => {
                 format!("its results cannot be stored: {why}")
             }
         };

@@ -5,7 +5,7 @@ use super::{
     Action, BlockedBy, Blocker, ConsumerView, Engine, Probe, Read, Round, Scanned, View,
     source::Phase,
 };
-use crate::{policy::subjects, proto::store::Position};
+use crate::{model::subjects, proto::store::Position};
 
 const MAX_READ: usize = 256;
 /// A search jumps, so most of a longer read could be wasted.

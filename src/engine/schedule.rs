@@ -7,7 +7,7 @@
 use super::{Engine, Note, Reply, effects::Effect, repairs::Reach, slots::Stage};
 use crate::{
     ledger::{Ending, Hash, Open},
-    policy::Time,
+    model::Time,
     proto::store::{Admission, Cause, Position, RepairResult},
 };
 

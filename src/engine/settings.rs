@@ -2,7 +2,7 @@
 
 use super::Engine;
 use crate::{
-    policy::{Policy, Selector},
+    model::{Policy, Selector},
     proto::{
         api::ResetResponse,
         store::{Books, Settings},

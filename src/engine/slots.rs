@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::{Coordinates, Session};
 use crate::{
     ledger::{Hash, Window},
-    policy::{Message, Time},
+    model::{Message, Time},
     proto::store::Position,
 };
 

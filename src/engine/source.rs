@@ -14,7 +14,7 @@ use super::{
     pull::Pull,
     scan::Scan,
 };
-use crate::policy::{Start, Time};
+use crate::model::{Start, Time};
 
 /// Between the probes of two rounds, so that a lasting fault is not a busy loop.
 const ROUND_GAP: Duration = Duration::from_millis(50);

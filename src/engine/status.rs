@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{Engine, source::Phase};
 use crate::{
-    policy::{Time, text::count, time::duration_to_proto},
+    model::{Time, text::count, time::duration_to_proto},
     proto::{
         api::SubscriptionStatus,
         store::{Position, RepairProgress},

@@ -3,7 +3,7 @@
 
 use super::{BlockedBy, Blocker, ConsumerChange, ConsumerSettings, ConsumerView, Engine, View};
 use crate::{
-    policy::{Start, subjects, text::count},
+    model::{Start, subjects, text::count},
     proto::store::{Position, Settings},
 };
 

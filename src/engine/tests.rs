@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::*;
 use crate::{
     ledger::{self, Loader, Writer},
-    policy::{Backoff, Message, time::duration_to_proto},
+    model::{Backoff, Message, time::duration_to_proto},
     proto::{
         api::{Ack, Defer, Delivery, Nak, Outcome, Progress, WorkRequest, outcome::Verdict},
         store::Cause,
@@ -75,10 +75,10 @@ impl Rig {
             Action::Fetch(position) => {
                 return Some(Event::Fetched(position, self.read(position.sequence)));
             }
-            Action::Bury(burial) => {
+            Action::StoreLetter(burial) => {
                 self.dead
                     .push((burial.position.sequence, burial.letter.doom?.cause()));
-                return Some(Event::Buried(burial.position, Ok(())));
+                return Some(Event::LetterStored(burial.position, Ok(())));
             }
             Action::Tell(session, Notice::Delivery(delivery)) => {
                 self.deliveries

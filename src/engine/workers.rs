@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{Engine, Farewell, Fault, Notice, Session, Terms, slots::Stage, token::Token};
 use crate::{
     ledger::Window,
-    policy::Time,
+    model::Time,
     proto::{
         api::{Revocation, RevocationReason},
         store::Position,

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     config::format_duration,
-    policy::{Policy, text::count},
+    model::{Policy, text::count},
 };
 
 /// A client between two pulls has none waiting, so the consumer must also stand still this long.

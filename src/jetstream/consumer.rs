@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     engine::{ConsumerChange, ConsumerSettings, ConsumerView, Probe, ProbeError, View},
-    policy::{Policy, subjects},
+    model::{Policy, subjects},
     proto::store::Position,
 };
 

@@ -21,7 +21,7 @@ use super::{
 use crate::{
     config::{Login, NatsSettings},
     ledger::FormatError,
-    policy::Names,
+    model::Names,
 };
 
 pub(super) const API_TIMEOUT: Duration = Duration::from_secs(5);

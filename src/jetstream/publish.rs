@@ -8,7 +8,7 @@ use super::{
     Error, Link, PublishAck,
     link::{API_TIMEOUT, read_answer},
 };
-use crate::{policy::publication::Outbound, proto::api::Header};
+use crate::{model::publication::Outbound, proto::api::Header};
 
 impl Link {
     /// Sends all in order, then waits for the answers. The outer error means that none was sent.

@@ -5,7 +5,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Deserializer};
 
 use crate::{
-    policy::{Message, Time},
+    model::{Message, Time},
     proto::{api::Header, store::Position},
 };
 

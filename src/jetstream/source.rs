@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::{Error, Link, StreamInfo, Stretch, link::unless, raw::Raw, streams::Get};
 use crate::{
     engine::Read,
-    policy::{Message, Time, subjects},
+    model::{Message, Time, subjects},
     proto::store::Position,
 };
 

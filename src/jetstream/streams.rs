@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::{Error, Link, link::unless, raw::Raw};
 use crate::{
     config::StreamSettings,
-    policy::{Names, Time},
+    model::{Names, Time},
 };
 
 #[derive(Debug, Deserialize)]

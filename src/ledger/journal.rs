@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use super::purge::Steps;
 use crate::{
-    policy::Time,
+    model::Time,
     proto::{api::Counts, store::RecordKind},
 };
 

@@ -40,7 +40,7 @@ use self::{
     versions::{Versioned, Versions},
 };
 use crate::{
-    policy::Time,
+    model::Time,
     proto::{
         api::Counts,
         store::{

@@ -2,7 +2,7 @@
 
 use crate::{
     jetstream::Lookup,
-    policy::{
+    model::{
         Message, Time, subjects,
         text::{MAX_TEXT, count, cut},
     },

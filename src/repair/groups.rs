@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::{policy::Time, proto::api::DeadLetterGroup};
+use crate::{model::Time, proto::api::DeadLetterGroup};
 
 /// Beyond this, further reasons are counted under their cause alone.
 const MAX_GROUPS: usize = 500;

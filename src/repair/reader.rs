@@ -9,7 +9,7 @@ use crate::{
     config,
     engine::{Batch, Candidate, Read},
     jetstream::{DeadLetters, Error, Link, Lookup, STRETCH_BYTES, Source, Stretch},
-    policy::{Message, Selector, identity, subjects},
+    model::{Message, Selector, identity, subjects},
     proto::store::{Admission, DeadLetter, RepairRecord},
 };
 

@@ -6,10 +6,10 @@ use prost::Message;
 
 use super::Reader;
 use crate::{
-    engine::{Burial, FAILURES_KEPT},
+    engine::{FAILURES_KEPT, NewLetter},
     jetstream::{Error, Lookup, Source},
     ledger::Open,
-    policy::{DeadLetterPolicy, text::cut},
+    model::{DeadLetterPolicy, text::cut},
     proto::store::{DeadLetter, Doom, RepairResult, RepairRow},
 };
 
@@ -99,7 +99,7 @@ impl Filing<'_> {
                 repair_result: result.into(),
                 ..open.dead_letter(self.stream)
             };
-            let burial = Burial {
+            let new = NewLetter {
                 position: letter.position(),
                 letter,
                 body: None,
@@ -108,7 +108,7 @@ impl Filing<'_> {
             unless_full(
                 self.reader
                     .letters
-                    .bury(burial, policy, &self.source)
+                    .bury(new, policy, &self.source)
                     .await
                     .map(|()| true),
             )?;

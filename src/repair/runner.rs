@@ -10,7 +10,7 @@ use crate::{
     engine::{Read, RepairReply, RepairRequest},
     jetstream::{AuditLog, Error, Link, RepairStore, Source},
     ledger::Open,
-    policy::{DeadLetterPolicy, Time},
+    model::{DeadLetterPolicy, Time},
     proto::store::{Admission, Position, RepairProgress, RepairRecord, RepairResult, RepairRow},
 };
 
@@ -47,8 +47,8 @@ impl Runner {
                 let read = async { self.load().await?.1.read(next, last).await };
                 RepairReply::Read(read.await.map_err(words))
             }
-            RepairRequest::File { page, messages } => {
-                RepairReply::Filed(self.file(page, &messages, policy).await.map_err(words))
+            RepairRequest::Report { page, messages } => {
+                RepairReply::Reported(self.file(page, &messages, policy).await.map_err(words))
             }
             RepairRequest::Finish(progress) => {
                 RepairReply::Finished(self.finish(*progress, now).await.map_err(words))

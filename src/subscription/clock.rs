@@ -7,7 +7,7 @@ use std::{
 
 use tokio::time::Instant;
 
-use crate::policy::{Time, clock::Clock};
+use crate::model::{Time, clock::Clock};
 
 /// One for the process, so that an engine that starts during a jump is not told a wrong time.
 static STEADY: LazyLock<Mutex<(Instant, Clock)>> =

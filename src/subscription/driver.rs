@@ -21,7 +21,7 @@ use crate::{
     engine::{Action, Engine, Event, Fault, Notice, Session},
     jetstream::{Feed, Outgoing},
     ledger::Ticket,
-    policy::Time,
+    model::Time,
     telemetry::{self, Meter},
 };
 

@@ -22,7 +22,7 @@ use super::{
 use crate::{
     engine::{BlockedBy, Blocker, Engine, Event, Fault, Session, Terms},
     jetstream::{Consumer, DeadLetters, Journal, JournalError, Link},
-    policy::{Policy, time::duration_to_proto},
+    model::{Policy, time::duration_to_proto},
     proto::api::{SubscriptionStatus, WorkRequest},
 };
 

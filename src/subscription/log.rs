@@ -10,7 +10,7 @@ use tracing::{info, warn};
 
 use crate::{
     engine::{Blocker, Note},
-    policy::Time,
+    model::Time,
 };
 
 /// Of each kind of note, for each subscription.

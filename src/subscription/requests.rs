@@ -20,7 +20,7 @@ use crate::{
     engine::{Action, Engine, Event, RepairReply, Scanned},
     jetstream::{Collector, Consumer, DeadLetters, Journal, JournalError, Link, Outgoing},
     ledger,
-    policy::{Policy, Time},
+    model::{Policy, Time},
     repair::{RepairId, Runner},
 };
 
@@ -146,13 +146,13 @@ impl Requests {
                     Event::ConsumerChanged(round, result)
                 });
             }
-            Action::Bury(burial) => self.push(async move {
-                let position = burial.position;
+            Action::StoreLetter(new) => self.push(async move {
+                let position = new.position;
                 let result = stores
                     .dead_letters
-                    .bury(*burial, policy, &stores.consumer.source)
+                    .bury(*new, policy, &stores.consumer.source)
                     .await;
-                Event::Buried(position, result.map_err(|e| e.to_string()))
+                Event::LetterStored(position, result.map_err(|e| e.to_string()))
             }),
             Action::Repair(number, request) => {
                 let runner = self.runner(number);

@@ -15,7 +15,7 @@ use crate::{
     engine::{BlockedBy, Blocker, Engine},
     jetstream::{Consumer, DeadLetters, Feed, Journal, JournalError, Link},
     ledger::{FormatError, Ledger, LoadError, Loaded, Writer},
-    policy::Policy,
+    model::Policy,
 };
 
 const RECORD_BYTES: usize = 256 << 10;

@@ -21,7 +21,7 @@ use tonic::transport::ClientTlsConfig;
 
 use crate::{
     engine::{Attempt, AttemptFacts},
-    policy::Time,
+    model::Time,
 };
 
 static TRACER: OnceLock<SdkTracer> = OnceLock::new();

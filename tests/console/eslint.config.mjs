@@ -1,4 +1,4 @@
-// For src/http/console. Run from the repository's root, as `make lint-console` does.
+// For src/api/http/console. Run from the repository's root, as `make lint-console` does.
 import js from "@eslint/js";
 import globals from "globals";
 

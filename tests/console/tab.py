@@ -9,7 +9,7 @@ from playwright.sync_api import Locator, Page, Route, expect
 
 # A name that is not the gateway's, although the browser finds it on loopback.
 OTHER_NAME = "elsewhere.test"
-SOURCES = REPOSITORY / "src/http/console"
+SOURCES = REPOSITORY / "src/api/http/console"
 AXE = Path(__file__).parent / "node_modules/axe-core/axe.min.js"
 
 

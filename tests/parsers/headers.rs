@@ -2,7 +2,7 @@
 
 use ackgate::{
     jetstream::raw::{Raw, header_block, lossy_headers},
-    policy::{Message, Time, publication},
+    model::{Message, Time, publication},
     proto::api::{Delivery, Header, Publication},
 };
 use async_nats::{HeaderName, StatusCode};

@@ -1,7 +1,7 @@
 //! Selectors at work on messages, against a model that builds the whole document with serde_json.
 
 use ackgate::{
-    policy::{Message, Selector, Time, Unusable, text::MAX_TEXT},
+    model::{Message, Selector, Time, Unusable, text::MAX_TEXT},
     proto::store::Position,
 };
 use serde_json::Value;

@@ -2,7 +2,7 @@
 
 use ackgate::{
     config::subscription::{restore, store},
-    policy::Selector,
+    model::Selector,
 };
 
 use crate::input::Input;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use ackgate::{
     engine::{Action, Engine, Event, Probe, ProbeError, Read, Scanned, View},
     ledger::{self, Ledger, Loader, Request, Writer},
-    policy::Time,
+    model::Time,
     proto::{
         api::SubscriptionStatus,
         store::{Cause, DeadLetter},
@@ -275,28 +275,32 @@ impl World {
                     Event::Fetched(position, read)
                 });
             }
-            Action::Bury(burial) => {
-                let position = burial.position;
+            Action::StoreLetter(new) => {
+                let position = new.position;
                 self.checker.on_burial(position);
-                self.request(id, Event::Buried(position, Err(LOST.into())), move |w| {
-                    let is_out_of_reach =
-                        !w.jetstream.exists && burial.body.is_none() && !burial.orphaned;
-                    if w.jetstream.letters_full || is_out_of_reach {
-                        return Event::Buried(position, Err("full".into()));
-                    }
-                    let stored = w.jetstream.messages.get(&position.sequence);
-                    let whole =
-                        burial.body.is_some() || stored.is_some_and(|m| m.position == position);
-                    let is_expired = |letter: &DeadLetter| {
-                        letter.doom.as_ref().unwrap().cause() == Cause::Expired
-                    };
-                    let stored = w.jetstream.letters.get(&position);
-                    if stored.is_none_or(|(old, _)| is_expired(old) && !is_expired(&burial.letter))
-                    {
-                        w.jetstream.letters.insert(position, (burial.letter, whole));
-                    }
-                    Event::Buried(position, Ok(()))
-                });
+                self.request(
+                    id,
+                    Event::LetterStored(position, Err(LOST.into())),
+                    move |w| {
+                        let is_out_of_reach =
+                            !w.jetstream.exists && new.body.is_none() && !new.orphaned;
+                        if w.jetstream.letters_full || is_out_of_reach {
+                            return Event::LetterStored(position, Err("full".into()));
+                        }
+                        let stored = w.jetstream.messages.get(&position.sequence);
+                        let whole =
+                            new.body.is_some() || stored.is_some_and(|m| m.position == position);
+                        let is_expired = |letter: &DeadLetter| {
+                            letter.doom.as_ref().unwrap().cause() == Cause::Expired
+                        };
+                        let stored = w.jetstream.letters.get(&position);
+                        if stored.is_none_or(|(old, _)| is_expired(old) && !is_expired(&new.letter))
+                        {
+                            w.jetstream.letters.insert(position, (new.letter, whole));
+                        }
+                        Event::LetterStored(position, Ok(()))
+                    },
+                );
             }
         }
     }

@@ -9,7 +9,7 @@ use ackgate::{
         Reply, View,
     },
     ledger,
-    policy::{Time, subjects},
+    model::{Time, subjects},
     proto::store::{DeadLetter, Position},
 };
 use bytes::Bytes;

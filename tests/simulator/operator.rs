@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use ackgate::{
     engine::{Batch, Candidate, Engine, Event, Forget, Read, RepairReply, RepairRequest},
     ledger::Open,
-    policy::identity,
+    model::identity,
     proto::{
         api::selection::By,
         store::{Position, RepairProgress, RepairResult},
@@ -159,7 +159,7 @@ impl World {
     pub fn on_repair_request(&mut self, gateway: usize, number: u64, request: RepairRequest) {
         let failed = match request {
             RepairRequest::Read { .. } => RepairReply::Read(Err(LOST.into())),
-            RepairRequest::File { .. } => RepairReply::Filed(Err(LOST.into())),
+            RepairRequest::Report { .. } => RepairReply::Reported(Err(LOST.into())),
             RepairRequest::Finish(_) => RepairReply::Finished(Err(LOST.into())),
         };
         self.request(gateway, Event::Repair(number, failed), move |w| {
@@ -179,7 +179,7 @@ impl World {
                     next: last + 1,
                 }))
             }
-            RepairRequest::File { page, messages } => {
+            RepairRequest::Report { page, messages } => {
                 let row = |open: &Open| match open.is_doomed() {
                     true => (
                         open.admission.position.unwrap(),
@@ -194,7 +194,7 @@ impl World {
                     rows.iter().all(|row| page.contains(row)),
                     "a page was stored with other rows"
                 );
-                RepairReply::Filed(Ok(page.clone()))
+                RepairReply::Reported(Ok(page.clone()))
             }
             RepairRequest::Finish(end) => {
                 assert_eq!(

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use ackgate::{
-    policy::{Backoff, Message, NOT_BEFORE_HEADER, Policy, Time},
+    model::{Backoff, Message, NOT_BEFORE_HEADER, Policy, Time},
     proto::store::Position,
 };
 use fastrand::Rng;

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use ackgate::{
     engine::{Event, Fault, Notice, Session, Terms},
-    policy::{Time, time::duration_to_proto},
+    model::{Time, time::duration_to_proto},
     proto::api::{
         Ack, Defer, Delivery, Nak, Outcome, Progress, RevocationReason, Terminate, WorkRequest,
         outcome::Verdict,

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use ackgate::{
-    policy::{Policy, Time, clock::Clock},
+    model::{Policy, Time, clock::Clock},
     proto::store::Position,
 };
 use fastrand::Rng;

@@ -18,7 +18,7 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    policy::{Time, text::MAX_TEXT},
+    model::{Time, text::MAX_TEXT},
     proto::api::{Ack, Defer, Delivery, Nak, Terminate, outcome::Verdict},
 };
 

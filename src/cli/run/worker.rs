@@ -19,7 +19,7 @@ use crate::{
         serve::Signals,
     },
     cluster::host_name,
-    policy::{
+    model::{
         text::printable,
         time::{duration_from_proto, duration_to_proto},
     },

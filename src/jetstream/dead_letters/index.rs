@@ -19,7 +19,7 @@ use crate::{
         raw::Raw,
         records::{Records, is_tombstone},
     },
-    policy::Time,
+    model::Time,
     proto::store::DeadLetter,
 };
 

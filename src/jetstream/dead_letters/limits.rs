@@ -12,7 +12,7 @@ use tokio::{sync::MutexGuard, time::Instant};
 use super::DeadLetters;
 use crate::{
     jetstream::{Error, link::unless, streams::nanos},
-    policy::DeadLetterPolicy,
+    model::DeadLetterPolicy,
 };
 
 /// How long a count reads to catch up. The owner's collector does the rest.

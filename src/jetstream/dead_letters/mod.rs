@@ -28,7 +28,7 @@ use super::{
     streams::Get,
 };
 use crate::{
-    policy::{DeadLetterPolicy, Time, subjects},
+    model::{DeadLetterPolicy, Time, subjects},
     proto::store::{Admission, Content, DeadLetter, DeadLetterPart, Position},
 };
 

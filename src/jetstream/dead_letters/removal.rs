@@ -14,7 +14,7 @@ use super::{DeadLetters, TRIES, contended};
 use crate::{
     jetstream::{Error, layout::FLOOR, records::tombstone, streams::Get},
     ledger::Stored,
-    policy::DeadLetterPolicy,
+    model::DeadLetterPolicy,
     proto::store::{DeadLetter, Floor},
 };
 

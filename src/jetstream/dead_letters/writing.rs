@@ -6,10 +6,10 @@ use siphasher::sip128::SipHasher13;
 
 use super::{DeadLetters, TRIES, contended};
 use crate::{
-    engine::Burial,
+    engine::NewLetter,
     jetstream::{Error, Source, link::unless, raw::header_block, records::Slot, source::Found},
     ledger::Stored,
-    policy::DeadLetterPolicy,
+    model::DeadLetterPolicy,
     proto::store::{Cause, Content, DeadLetter, DeadLetterPart},
 };
 
@@ -22,19 +22,19 @@ const RECORD_OVERHEAD: usize = 200;
 impl DeadLetters {
     pub async fn bury(
         &self,
-        burial: Burial,
+        new: NewLetter,
         policy: DeadLetterPolicy,
         source: &Source,
     ) -> Result<(), Error> {
         self.configure(policy, &source.stream).await?;
-        let mut content = read_content(&burial, source).await?;
+        let mut content = read_content(&new, source).await?;
         if !policy.payload {
             content.payload = None;
         }
         if !policy.headers {
             content.headers.clear();
         }
-        let written = self.write(burial.letter, &content, policy).await;
+        let written = self.write(new.letter, &content, policy).await;
         if written == Err(Error::NoResponders) {
             // The stream may have been deleted. The next try will make it again.
             *self.configured.lock().await = None;
@@ -163,10 +163,10 @@ fn stands_for(slot: &Slot<DeadLetter>, letter: &DeadLetter) -> bool {
 }
 
 /// From the stream, whose header bytes are exact. Else from memory, else nothing but the subject.
-async fn read_content(burial: &Burial, source: &Source) -> Result<Content, Error> {
-    let found = source.find(burial.position.sequence).await;
-    match (unless(Error::STREAM_NOT_FOUND, found)?, &burial.body) {
-        (Some(Found::Message(raw)), _) if raw.position() == burial.position => Ok(Content {
+async fn read_content(new: &NewLetter, source: &Source) -> Result<Content, Error> {
+    let found = source.find(new.position.sequence).await;
+    match (unless(Error::STREAM_NOT_FOUND, found)?, &new.body) {
+        (Some(Found::Message(raw)), _) if raw.position() == new.position => Ok(Content {
             subject: raw.subject,
             headers: raw.headers,
             payload: Some(raw.payload),
@@ -177,10 +177,8 @@ async fn read_content(burial: &Burial, source: &Source) -> Result<Content, Error
             payload: Some(body.payload().to_vec().into()),
         }),
         // The term that follows the letter would delete the only copy, should the stream be back.
-        (None, None) if !burial.orphaned => Err(Error::other("the source stream does not exist")),
-        (Some(Found::NoneUpTo(last)), None)
-            if last < burial.position.sequence && !burial.orphaned =>
-        {
+        (None, None) if !new.orphaned => Err(Error::other("the source stream does not exist")),
+        (Some(Found::NoneUpTo(last)), None) if last < new.position.sequence && !new.orphaned => {
             Err(Error::other("the source stream ends before the message"))
         }
         (_, None) => Ok(Content::default()),

@@ -9,7 +9,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use ackgate::{
     ledger::{Ledger, LoadError, Loaded, Loader, Reply, Request, State, Writer},
-    policy::{Backoff, Policy, Time},
+    model::{Backoff, Policy, Time},
 };
 
 use crate::input::Input;

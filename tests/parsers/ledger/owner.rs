@@ -6,7 +6,7 @@ use std::{collections::VecDeque, time::Duration};
 use ackgate::{
     engine::*,
     ledger::{Ledger, LoadError, Loaded, Unsound},
-    policy::{Message, Policy, Time},
+    model::{Message, Policy, Time},
     proto::{
         api::{Ack, Delivery, Outcome, WorkRequest, outcome::Verdict},
         store::{Position, RepairResult},
@@ -130,7 +130,7 @@ impl Owner {
                 let message = Message::new(position.in_stream(), "a", Vec::new(), b"");
                 Event::Fetched(position, Read::Found(message, None))
             }
-            Action::Bury(burial) => Event::Buried(burial.position, Ok(())),
+            Action::StoreLetter(new) => Event::LetterStored(new.position, Ok(())),
             Action::Repair(number, request) => Event::Repair(number, repair_reply(request)),
             Action::Tell(STEADY, Notice::Delivery(bytes)) => {
                 let delivery: Delivery = prost::Message::decode(bytes).expect("a delivery");
@@ -173,10 +173,10 @@ fn repair_reply(request: RepairRequest) -> RepairReply {
             candidates: Vec::new(),
             next: last + 1,
         })),
-        RepairRequest::File { messages, .. } => {
+        RepairRequest::Report { messages, .. } => {
             let positions = messages.iter().filter_map(|open| open.admission.position);
             let results = positions.map(|position| (position, RepairResult::Succeeded));
-            RepairReply::Filed(Ok(results.collect()))
+            RepairReply::Reported(Ok(results.collect()))
         }
         RepairRequest::Finish(_) => RepairReply::Finished(Ok(())),
     }

@@ -3,7 +3,7 @@
 
 use std::{collections::HashMap, time::Duration};
 
-use ackgate::policy::{Policy, Time};
+use ackgate::model::{Policy, Time};
 
 use crate::scenario::Published;
 

@@ -13,7 +13,7 @@ use std::{
 use ackgate::{
     engine::{Event, Notice, Session},
     ledger::State,
-    policy::{Policy, Time},
+    model::{Policy, Time},
     proto::{
         api::{Delivery, RevocationReason, SubscriptionStatus, outcome::Verdict},
         store::{Books, Position, RepairProgress, Standing},

@@ -1,7 +1,7 @@
 //! Holds each record of the ledger against what has happened.
 
 use ackgate::{
-    policy::{Time, time::duration_from_proto},
+    model::{Time, time::duration_from_proto},
     proto::{
         api::outcome::Verdict,
         store::{Cause, LedgerRecord, Position, RecordKind, RepairResult, Standing},

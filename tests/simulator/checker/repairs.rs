@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use ackgate::{
-    policy::Time,
+    model::Time,
     proto::store::{LedgerRecord, Position, RepairResult, Standing},
 };
 

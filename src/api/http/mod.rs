@@ -16,7 +16,7 @@ use axum::{
     routing::{get, post},
 };
 
-use crate::{cluster::Replica, grpc::LocalAdmin, net::Listener};
+use crate::{api::grpc::LocalAdmin, cluster::Replica, net::Listener};
 
 /// As for gRPC.
 const MAX_BODY: usize = 4 << 20;

@@ -12,7 +12,7 @@ use tonic::{Code, Status};
 
 use super::Site;
 use crate::{
-    grpc::LocalAdmin,
+    api::grpc::LocalAdmin,
     json,
     proto::api::{GetStatusRequest, GetStatusResponse},
 };

@@ -8,14 +8,14 @@ use tonic::Status;
 
 use super::paging::{self, Cursor, PAGE_TIME};
 use crate::{
-    config::Permission,
-    engine::{Read, Wanted},
-    grpc::{
+    api::grpc::{
         auth::Caller,
         call::{Call, Gateway, Miss},
     },
+    config::Permission,
+    engine::{Read, Wanted},
     jetstream::{DeadLetters, Error, Lookup, Source},
-    policy::{Message, Policy, Time, identity},
+    model::{Message, Policy, Time, identity},
     proto::{
         api::{explain_request::By, *},
         store::{self, Position},

@@ -11,14 +11,14 @@ use super::{
     reports::{self, Found},
 };
 use crate::{
-    engine::{MAX_REPAIRS, Reach},
-    grpc::{
+    api::grpc::{
         auth::Caller,
         call::{Call, Gateway, Miss},
     },
+    engine::{MAX_REPAIRS, Reach},
     jetstream::{DeadLetters, Error, RepairStore, Source},
     ledger::Stored,
-    policy::{Policy, Selector, Time},
+    model::{Policy, Selector, Time},
     proto::{
         api::*,
         store::{RepairProgress, RepairRecord},

@@ -6,7 +6,7 @@ use axum::{
 };
 use include_dir::{Dir, include_dir};
 
-static FILES: Dir = include_dir!("$CARGO_MANIFEST_DIR/src/http/console");
+static FILES: Dir = include_dir!("$CARGO_MANIFEST_DIR/src/api/http/console");
 
 pub(super) async fn file(uri: Uri) -> Response {
     let path = uri

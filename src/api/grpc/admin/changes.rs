@@ -10,13 +10,13 @@ use super::{
     status::{BRIEFLY, WITHIN},
 };
 use crate::{
-    engine::{Engine, Forget, ProbeError},
-    grpc::{
+    api::grpc::{
         auth::Caller,
         call::{Call, Gateway},
     },
+    engine::{Engine, Forget, ProbeError},
     jetstream::Consumer,
-    policy::text::count,
+    model::text::count,
     proto::api::*,
 };
 

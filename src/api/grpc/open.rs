@@ -6,7 +6,7 @@ use tonic::Status;
 
 use crate::{
     engine::Terms,
-    policy::{
+    model::{
         text::cut,
         time::{duration_from_proto, duration_to_proto},
     },

@@ -11,13 +11,13 @@ use super::{
     paging::{self, Cursor, PAGE_TIME},
 };
 use crate::{
-    config::Permission,
-    grpc::{
+    api::grpc::{
         auth::Caller,
         call::{Call, Gateway},
     },
+    config::Permission,
     jetstream::{DeadLetters, Lookup, lossy_headers},
-    policy::{Time, text::count},
+    model::{Time, text::count},
     proto::{
         api::{self, get_dead_letter_request::By, *},
         store,

@@ -5,7 +5,7 @@ use tonic::{Request, Response, Status};
 use super::auth::Caller;
 use crate::{
     jetstream::{Error, Link, PublishAck},
-    policy::{publication::prepare, subjects},
+    model::{publication::prepare, subjects},
     proto::api::{
         PublishError, PublishErrorKind, PublishRequest, PublishResponse, PublishResult,
         publisher_service_server::PublisherService,

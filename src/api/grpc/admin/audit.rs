@@ -6,15 +6,15 @@ use tonic::Status;
 
 use super::paging::{self, Cursor};
 use crate::{
-    config::is_name,
-    engine::Engine,
-    grpc::{
+    api::grpc::{
         auth::Caller,
         call::{Call, Gateway, Miss},
     },
+    config::is_name,
+    engine::Engine,
     jetstream::{AuditLog, Link},
     ledger::Stored,
-    policy::{
+    model::{
         Time,
         text::{MAX_TEXT, cut},
     },

@@ -11,15 +11,15 @@ use super::{
     status::status,
 };
 use crate::{
-    cluster::{Manager, Plan},
-    config::{self, MAX_SUBSCRIPTIONS, is_name},
-    engine::BlockedBy,
-    grpc::{
+    api::grpc::{
         auth::Caller,
         call::{Call, Gateway},
     },
+    cluster::{Manager, Plan},
+    config::{self, MAX_SUBSCRIPTIONS, is_name},
+    engine::BlockedBy,
     ledger::Level,
-    policy::text::{cut, printable},
+    model::text::{cut, printable},
     proto::api::{ApplyRequest, ApplyResponse, Difference},
 };
 

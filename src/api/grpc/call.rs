@@ -12,7 +12,7 @@ use crate::{
     config::is_name,
     engine::Blocker,
     jetstream,
-    policy::text::{cut, printable},
+    model::text::{cut, printable},
     subscription::{Handle, Unavailable},
 };
 

@@ -9,12 +9,12 @@ use super::{
     paging::{self, Cursor},
 };
 use crate::{
-    engine::Engine,
-    grpc::{
+    api::grpc::{
         auth::Caller,
         call::{Call, Gateway},
     },
-    policy::text::{count, cut},
+    engine::Engine,
+    model::text::{count, cut},
     proto::{
         api::{selection::By, *},
         store::Position,

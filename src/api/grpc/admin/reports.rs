@@ -12,13 +12,13 @@ use super::{
     status::{BRIEFLY, WITHIN},
 };
 use crate::{
-    engine::RepairView,
-    grpc::{
+    api::grpc::{
         auth::Caller,
         call::{Call, Gateway, Miss},
     },
+    engine::RepairView,
     jetstream::RepairStore,
-    policy::{Time, text::cut},
+    model::{Time, text::cut},
     proto::{
         api::*,
         store::{self, RepairRecord, RepairResult},

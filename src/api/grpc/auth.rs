@@ -16,7 +16,7 @@ use tonic::{
 use super::keyring::{Digest, Holder, Keyring, digest};
 use crate::{
     config::{Permission, Token},
-    policy::{
+    model::{
         subjects,
         text::{cut, fits, printable},
     },

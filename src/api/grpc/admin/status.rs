@@ -7,13 +7,13 @@ use tokio::time::timeout;
 use tonic::{Code, Status};
 
 use crate::{
-    cluster::Route,
-    config,
-    engine::{BlockedBy, Blocker},
-    grpc::{
+    api::grpc::{
         auth::Caller,
         call::{Call, Gateway, Miss},
     },
+    cluster::Route,
+    config,
+    engine::{BlockedBy, Blocker},
     proto::api::*,
 };
 

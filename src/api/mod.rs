@@ -1,0 +1,4 @@
+//! The ways in: gRPC and HTTP.
+
+pub mod grpc;
+pub mod http;
