@@ -7,7 +7,10 @@ use super::{RegistryError, Replica, replica::name_hash};
 use crate::{
     config::{self, MAX_SUBSCRIPTIONS, format_duration, subscription::differences},
     jetstream::{Adoption, Consumer, Journal, StreamInfo},
-    model::Policy,
+    model::{
+        Policy,
+        reset::{Held, LedgerSetting},
+    },
     proto::{
         api::{Change, Difference},
         store::SubscriptionEntry,
@@ -51,6 +54,27 @@ impl Plan {
     pub fn changes(&self, key: &str) -> Option<&Difference> {
         let mut differences = self.change.differences.iter().filter(|_| !self.is_new());
         differences.find(|difference| difference.key == key)
+    }
+
+    /// Whether the plan changes a setting that gives the ledger's contents their meaning.
+    pub fn changes_ledger_settings(&self) -> bool {
+        let mut settings = LedgerSetting::ALL.into_iter();
+        settings.any(|setting| self.changes(setting.key()).is_some())
+    }
+
+    /// Refuses a change under which a ledger that holds this would be misread.
+    pub fn check_ledger(&self, held: Held) -> Result<(), RegistryError> {
+        let conflict = held.conflict(|setting| self.changes(setting.key()).is_some());
+        let found = conflict.and_then(|c| Some((self.changes(c.setting.key())?, c.reset)));
+        let Some((difference, reset)) = found else {
+            return Ok(());
+        };
+        let (name, flag) = (&self.change.subscription, config::reset::flag(reset));
+        refuse(format!(
+            "{}, which would misread the ledger of {name}; pause it, run \
+             `ackgate reset {name} {flag}`, apply again and resume",
+            difference.in_words()
+        ))
     }
 }
 

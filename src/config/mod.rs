@@ -2,6 +2,7 @@
 
 mod nats;
 mod reader;
+pub mod reset;
 mod security;
 mod streams;
 pub mod subscription;

@@ -19,8 +19,11 @@ use crate::{
     config::{self, MAX_SUBSCRIPTIONS, is_name},
     engine::BlockedBy,
     ledger::Level,
-    model::text::{cut, printable},
-    proto::api::{ApplyRequest, ApplyResponse, Difference},
+    model::{
+        reset::Held,
+        text::{cut, printable},
+    },
+    proto::api::{ApplyRequest, ApplyResponse},
 };
 
 const AT_ONCE: usize = 8;
@@ -90,42 +93,24 @@ pub async fn apply(
     Ok(ApplyResponse { changes })
 }
 
-/// What a plan changes of the settings that give the ledger its meaning.
-fn changes_of_meaning(plan: &Plan) -> Vec<&Difference> {
-    let keys = ["stream", "id", "key", "version"];
-    keys.into_iter()
-        .filter_map(|key| plan.changes(key))
-        .collect()
-}
-
 /// Refuses a change under which the ledger would be misread. This look is only a forecast: the
 /// owner decides, in one step with the change.
 async fn check_ledger(gateway: &Arc<Gateway>, caller: &Caller, plan: &Plan) -> Result<(), Status> {
-    let changed = changes_of_meaning(plan);
-    if changed.is_empty() {
+    if !plan.changes_ledger_settings() {
         return Ok(());
     }
     let name = &plan.change.subscription;
     let held = count_ledger(&Call::new(gateway, caller.clone(), name).await?).await?;
-    for difference in changed {
-        let flag = match difference.key.as_str() {
-            _ if held.open > 0 => "--ledger",
-            "stream" if held.ids + held.keys > 0 => "--ledger",
-            "id" if held.ids > 0 => "--dedupe",
-            "key" | "version" if held.keys > 0 => "--versions",
-            _ => continue,
-        };
-        return Err(Status::failed_precondition(format!(
-            "{}, which would misread the ledger of {name}; pause it, run `ackgate reset {name} {flag}`, apply again and resume",
-            difference.in_words()
-        )));
-    }
-    Ok(())
+    Ok(plan.check_ledger(Held {
+        open: held.open > 0,
+        ids: held.ids > 0,
+        versions: held.keys > 0,
+    })?)
 }
 
 /// Takes a change back if the owner has halted on it, because of a message that came meanwhile.
 async fn confirm(gateway: &Arc<Gateway>, caller: &Caller, plan: &Plan) -> Result<(), Status> {
-    if changes_of_meaning(plan).is_empty() {
+    if !plan.changes_ledger_settings() {
         return Ok(());
     }
     let (replica, name) = (&gateway.replica, &plan.change.subscription);

@@ -1,0 +1,32 @@
+//! What an operator is told when a subscription needs a reset. `model::reset` holds the rule.
+
+use crate::model::reset::{Conflict, Reset};
+
+/// The flag of `ackgate reset` that does this reset.
+pub fn flag(reset: Reset) -> &'static str {
+    match reset {
+        Reset::Ledger => "--ledger",
+        Reset::Dedupe => "--dedupe",
+        Reset::Versions => "--versions",
+    }
+}
+
+/// Why a subscription has halted on a changed setting. `old` and `new` are the setting's values as
+/// a ledger stores them.
+pub fn halted_on_change(conflict: Conflict, old: &str, new: &str) -> String {
+    let (key, flag) = (conflict.setting.key(), flag(conflict.reset));
+    let [old, new] = [old, new].map(|value| if value.is_empty() { "unset" } else { value });
+    format!(
+        "`{key}` was {old} and is now {new}, which would misread the ledger; change it back, or \
+         run `ackgate reset` with {flag}"
+    )
+}
+
+/// Why a subscription has halted on a recreated stream.
+pub fn halted_on_recreated_stream(reset: Reset) -> String {
+    format!(
+        "the stream was recreated, so its sequences repeat and new messages would be skipped; run \
+         `ackgate reset` with {} to go on",
+        flag(reset)
+    )
+}
