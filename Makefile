@@ -113,7 +113,7 @@ lint-python:
 	ruff check
 	ruff format --check
 	mypy --config-file clients/python/pyproject.toml examples/demo
-	MYPYPATH=tests/process mypy --config-file clients/python/pyproject.toml \
+	MYPYPATH=tests mypy --config-file clients/python/pyproject.toml \
 		--follow-imports=silent benches/failover
 
 # Each also fails if its generated code is out of date.
@@ -158,10 +158,10 @@ release-fixtures:
 	$(MAKE) build
 	@scripts/tools.sh nats-server buf python-dev
 	cd proto && buf build --exclude-source-info --output released.binpb
-	python tests/process/write_released_store.py
+	PYTHONPATH=tests python tests/process/recovery/write_released_store.py
 
 # ARGS chooses rows and more: `make bench ARGS=--help`.
-SPEED = ACKGATE_BIN=$(RELEASE_BIN) PYTHONPATH=benches:tests/process python -m speed
+SPEED = ACKGATE_BIN=$(RELEASE_BIN) PYTHONPATH=benches:tests python -m speed
 
 bench: bench-tools
 	$(SPEED) pairs $(ARGS)
@@ -184,7 +184,7 @@ bench-docs:
 bench-failover:
 	@scripts/tools.sh nats-server python-dev
 	cargo build --locked --release
-	ACKGATE_BIN=$(RELEASE_BIN) PYTHONPATH=benches:tests/process python -m failover $(ARGS)
+	ACKGATE_BIN=$(RELEASE_BIN) PYTHONPATH=benches:tests python -m failover $(ARGS)
 
 chaos:
 	@scripts/tools.sh nats-server python-dev

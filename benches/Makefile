@@ -49,7 +49,7 @@ lint-rust:
 
 # Ruff runs over the whole repository.
 lint-python: python
-	cd $(ROOT) && MYPYPATH=tests/process mypy --config-file clients/python/pyproject.toml \
+	cd $(ROOT) && MYPYPATH=tests mypy --config-file clients/python/pyproject.toml \
 		--follow-imports=silent benches/speed benches/python
 
 lint-go:

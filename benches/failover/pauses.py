@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from harness import SUBSCRIPTION, Rig, Stream, eventually
 from harness.cluster import Cluster
-from sdk_support import Network
+from harness.sdk import Network
 
 from . import worker
 

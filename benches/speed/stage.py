@@ -10,11 +10,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from certificates import Authority
 from harness import Consumer, Gateway, Rig, Stream, eventually
+from harness.certificates import Authority
 from harness.cluster import Cluster
 from harness.process import Process
-from security_support import SecureGateway
+from harness.security import SecureGateway
 
 from . import programs
 

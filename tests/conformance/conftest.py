@@ -4,13 +4,12 @@ import contextlib
 import shlex
 
 import pytest
-from process.conftest import *  # noqa: F403
 
 pytest.register_assert_rewrite("driver")
 
-from commands import REPOSITORY  # noqa: E402
 from driver import Gate, Program  # noqa: E402
-from sdk_support import Network  # noqa: E402
+from harness.commands import REPOSITORY  # noqa: E402
+from harness.sdk import Network  # noqa: E402
 
 SDKS = {run.parts[-3]: run for run in sorted(REPOSITORY.glob("clients/*/conformance/run"))}
 

@@ -1,9 +1,9 @@
 """TLS and tokens, from the ACKGATE_ variables."""
 
 import pytest
-from certificates import Authority
 from driver import PRIVATE, publication
-from security_support import BILLING, secure_gateway
+from harness.certificates import Authority
+from harness.security import BILLING, secure_gateway
 
 ROOT, TEAM = f"root-{PRIVATE}-0123456789abcdef", f"team-{PRIVATE}-0123456789abcdef"
 TOKENS = {

@@ -3,7 +3,7 @@
 import pytest
 from driver import Gate
 from harness import SUBSCRIPTION, ack
-from sdk_support import Network
+from harness.sdk import Network
 
 # So that a lease that is lost, or an attempt that is spent, shows as a dead letter.
 STRICT = {"max_attempts": 1, "max_losses": 1}

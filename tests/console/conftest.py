@@ -1,4 +1,4 @@
-"""Headless Chromium, beside the fixtures of the process tests."""
+"""Headless Chromium, and tabs that show a gateway's console."""
 
 import os
 import shutil
@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator
 
 import pytest
 from playwright.sync_api import Browser, expect, sync_playwright
-from process.conftest import *  # noqa: F403
 
 pytest.register_assert_rewrite("tab")
 

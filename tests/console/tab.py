@@ -3,8 +3,8 @@
 import os
 from pathlib import Path
 
-from commands import REPOSITORY
 from harness import Gateway
+from harness.commands import REPOSITORY
 from playwright.sync_api import Locator, Page, Route, expect
 
 # A name that is not the gateway's, although the browser finds it on loopback.

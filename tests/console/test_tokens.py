@@ -3,8 +3,8 @@
 import base64
 
 from harness import terminate
+from harness.security import ROOT, secret, token, with_tokens
 from playwright.sync_api import expect
-from security_support import ROOT, secret, token, with_tokens
 from tab import follow, press
 
 

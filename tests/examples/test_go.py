@@ -8,9 +8,9 @@ import subprocess
 from typing import NamedTuple
 
 import pytest
-from commands import REPOSITORY
 from harness import PATIENCE, eventually
-from sdk_support import Network
+from harness.commands import REPOSITORY
+from harness.sdk import Network
 
 SDK = REPOSITORY / "clients/go"
 ORDER = {"account": "a-1", "cents": 500}

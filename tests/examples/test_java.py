@@ -10,11 +10,11 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from certificates import Authority
-from commands import REPOSITORY
 from cryptography.hazmat.primitives import serialization
 from harness import eventually
-from security_support import BILLING, secure_gateway
+from harness.certificates import Authority
+from harness.commands import REPOSITORY
+from harness.security import BILLING, secure_gateway
 
 CHEAP_START = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -Xshare:auto"
 OPTIONS = shlex.split(os.environ.get("JAVA_OPTS", CHEAP_START))

@@ -8,10 +8,10 @@ import textwrap
 
 import pytest
 import redis
-from commands import REPOSITORY
 from harness import eventually
+from harness.commands import REPOSITORY
+from harness.docs import block
 from harness.ports import HOST
-from test_docs import block
 
 EXAMPLE = REPOSITORY / "examples/cache"
 

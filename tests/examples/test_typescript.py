@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pytest
-from certificates import Authority
-from commands import REPOSITORY
 from harness import eventually
-from security_support import SecureGateway
+from harness.certificates import Authority
+from harness.commands import REPOSITORY
+from harness.security import SecureGateway
 
 SDK = REPOSITORY / "clients/typescript"
 EXAMPLE = REPOSITORY / "examples/webhook"

@@ -5,7 +5,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from commands import REPOSITORY
+from harness.commands import REPOSITORY
 from harness.process import environment
 
 

@@ -11,7 +11,7 @@ import tarfile
 
 import pytest
 from checkout import run, snapshot
-from commands import REPOSITORY
+from harness.commands import REPOSITORY
 
 TARGET_DIR = REPOSITORY / os.environ.get("CARGO_TARGET_DIR", "target") / "install"
 # Seconds. A release build from nothing, on a small machine.

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 from checkout import run, snapshot
-from commands import REPOSITORY
+from harness.commands import REPOSITORY
 
 OPTIONS = os.environ.get("JAVA_OPTS", "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -Xshare:auto")
 PROJECT = """

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 from checkout import run, snapshot
-from commands import REPOSITORY
+from harness.commands import REPOSITORY
 
 PROGRAM = """
 import importlib.resources, sys

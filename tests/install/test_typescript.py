@@ -5,7 +5,7 @@ import shutil
 import tarfile
 
 from checkout import run
-from commands import REPOSITORY
+from harness.commands import REPOSITORY
 
 SDK = REPOSITORY / "clients/typescript"
 

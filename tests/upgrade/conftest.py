@@ -1,9 +1,8 @@
-"""A service that is upgraded, beside the fixtures of the process tests."""
+"""The service that each test upgrades."""
 
 from collections.abc import Iterator
 
 import pytest
-from process.conftest import *  # noqa: F403
 
 pytest.register_assert_rewrite("service", "traffic")
 

@@ -4,7 +4,7 @@ import signal
 
 import pytest
 from harness import eventually
-from replica_support import wait_spread
+from harness.replicas import wait_spread
 from service import REPLICA_ENTRY, SUBSCRIPTION_ENTRY, Replica, wait_held_back
 from traffic import NAMES, SUBSCRIPTIONS, Traffic
 

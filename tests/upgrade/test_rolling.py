@@ -2,7 +2,7 @@
 
 import pytest
 from harness import eventually
-from repair_support import finish, show
+from harness.repairs import finish, show
 from service import Replica, wait_held_back
 from traffic import LARGE, NAMES, SUBSCRIPTIONS, Traffic
 

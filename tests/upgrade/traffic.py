@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 from harness import PATIENCE, Stream, eventually
-from sdk_support import Network
+from harness.sdk import Network
 from service import Replica
 
 from ackgate import Defer, Message, Terminate, Worker

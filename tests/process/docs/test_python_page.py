@@ -1,0 +1,40 @@
+"""Runs the examples of docs/python.md on batches and on testing."""
+
+import sqlite3
+import sys
+
+from harness.docs import block
+
+# What the examples leave to their reader.
+SINK = """
+import sqlite3
+from ackgate import Message, Terminate, Worker
+
+worker = Worker()
+db = sqlite3.connect("events.db", check_same_thread=False)
+db.execute("CREATE TABLE events (id PRIMARY KEY, body)")
+"""
+SHOP = "account_ready = lambda order: False\n"
+
+
+def test_the_batch_example(rig, orders, serve):
+    gateway = serve()
+    orders.publish_all(orders.message(n, id=str(n)) for n in range(700))
+    orders.publish(b"", id="empty")
+    process = rig.process("worker")
+    process.env["ACKGATE_SERVER"] = gateway.address
+    example = block("python.md", "@worker.batch_handler").replace('r("events"', 'r("billing"')
+    process.spawn(sys.executable, "-c", SINK + example + "worker.run()")
+
+    gateway.wait_books(succeeded=700, dead=1)
+    rows = sqlite3.connect(process.folder / "events.db").execute("SELECT * FROM events")
+    assert dict(rows) == {str(n): str(n).encode() for n in range(700)}
+
+
+def test_the_testing_example(rig):
+    process = rig.process("pytest")
+    handler = block("python.md", "payments.charge").replace("worker.run()", "")
+    (process.folder / "test_it.py").write_text(SHOP + handler + block("python.md", "testing.run"))
+    process.spawn(sys.executable, "-m", "pytest", "-q")
+    assert process.wait() == 0
+    assert "1 passed" in process.output()
