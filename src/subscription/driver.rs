@@ -12,8 +12,9 @@ use tokio::sync::{mpsc, watch};
 
 use super::{
     clock::steady_clock,
-    handle::{Command, Mode, OnCommit, Orders},
+    command::OnCommit,
     log::Log,
+    mailbox::{Mail, Mode, Orders},
     outbox::{Outbox, Parting},
     requests::{Requests, Stores},
 };
@@ -50,7 +51,7 @@ pub(super) struct Driver {
     meter: Meter,
     /// Buffers, kept to spare their allocation.
     events: Vec<Event>,
-    commands: Vec<Command>,
+    commands: Vec<Mail>,
     actions: Vec<Action>,
 }
 
@@ -77,7 +78,7 @@ impl Driver {
 
     pub async fn run(
         mut self,
-        mut queue: mpsc::Receiver<Command>,
+        mut queue: mpsc::Receiver<Mail>,
         orders: &mut watch::Receiver<Orders>,
     ) -> Exit {
         let mut alarm = pin!(tokio::time::sleep_until(tokio::time::Instant::now()));
@@ -145,7 +146,7 @@ impl Driver {
         Ok(())
     }
 
-    fn gather(&mut self, cx: &mut Context<'_>, queue: &mut mpsc::Receiver<Command>) -> Poll<()> {
+    fn gather(&mut self, cx: &mut Context<'_>, queue: &mut mpsc::Receiver<Mail>) -> Poll<()> {
         self.feed.poll(cx, BURST, &mut self.events);
         self.requests.poll(cx, &mut self.events);
         let _ = queue.poll_recv_many(cx, &mut self.commands, BURST);
@@ -163,16 +164,17 @@ impl Driver {
         engine.set_time(now);
         for command in self.commands.drain(..) {
             match command {
-                Command::Join(session, terms, outbox) => {
+                Mail::Join(session, terms, outbox) => {
                     self.outboxes.insert(session, outbox);
                     engine.handle(now, Event::Joined(session, terms));
                 }
-                Command::Event(event) => engine.handle(now, event),
-                Command::Look(look) => look(engine),
-                Command::Change(change) => {
-                    let reply = change(engine);
-                    self.changes.push((engine.ticket(), reply));
+                Mail::Event(event) => engine.handle(now, event),
+                Mail::Command(command) => {
+                    if let Some(reply) = command.run(engine) {
+                        self.changes.push((engine.ticket(), reply));
+                    }
                 }
+                Mail::Query(query) => query.answer(engine),
             }
         }
     }

@@ -16,11 +16,15 @@ use tokio::{
 use tokio_util::task::LocalPoolHandle;
 
 use super::{
-    outbox::{self, Inbox, Outbox},
-    task, wall_clock,
+    clock::wall_clock,
+    command::Command,
+    mailbox::{Assignment, Mail, Mode, Orders, Phase},
+    outbox::{self, Inbox},
+    query::{EngineStatus, Query, Reply},
+    task,
 };
 use crate::{
-    engine::{BlockedBy, Blocker, Engine, Event, Fault, Session, Terms},
+    engine::{BlockedBy, Blocker, Event, Fault, Session, Terms},
     jetstream::{Consumer, DeadLetters, Journal, JournalError, Link},
     model::{Policy, time::duration_to_proto},
     proto::api::{SubscriptionStatus, WorkRequest},
@@ -34,48 +38,6 @@ const FRESH_WAIT: Duration = Duration::from_millis(500);
 static THREADS: LazyLock<LocalPoolHandle> = LazyLock::new(|| {
     LocalPoolHandle::new(std::thread::available_parallelism().map_or(1, usize::from))
 });
-
-/// A claim on a subscription. A task serves one; for another, a new task starts.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Assignment {
-    pub name: String,
-    pub incarnation: String,
-    pub epoch: u64,
-}
-
-#[derive(Clone, PartialEq)]
-pub(super) struct Orders {
-    pub policy: Policy,
-    pub mode: Mode,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Mode {
-    Run,
-    /// Stop as soon as that disturbs no running work.
-    Drain,
-    Stop,
-}
-
-#[derive(Clone)]
-pub(super) enum Phase {
-    /// With what went wrong at the last try.
-    Opening(Option<Blocker>),
-    /// With its consumer, on the connection that it pulls on.
-    Running(mpsc::Sender<Command>, Box<Consumer>),
-    /// The ledger was written under this later epoch.
-    Superseded(u64),
-    Stopped,
-}
-
-pub(super) enum Command {
-    Join(Session, Box<Terms>, Box<Outbox>),
-    Event(Event),
-    Look(Box<dyn FnOnce(&mut Engine) + Send>),
-    Change(Box<dyn FnOnce(&mut Engine) -> OnCommit + Send>),
-}
-
-pub(super) type OnCommit = Box<dyn FnOnce() + Send>;
 
 /// No engine runs at the moment. Holds the reason, if there is one beyond a change of owner.
 #[derive(Debug)]
@@ -160,31 +122,43 @@ impl Handle {
         }
     }
 
-    fn commands(&self) -> Result<mpsc::Sender<Command>, Unavailable> {
+    fn queue(&self) -> Result<mpsc::Sender<Mail>, Unavailable> {
         match &*self.phase.borrow() {
-            Phase::Running(commands, _) => Ok(commands.clone()),
+            Phase::Running(queue, _) => Ok(queue.clone()),
             Phase::Opening(blocker) => Err(Unavailable(blocker.clone())),
             Phase::Superseded(_) | Phase::Stopped => Err(Unavailable(None)),
         }
     }
 
-    async fn ask<T>(
+    /// Asks the engine something, as in `handle.query(Query::Ping)`.
+    pub async fn query<T>(&self, query: impl FnOnce(Reply<T>) -> Query) -> Result<T, Unavailable> {
+        let (reply, answer) = oneshot::channel();
+        self.send(Mail::Query(Box::new(query(reply)))).await?;
+        answer.await.map_err(|_| Unavailable(None))
+    }
+
+    /// Has the engine make a change, as in `handle.command(Command::AcceptLag)`.
+    pub async fn command<T>(
         &self,
-        command: impl FnOnce(oneshot::Sender<T>) -> Command,
+        command: impl FnOnce(Reply<T>) -> Command,
     ) -> Result<T, Unavailable> {
         let (reply, answer) = oneshot::channel();
-        // If it cannot be sent, the reply is dropped with it.
-        let _ = self.commands()?.send(command(reply)).await;
+        self.send(Mail::Command(Box::new(command(reply)))).await?;
         answer.await.map_err(|_| Unavailable(None))
+    }
+
+    async fn send(&self, mail: Mail) -> Result<(), Unavailable> {
+        let sent = self.queue()?.send(mail).await;
+        sent.map_err(|_| Unavailable(None))
     }
 
     pub async fn attach(&self, terms: Terms) -> Result<(Attachment, Inbox), Unavailable> {
         static SESSIONS: AtomicU64 = AtomicU64::new(0);
-        let (commands, session) = (self.commands()?, SESSIONS.fetch_add(1, Ordering::Relaxed));
+        let (queue, session) = (self.queue()?, SESSIONS.fetch_add(1, Ordering::Relaxed));
         let (outbox, inbox) = outbox::channel(terms.max_frame_bytes);
-        let join = Command::Join(session, Box::new(terms), Box::new(outbox));
-        commands.send(join).await.map_err(|_| Unavailable(None))?;
-        Ok((Attachment { commands, session }, inbox))
+        let join = Mail::Join(session, Box::new(terms), Box::new(outbox));
+        queue.send(join).await.map_err(|_| Unavailable(None))?;
+        Ok((Attachment { queue, session }, inbox))
     }
 
     pub fn policy(&self) -> Policy {
@@ -192,7 +166,7 @@ impl Handle {
     }
 
     pub async fn status(&self) -> Result<SubscriptionStatus, Unavailable> {
-        self.commands()?;
+        self.queue()?;
         let (
             Assignment {
                 name, incarnation, ..
@@ -214,18 +188,21 @@ impl Handle {
             .ok()
             .and_then(|counted| counted.ok()?)
             .filter(|_| policy.live);
-        let look = self.look(move |engine| {
-            backlog
-                .into_iter()
-                .for_each(|count| engine.set_backlog(count));
-            (engine.status(), engine.admitted_to())
-        });
-        let (mut status, mark) = look.await?;
+        if let Some(count) = backlog {
+            let command = Command::SetBacklog(count);
+            self.send(Mail::Command(Box::new(command))).await?;
+        }
+        let EngineStatus {
+            mut status,
+            admitted_to,
+        } = self.query(Query::Status).await?;
         status.dead_letters = self.dead_letters.load(Ordering::Relaxed);
         if backlog.is_some_and(|count| count > 0)
             && let Ok(Ok(first)) = timeout(
                 FRESH_WAIT,
-                consumer.source.first_time(&policy.subjects, mark + 1),
+                consumer
+                    .source
+                    .first_time(&policy.subjects, admitted_to + 1),
             )
             .await
         {
@@ -249,35 +226,11 @@ impl Handle {
         }
         Ok(status)
     }
-
-    /// Runs `look` between two events. It holds up all messages for as long as it takes.
-    pub async fn look<T: Send + 'static>(
-        &self,
-        look: impl FnOnce(&mut Engine) -> T + Send + 'static,
-    ) -> Result<T, Unavailable> {
-        // A caller who has stopped waiting needs no reply.
-        self.ask(|reply| Command::Look(Box::new(|engine| drop(reply.send(look(engine))))))
-            .await
-    }
-
-    /// As `look`, but returns once what it has changed is committed.
-    pub async fn change<T: Send + 'static>(
-        &self,
-        change: impl FnOnce(&mut Engine) -> T + Send + 'static,
-    ) -> Result<T, Unavailable> {
-        let command = |reply: oneshot::Sender<T>| {
-            Command::Change(Box::new(|engine| {
-                let result = change(engine);
-                Box::new(|| drop(reply.send(result)))
-            }))
-        };
-        self.ask(command).await
-    }
 }
 
 /// The sending half of a worker's stream. It must end with `leave`.
 pub struct Attachment {
-    commands: mpsc::Sender<Command>,
+    queue: mpsc::Sender<Mail>,
     session: Session,
 }
 
@@ -288,11 +241,11 @@ impl Attachment {
             return;
         }
         let event = Event::Frame(self.session, Box::new(frame));
-        let _ = self.commands.send(Command::Event(event)).await;
+        let _ = self.queue.send(Mail::Event(event)).await;
     }
 
     pub async fn leave(self, fault: Fault) {
         let event = Event::Left(self.session, fault);
-        let _ = self.commands.send(Command::Event(event)).await;
+        let _ = self.queue.send(Mail::Event(event)).await;
     }
 }

@@ -1,15 +1,21 @@
 //! The task that owns one subscription: it loads the ledger, and drives an engine with real I/O.
 
 mod clock;
+mod command;
 mod driver;
 mod handle;
 mod log;
+mod mailbox;
 mod outbox;
+mod query;
 mod requests;
 mod task;
 
 pub use self::{
     clock::wall_clock,
-    handle::{Assignment, Attachment, Handle, Unavailable},
+    command::{Command, RepairRoom},
+    handle::{Attachment, Handle, Unavailable},
+    mailbox::Assignment,
     outbox::{Inbox, Parting},
+    query::{Query, Reply, RunningRepair},
 };

@@ -7,8 +7,8 @@ use tokio::sync::{mpsc, watch};
 use super::{
     clock::steady_clock,
     driver::{Driver, Exit},
-    handle::{Assignment, Mode, Orders, Phase},
     log::Log,
+    mailbox::{Assignment, Mode, Orders, Phase},
     requests::Stores,
 };
 use crate::{

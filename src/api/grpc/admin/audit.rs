@@ -11,7 +11,6 @@ use crate::{
         call::{Call, Gateway, Miss},
     },
     config::is_name,
-    engine::Engine,
     jetstream::{AuditLog, Link},
     ledger::Stored,
     model::{
@@ -23,7 +22,7 @@ use crate::{
         store::AuditRecord,
     },
     repair::RepairId,
-    subscription::wall_clock,
+    subscription::{Command, Reply, wall_clock},
 };
 
 /// A page of the largest entries stays within what any client accepts.
@@ -127,7 +126,7 @@ impl Audit {
         call: &Call,
         request: &Q,
         dry_run: bool,
-        change: impl Fn(&mut Engine, bool) -> A + Clone + Send + Sync + 'static,
+        change: impl Fn(bool, Reply<A>) -> Command + Sync,
         words: fn(&A) -> String,
     ) -> Result<A, Status>
     where
@@ -135,15 +134,14 @@ impl Audit {
         A: prost::Message + Default + 'static,
     {
         call.owned(request, async |handle| {
-            let (count, change) = (change.clone(), change.clone());
             // Before the entry, so that an owner who is not ready writes none.
-            let counted = handle.look(move |engine| count(engine, true)).await?;
+            let counted = handle.command(|reply| change(true, reply)).await?;
             if dry_run {
                 return Ok(counted);
             }
             let change = async {
                 Ok(handle
-                    .change(move |engine| change(engine, false))
+                    .command(|reply| change(false, reply))
                     .await
                     .map_err(Miss::from)?)
             };

@@ -14,10 +14,11 @@ use crate::{
         auth::Caller,
         call::{Call, Gateway},
     },
-    engine::{Engine, Forget, ProbeError},
+    engine::{Forget, ProbeError},
     jetstream::Consumer,
     model::text::count,
     proto::api::*,
+    subscription::{Command, Query},
 };
 
 pub async fn pause(
@@ -28,7 +29,8 @@ pub async fn pause(
     let call = Call::new(&gateway, caller, &request.subscription).await?;
     set_paused(&call, true, &request.note).await?;
     let in_force = call.ask_owner(BRIEFLY, &request, async |handle| {
-        Ok(handle.look(|_| PauseResponse {}).await?)
+        handle.query(Query::Ping).await?;
+        Ok(PauseResponse {})
     });
     // It is in the registry, so an owner that is away will find it.
     let _ = timeout(WITHIN, in_force).await;
@@ -43,7 +45,7 @@ pub async fn resume(
     let call = Call::new(&gateway, caller, &request.subscription).await?;
     set_paused(&call, false, &request.note).await?;
     let in_force = call.ask_owner(BRIEFLY, &request, async |handle| {
-        handle.look(Engine::accept_lag).await?;
+        handle.command(Command::AcceptLag).await?;
         Ok(ResumeResponse {})
     });
     let _ = timeout(WITHIN, in_force).await;
@@ -186,12 +188,10 @@ async fn reset_at_owner(call: &Call, request: &ResetRequest) -> Result<ResetResp
         .chain(key)
         .collect::<Vec<_>>()
         .join(", ");
-    let change = move |engine: &mut Engine, dry_run| {
-        if dry_run {
-            engine.count(&forget)
-        } else {
-            engine.forget(&forget)
-        }
+    let change = |dry_run, reply| Command::Forget {
+        what: forget.clone(),
+        dry_run,
+        reply,
     };
     let audit = Audit::of(call, "reset", &filter, &request.note)?;
     audit

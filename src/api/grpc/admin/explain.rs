@@ -18,9 +18,9 @@ use crate::{
     model::{Message, Policy, Time, identity},
     proto::{
         api::{explain_request::By, *},
-        store::{self, Position},
+        store,
     },
-    subscription::Handle,
+    subscription::{Handle, Query},
 };
 
 const MAX_EXPLAINED: usize = 100;
@@ -69,15 +69,10 @@ impl Inquiry {
     }
 
     async fn status(&self, message: Message) -> Result<MessageStatus, Miss> {
-        let (admission, status) = self
-            .handle
-            .look(move |engine| engine.explain(&message))
-            .await?;
-        let has_ended = matches!(
-            status.state.as_str(),
-            "done" | "stale" | "too_old" | "unknown"
-        );
-        Ok(match has_ended {
+        let explain = |reply| Query::Explain { message, reply };
+        let explained = self.handle.query(explain).await?;
+        let (admission, status) = (explained.admission, explained.status);
+        Ok(match explained.has_ended {
             true => self
                 .letters
                 .find(Lookup::Of(&admission))
@@ -97,13 +92,13 @@ impl Inquiry {
     }
 
     async fn explain(&self, wanted: &Wanted) -> Result<Vec<MessageStatus>, Miss> {
-        let asked = wanted.clone();
-        let open = self.handle.look(move |engine| {
-            let open = engine.messages(Position::default(), |_, message| asked.is(message));
-            let open: Vec<_> = open.map(|(_, status)| status).take(MAX_EXPLAINED).collect();
-            (open, engine.admitted_to(), engine.explain_missing(&asked))
-        });
-        let (mut found, mark, missing) = open.await?;
+        let find = |reply| Query::Find {
+            wanted: wanted.clone(),
+            limit: MAX_EXPLAINED,
+            reply,
+        };
+        let matches = self.handle.query(find).await?;
+        let (mut found, mark, missing) = (matches.open, matches.admitted_to, matches.otherwise);
         let lookup = match wanted {
             Wanted::Id(id) => Some(Lookup::Id(id)),
             &Wanted::Sequence(sequence) => Some(Lookup::Sequence(sequence)),
@@ -118,7 +113,7 @@ impl Inquiry {
                 next = letters.next;
             }
             // Another copy has been done since.
-            others.extend((missing.state == "done" && !others.is_empty()).then(|| missing.clone()));
+            others.extend((matches.is_done && !others.is_empty()).then(|| missing.clone()));
         }
         if lookup.is_none() || (found.is_empty() && others.is_empty()) {
             for message in self.search(wanted, mark).await? {
@@ -216,13 +211,13 @@ impl Inquiry {
         next: u64,
         size: usize,
     ) -> Result<(Vec<(u64, MessageStatus, Option<Message>)>, u64), Miss> {
-        let open = self.handle.look(move |engine| {
-            let live = engine
-                .messages(Position::new(next, 0), |_, _| true)
-                .take_while(|(position, _)| position.is_live());
-            (live.take(size).collect::<Vec<_>>(), engine.admitted_to())
-        });
-        let (open, mark) = open.await?;
+        let list = |reply| Query::LiveMessages {
+            from: next,
+            limit: size,
+            reply,
+        };
+        let live = self.handle.query(list).await?;
+        let (open, mark) = (live.messages, live.admitted_to);
         let after = open
             .last()
             .map_or(next.max(mark + 1), |(position, _)| position.sequence + 1);

@@ -13,12 +13,12 @@ use crate::{
         auth::Caller,
         call::{Call, Gateway},
     },
-    engine::Engine,
     model::text::{count, cut},
     proto::{
         api::{selection::By, *},
         store::Position,
     },
+    subscription::{Command, Query},
 };
 
 const STATES: [&str; 5] = ["running", "ready", "waiting", "queued", "ending"];
@@ -33,15 +33,19 @@ pub async fn workers(
         Cursor::read(&request.page_token)?.unwrap_or_default().next,
         paging::size(request.page_size),
     );
-    let list = move |engine: &mut Engine| {
+    let list = |reply| Query::Workers {
+        from,
+        limit: size + 1,
+        reply,
+    };
+    call.owned(&request, async |handle| {
         let mut page = ListWorkersResponse::default();
-        let rest = paging::fill(&mut page.workers, size, engine.workers(from));
+        let rest = paging::fill(&mut page.workers, size, handle.query(list).await?);
         page.next_page_token
             .extend(rest.map(|next| Cursor::between(next, 0).token()));
-        page
-    };
-    call.owned(&request, async |handle| Ok(handle.look(list).await?))
-        .await
+        Ok(page)
+    })
+    .await
 }
 
 pub async fn list(
@@ -65,16 +69,15 @@ pub async fn list(
         Position::new(cursor.next, 0).in_repair(cursor.repair),
         paging::size(request.page_size),
     );
-    let wanted = STATES.map(|state| {
-        (request.states.is_empty() || request.states.iter().any(|s| s == state)).then_some(state)
-    });
-    let list = move |engine: &mut Engine| {
+    let list = |reply| Query::Messages {
+        from,
+        states: request.states.clone(),
+        limit: size + 1,
+        reply,
+    };
+    call.owned(&request, async |handle| {
         let mut page = ListMessagesResponse::default();
-        let rest = paging::fill(
-            &mut page.messages,
-            size,
-            engine.messages(from, |state, _| wanted.contains(&Some(state))),
-        );
+        let rest = paging::fill(&mut page.messages, size, handle.query(list).await?);
         let cursor = |next: Position| Cursor {
             next: next.sequence,
             repair: next.repair,
@@ -82,10 +85,9 @@ pub async fn list(
         };
         page.next_page_token
             .extend(rest.map(|next| cursor(next).token()));
-        page
-    };
-    call.owned(&request, async |handle| Ok(handle.look(list).await?))
-        .await
+        Ok(page)
+    })
+    .await
 }
 
 /// With its words for the audit log.
@@ -107,7 +109,11 @@ pub async fn retry(
 ) -> Result<RetryResponse, Status> {
     let call = Call::new(&gateway, caller, &request.subscription).await?;
     let (by, filter) = chosen(request.selection.as_ref())?;
-    let change = move |engine: &mut Engine, dry_run| engine.retry(&by, dry_run);
+    let change = |dry_run, reply| Command::Retry {
+        by: by.clone(),
+        dry_run,
+        reply,
+    };
     let words = |done: &RetryResponse| format!("retried {}", count(done.retried, "message"));
     Audit::of(&call, "retry", &filter, &request.note)?
         .at_owner(&call, &request, request.dry_run, change, words)
@@ -126,7 +132,12 @@ pub async fn skip(
     } else {
         request.note.clone()
     };
-    let change = move |engine: &mut Engine, dry_run| engine.give_up(&by, &reason, dry_run);
+    let change = |dry_run, reply| Command::Skip {
+        by: by.clone(),
+        reason: reason.clone(),
+        dry_run,
+        reply,
+    };
     let words = |done: &SkipResponse| format!("skipped {}", count(done.skipped, "message"));
     Audit::of(&call, "skip", &filter, &request.note)?
         .at_owner(&call, &request, request.dry_run, change, words)

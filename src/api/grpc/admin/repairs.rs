@@ -24,7 +24,7 @@ use crate::{
         store::{RepairProgress, RepairRecord},
     },
     repair::{Filter, Reader, RepairId},
-    subscription::Handle,
+    subscription::{Command, Handle, Query, RepairRoom},
 };
 
 pub async fn redrive(
@@ -288,9 +288,11 @@ impl Order {
             }
             cursor.next = batch.next;
             plan = handle
-                .look(move |engine| {
-                    engine.plan_repair(&batch.candidates, reach.unwrap_or_default(), &mut plan);
-                    plan
+                .query(|reply| Query::PlanRepair {
+                    candidates: batch.candidates,
+                    reach: reach.unwrap_or_default(),
+                    plan,
+                    reply,
                 })
                 .await?;
         }
@@ -314,17 +316,12 @@ impl Order {
             id.number,
         );
         let _one_at_a_time = handle.starting.lock().await;
-        let (runs, has_room) = handle
-            .change(move |engine| {
-                (
-                    engine.repair(number).is_some(),
-                    engine.has_room_for_repair(),
-                )
-            })
+        let room = handle
+            .command(|reply| Command::PrepareRepair { number, reply })
             .await?;
         let stored = store.record().await?;
         // One that has rows, and does not run, was lost with its ledger.
-        if runs
+        if room == RepairRoom::Running
             || stored.as_ref().is_some_and(|record| record.ended > 0)
             || store.page(1).await?.is_some()
         {
@@ -336,7 +333,7 @@ impl Order {
                 id.target
             ))
         };
-        if !has_room {
+        if room == RepairRoom::Full {
             return Err(full().into());
         }
         let record = match stored {
@@ -345,7 +342,7 @@ impl Order {
         };
         let progress = record.progress.unwrap_or_default();
         if !handle
-            .change(|engine| engine.start_repair(progress))
+            .command(|reply| Command::StartRepair { progress, reply })
             .await?
         {
             return Err(full().into());
@@ -432,12 +429,17 @@ pub async fn cancel(
     audit.record.repair = number;
     call.owned(&request, async |handle| {
         if handle
-            .look(move |engine| engine.repair(number).is_some())
+            .query(|reply| Query::Repair {
+                number,
+                with_open: false,
+                reply,
+            })
             .await?
+            .is_some()
         {
             let cancel = async {
                 Ok(handle
-                    .change(move |engine| engine.cancel_repair(number))
+                    .command(|reply| Command::CancelRepair { number, reply })
                     .await
                     .map_err(Miss::from)?)
             };

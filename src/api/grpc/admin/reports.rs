@@ -21,10 +21,10 @@ use crate::{
     model::{Time, text::cut},
     proto::{
         api::*,
-        store::{self, RepairRecord, RepairResult},
+        store::{self, RepairRecord},
     },
-    repair::{self, Filter, RepairId},
-    subscription::Handle,
+    repair::{Filter, RepairId},
+    subscription::{Handle, Query, RunningRepair},
 };
 
 /// All that is known of a repair at one moment.
@@ -69,15 +69,16 @@ impl Found {
         with_open: bool,
     ) -> Result<Self, Miss> {
         let number = id.number;
-        let running = handle.look(move |engine| {
-            let open = engine.open_in_repair(number).take_while(|_| with_open);
-            (
-                engine.repair(number),
-                open.map(|open| repair::row(open, RepairResult::Unspecified))
-                    .collect(),
-            )
+        let running = handle.query(|reply| Query::Repair {
+            number,
+            with_open,
+            reply,
         });
-        let ((view, open), record) = (running.await?, store.record().await?);
+        let (view, open) = match running.await? {
+            Some(RunningRepair { view, open }) => (Some(view), open),
+            None => (None, Vec::new()),
+        };
+        let record = store.record().await?;
         match record {
             Some(record) if record.ended > 0 => Ok(Self::stored(record)),
             None if view.is_none() => Err(not_found(&id.to_string()).into()),

@@ -1,0 +1,201 @@
+//! What may be asked of a running engine. A query changes nothing.
+//!
+//! A query runs between two events, and holds up all messages for as long as it takes. So each
+//! query that lists something has a limit.
+
+use tokio::sync::oneshot;
+
+use crate::{
+    engine::{Candidate, Engine, Reach, RepairView, Session, Wanted},
+    model::Message,
+    proto::{
+        api::{MessageStatus, RepairPlan, SubscriptionStatus, WorkerStatus},
+        store::{Admission, Position, RepairResult, RepairRow},
+    },
+    repair,
+};
+
+/// Where the answer to a query or a command goes.
+pub type Reply<T> = oneshot::Sender<T>;
+
+pub enum Query {
+    /// Is answered once the engine runs under the newest settings.
+    Ping(Reply<()>),
+    Status(Reply<EngineStatus>),
+    /// The workers from a session on.
+    Workers {
+        from: Session,
+        limit: usize,
+        reply: Reply<Vec<(Session, WorkerStatus)>>,
+    },
+    /// The open messages from a position on that are in one of `states`, or all if it is empty.
+    Messages {
+        from: Position,
+        states: Vec<String>,
+        limit: usize,
+        reply: Reply<Vec<(Position, MessageStatus)>>,
+    },
+    /// The open messages from a sequence on, without those of repairs.
+    LiveMessages {
+        from: u64,
+        limit: usize,
+        reply: Reply<LiveMessages>,
+    },
+    /// The open messages that have an id, a key or a sequence.
+    Find {
+        wanted: Wanted,
+        limit: usize,
+        reply: Reply<Matches>,
+    },
+    /// Where a message that was read from the stream is.
+    Explain {
+        message: Message,
+        reply: Reply<Explanation>,
+    },
+    /// A repair, if it runs. Its open messages are listed only if `with_open` is set.
+    Repair {
+        number: u64,
+        with_open: bool,
+        reply: Reply<Option<RunningRepair>>,
+    },
+    /// Adds to `plan` what a repair would do with each of the candidates.
+    PlanRepair {
+        candidates: Vec<Candidate>,
+        reach: Reach,
+        plan: RepairPlan,
+        reply: Reply<RepairPlan>,
+    },
+}
+
+pub struct EngineStatus {
+    /// Without what only JetStream or the registry knows.
+    pub status: SubscriptionStatus,
+    /// The sequence of the high-water mark.
+    pub admitted_to: u64,
+}
+
+pub struct LiveMessages {
+    pub messages: Vec<(Position, MessageStatus)>,
+    /// The sequence of the high-water mark.
+    pub admitted_to: u64,
+}
+
+pub struct Matches {
+    pub open: Vec<MessageStatus>,
+    /// What the ledger alone says, for when no message is found anywhere.
+    pub otherwise: MessageStatus,
+    /// Whether the ledger has recorded a success for the id or the key.
+    pub is_done: bool,
+    /// The sequence of the high-water mark.
+    pub admitted_to: u64,
+}
+
+pub struct Explanation {
+    /// The message's id, key and version.
+    pub admission: Admission,
+    pub status: MessageStatus,
+    /// Whether the message has ended, and so may have a dead letter, which the engine cannot know.
+    pub has_ended: bool,
+}
+
+pub struct RunningRepair {
+    pub view: RepairView,
+    pub open: Vec<RepairRow>,
+}
+
+/// A caller who has stopped waiting needs no answer.
+pub(super) fn send<T>(reply: Reply<T>, answer: T) {
+    let _ = reply.send(answer);
+}
+
+impl Query {
+    pub(super) fn answer(self, engine: &Engine) {
+        match self {
+            Self::Ping(reply) => send(reply, ()),
+            Self::Status(reply) => send(reply, status(engine)),
+            Self::Workers { from, limit, reply } => {
+                send(reply, engine.workers(from).take(limit).collect());
+            }
+            Self::Messages {
+                from,
+                states,
+                limit,
+                reply,
+            } => {
+                let is_wanted = |state: &str, _: &Admission| {
+                    states.is_empty() || states.iter().any(|wanted| wanted == state)
+                };
+                let messages = engine.messages(from, is_wanted);
+                send(reply, messages.take(limit).collect());
+            }
+            Self::LiveMessages { from, limit, reply } => {
+                send(reply, live_messages(engine, from, limit));
+            }
+            Self::Find {
+                wanted,
+                limit,
+                reply,
+            } => send(reply, find(engine, &wanted, limit)),
+            Self::Explain { message, reply } => send(reply, explain(engine, &message)),
+            Self::Repair {
+                number,
+                with_open,
+                reply,
+            } => send(reply, running_repair(engine, number, with_open)),
+            Self::PlanRepair {
+                candidates,
+                reach,
+                mut plan,
+                reply,
+            } => {
+                engine.plan_repair(&candidates, reach, &mut plan);
+                send(reply, plan);
+            }
+        }
+    }
+}
+
+fn status(engine: &Engine) -> EngineStatus {
+    EngineStatus {
+        status: engine.status(),
+        admitted_to: engine.admitted_to(),
+    }
+}
+
+fn live_messages(engine: &Engine, from: u64, limit: usize) -> LiveMessages {
+    let open = engine.messages(Position::new(from, 0), |_, _| true);
+    let live = open.take_while(|(position, _)| position.is_live());
+    LiveMessages {
+        messages: live.take(limit).collect(),
+        admitted_to: engine.admitted_to(),
+    }
+}
+
+fn find(engine: &Engine, wanted: &Wanted, limit: usize) -> Matches {
+    let open = engine.messages(Position::default(), |_, message| wanted.is(message));
+    let otherwise = engine.explain_missing(wanted);
+    Matches {
+        open: open.map(|(_, status)| status).take(limit).collect(),
+        is_done: otherwise.state == "done",
+        otherwise,
+        admitted_to: engine.admitted_to(),
+    }
+}
+
+fn explain(engine: &Engine, message: &Message) -> Explanation {
+    let (admission, status) = engine.explain(message);
+    Explanation {
+        has_ended: matches!(&*status.state, "done" | "stale" | "too_old" | "unknown"),
+        admission,
+        status,
+    }
+}
+
+fn running_repair(engine: &Engine, number: u64, with_open: bool) -> Option<RunningRepair> {
+    let open = engine.open_in_repair(number).take_while(|_| with_open);
+    let rows = open.map(|open| repair::row(open, RepairResult::Unspecified));
+    Some(RunningRepair {
+        view: engine.repair(number)?,
+        open: rows.collect(),
+    })
+}
