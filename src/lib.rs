@@ -9,14 +9,14 @@ pub mod cli;
 mod cluster;
 pub mod config;
 pub mod engine;
-pub mod jetstream;
 mod json;
 pub mod ledger;
 pub mod model;
+pub mod nats;
 mod net;
 pub mod proto;
-mod repair;
+mod store;
 mod subscription;
 mod telemetry;
 
-pub use self::{api::grpc::Cursor, repair::RepairId};
+pub use self::{api::grpc::Cursor, model::RepairId};

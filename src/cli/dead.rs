@@ -14,7 +14,7 @@ use crate::{
     json,
     model::text::{count, cut},
     proto::api::{get_dead_letter_request::By, *},
-    repair::Groups,
+    store::Groups,
 };
 
 #[derive(clap::Subcommand)]

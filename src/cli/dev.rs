@@ -16,7 +16,7 @@ use tokio::{
 use super::serve::{ServerOptions, Signals, serve};
 use crate::{
     config::{self, Config},
-    jetstream::check_version,
+    nats::check_version,
 };
 
 const PATIENCE: Duration = Duration::from_secs(30);

@@ -17,7 +17,7 @@ use crate::{
     api::{grpc, http},
     cluster::{Replica, host_name},
     config::{self, Config},
-    jetstream::Link,
+    nats::Link,
     net::{self, Listener},
     telemetry::Tracing,
 };

@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use super::{RegistryError, Replica, registry::Listing};
 use crate::{
-    jetstream::{Consumer, DeadLetters, Journal, RepairStore},
     model::Policy,
+    nats::Consumer,
     proto::{api::DeleteResponse, store::SubscriptionEntry},
+    store::{DeadLetters, Journal, RepairStore},
 };
 
 /// How long a change waits for its consumer to appear.

@@ -6,15 +6,16 @@ use std::time::Duration;
 use super::{RegistryError, Replica, replica::name_hash};
 use crate::{
     config::{self, MAX_SUBSCRIPTIONS, format_duration, subscription::differences},
-    jetstream::{Adoption, Consumer, Journal, StreamInfo},
     model::{
         Policy,
         reset::{Held, LedgerSetting},
     },
+    nats::{Adoption, Consumer, StreamInfo},
     proto::{
         api::{Change, Difference},
         store::SubscriptionEntry,
     },
+    store::Journal,
 };
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -10,7 +10,10 @@ use super::{
     restore::{self, Awaited},
     sites::Identity,
 };
-use crate::jetstream::{AuditLog, Error, Unfit};
+use crate::{
+    nats::{Error, Unfit},
+    store::AuditLog,
+};
 
 const RENEW_EVERY: Duration = Duration::from_millis(1000);
 const LOOK_EVERY: Duration = Duration::from_millis(250);

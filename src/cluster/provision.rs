@@ -10,8 +10,9 @@ use super::{Manager, RegistryError, Replica};
 use crate::{
     config::Config,
     engine::{BlockedBy, Blocker},
-    jetstream::{AuditLog, Link, RepairStore},
     model::Policy,
+    nats::Link,
+    store::{AuditLog, RepairStore},
 };
 
 const RETRY: Duration = Duration::from_millis(500);

@@ -14,10 +14,11 @@ use tokio::{
 
 use crate::{
     config,
-    jetstream::{self, Bucket, Change, Journal, JournalError, Link},
     ledger::{self, Level, Stored},
     model::Policy,
+    nats::{self, Link},
     proto::store::{ReplicaEntry, ServiceEntry, SubscriptionEntry},
+    store::{Bucket, Change, Journal, JournalError},
 };
 
 const SUBSCRIPTION: &str = "subscription.";
@@ -37,7 +38,7 @@ pub enum RegistryError {
     #[error("{0}")]
     Forbidden(String),
     #[error(transparent)]
-    Nats(#[from] jetstream::Error),
+    Nats(#[from] nats::Error),
 }
 
 #[derive(Default)]
@@ -201,7 +202,7 @@ impl Registry {
     }
 
     /// Reads what has changed.
-    pub async fn refresh(&self) -> Result<(), jetstream::Error> {
+    pub async fn refresh(&self) -> Result<(), nats::Error> {
         let mut cursor = self.cursor.lock().await;
         // Its floor says which of the earlier entries exist.
         if *cursor == 0
@@ -218,7 +219,7 @@ impl Registry {
 
     /// Renews all of a replica's claims. Returns whether the bucket turns out to be a new one, in
     /// which case the view has been emptied.
-    pub async fn renew(&self, id: &str, entry: &ReplicaEntry) -> Result<bool, jetstream::Error> {
+    pub async fn renew(&self, id: &str, entry: &ReplicaEntry) -> Result<bool, nats::Error> {
         let seen = *self.cursor.lock().await;
         let key = format!("{REPLICA}{id}");
         let replaced = self.bucket.put(&key, entry.encode_to_vec().into()).await? <= seen;
@@ -242,7 +243,7 @@ impl Registry {
     }
 
     /// Writes again what this replica knows, and a purge has taken from the registry.
-    pub async fn write_back(&self) -> Result<(), jetstream::Error> {
+    pub async fn write_back(&self) -> Result<(), nats::Error> {
         // Before the count, so that a key that is new since then is not missed in it.
         let known = self.view.borrow().keys.clone();
         let is_purged = self.bucket.count(SUBSCRIPTION).await? < known.len() as u64;
@@ -286,11 +287,7 @@ impl Registry {
 
     /// Returns whether the subscription exists. A deletion takes its ledger first, so one whose
     /// ledger is there has not been deleted.
-    async fn write_back_entry(
-        &self,
-        name: &str,
-        known: &Listing,
-    ) -> Result<bool, jetstream::Error> {
+    async fn write_back_entry(&self, name: &str, known: &Listing) -> Result<bool, nats::Error> {
         let found = self.bucket.get(&format!("{SUBSCRIPTION}{name}")).await?;
         if found
             .as_ref()
@@ -324,7 +321,7 @@ impl Registry {
 
     /// A purged entry could come back after a crash of the server, so an empty one takes its place.
     /// 0.1.0 would take that for a replica.
-    pub async fn remove_replica(&self, id: &str) -> Result<(), jetstream::Error> {
+    pub async fn remove_replica(&self, id: &str) -> Result<(), nats::Error> {
         let key = format!("{REPLICA}{id}");
         if self.link.site.level() < Level::TOMBSTONES {
             return self.bucket.purge(&key, 0).await;
@@ -333,7 +330,7 @@ impl Registry {
     }
 
     /// Stores a floor below the entries of all live replicas, and purges those of others below it.
-    pub async fn collect_replicas(&self) -> Result<(), jetstream::Error> {
+    pub async fn collect_replicas(&self) -> Result<(), nats::Error> {
         let floor = {
             let view = self.view.borrow();
             let live = view.replicas.values().filter(|peer| peer.alive);
@@ -366,7 +363,7 @@ impl Registry {
     }
 
     /// A subscription's entry as it is now, with the revision that a write has to expect.
-    pub async fn read(&self, name: &str) -> Result<(u64, Option<Listing>), jetstream::Error> {
+    pub async fn read(&self, name: &str) -> Result<(u64, Option<Listing>), nats::Error> {
         let change = self.bucket.get(&format!("{SUBSCRIPTION}{name}")).await?;
         Ok(change.map_or((0, None), |change| {
             (change.revision, Listing::read(&change))
@@ -379,7 +376,7 @@ impl Registry {
         name: &str,
         revision: u64,
         entry: Option<SubscriptionEntry>,
-    ) -> Result<bool, jetstream::Error> {
+    ) -> Result<bool, nats::Error> {
         let value = entry.map(|entry| entry.encode_to_vec());
         let key = format!("{SUBSCRIPTION}{name}");
         let written = self

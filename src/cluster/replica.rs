@@ -18,9 +18,9 @@ use super::{
 use crate::{
     config::Config,
     engine::{BlockedBy, Blocker},
-    jetstream::{self, Link, Unfit},
     ledger::{Level, Stored},
     model::Policy,
+    nats::{self, Link, Unfit},
     proto::store::ReplicaEntry,
     subscription::{Assignment, Handle},
 };
@@ -45,7 +45,7 @@ pub struct Replica {
     /// Changes when JetStream may have lost something.
     pub(super) provide_again: watch::Sender<()>,
     sites: Mutex<Sites>,
-    registry_trouble: Mutex<Option<jetstream::Error>>,
+    registry_trouble: Mutex<Option<nats::Error>>,
 }
 
 pub(super) struct Unregistered {
@@ -171,7 +171,7 @@ impl Replica {
         reach.map_or(Verdict::Run, |reach| self.sites().judge(reach))
     }
 
-    pub(super) fn set_registry_trouble(&self, error: Option<jetstream::Error>) {
+    pub(super) fn set_registry_trouble(&self, error: Option<nats::Error>) {
         let mut trouble = self
             .registry_trouble
             .lock()
@@ -187,9 +187,9 @@ impl Replica {
         *trouble = error;
     }
 
-    fn explain(&self, error: &jetstream::Error) -> String {
+    fn explain(&self, error: &nats::Error) -> String {
         let hint = match (error, &self.link.settings.domain) {
-            (jetstream::Error::NoResponders | jetstream::Error::TimedOut, Some(domain)) => {
+            (nats::Error::NoResponders | nats::Error::TimedOut, Some(domain)) => {
                 format!("; is `nats.domain`, {domain}, right?")
             }
             _ => String::new(),

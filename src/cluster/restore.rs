@@ -10,7 +10,7 @@ use futures_util::{StreamExt, stream};
 use tokio::time::Instant;
 
 use super::registry::View;
-use crate::jetstream::Link;
+use crate::nats::Link;
 
 /// When no stream has come back for this long, the backup is taken not to have the others.
 const PATIENCE: Duration = Duration::from_secs(30);

@@ -18,6 +18,7 @@ pub use self::{
     security::{Permission, Secret, TlsSettings, Token},
     streams::StreamSettings,
 };
+pub use crate::model::is_name;
 use crate::model::{Names, Policy};
 
 const MAX_FILE_BYTES: u64 = 2 << 20;
@@ -179,12 +180,6 @@ fn check_name(name: &str, value: &Value) -> reader::Result<()> {
         return Err(value.mistake("has a bad name; use 1 to 64 letters, digits, `-` or `_`"));
     }
     Ok(())
-}
-
-/// Whether it is safe in a subject, a stream's name and a file's.
-pub fn is_name(name: &str) -> bool {
-    let allowed = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_');
-    (1..=64).contains(&name.len()) && name.bytes().all(allowed)
 }
 
 /// The error goes on from "must be".

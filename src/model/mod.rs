@@ -8,6 +8,7 @@ mod message;
 mod names;
 mod policy;
 pub mod publication;
+mod repair_id;
 pub mod reset;
 mod selector;
 pub mod subjects;
@@ -16,7 +17,8 @@ pub mod time;
 
 pub use backoff::Backoff;
 pub use message::{ID_HEADER, Message, NOT_BEFORE_HEADER};
-pub use names::Names;
+pub use names::{Names, is_name};
 pub use policy::{DeadLetterPolicy, Policy, Start};
+pub use repair_id::RepairId;
 pub use selector::{Selector, Unusable};
 pub use time::Time;

@@ -98,3 +98,9 @@ impl Names {
             || matches!(ours, Some("_repairs" | "_audit"))
     }
 }
+
+/// Whether it is safe in a subject, a stream's name and a file's.
+pub fn is_name(name: &str) -> bool {
+    let allowed = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_');
+    (1..=64).contains(&name.len()) && name.bytes().all(allowed)
+}

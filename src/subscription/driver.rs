@@ -20,9 +20,9 @@ use super::{
 };
 use crate::{
     engine::{Action, Engine, Event, Fault, Notice, Session},
-    jetstream::{Feed, Outgoing},
     ledger::Ticket,
     model::Time,
+    nats::{Feed, Outgoing},
     telemetry::{self, Meter},
 };
 

@@ -25,9 +25,10 @@ use super::{
 };
 use crate::{
     engine::{BlockedBy, Blocker, Event, Fault, Session, Terms},
-    jetstream::{Consumer, DeadLetters, Journal, JournalError, Link},
     model::{Policy, time::duration_to_proto},
+    nats::{Consumer, Link},
     proto::api::{SubscriptionStatus, WorkRequest},
+    store::{DeadLetters, Journal, JournalError},
 };
 
 /// How long a status waits for JetStream before it makes do with what it knows.

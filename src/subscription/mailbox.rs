@@ -5,8 +5,8 @@ use tokio::sync::mpsc;
 use super::{command::Command, outbox::Outbox, query::Query};
 use crate::{
     engine::{Blocker, Event, Session, Terms},
-    jetstream::Consumer,
     model::Policy,
+    nats::Consumer,
 };
 
 /// A claim on a subscription. A task serves one claim; for another, a new task starts.

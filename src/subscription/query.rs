@@ -12,7 +12,7 @@ use crate::{
         api::{MessageStatus, RepairPlan, SubscriptionStatus, WorkerStatus},
         store::{Admission, Position, RepairResult, RepairRow},
     },
-    repair,
+    store::repairs,
 };
 
 /// Where the answer to a query or a command goes.
@@ -193,7 +193,7 @@ fn explain(engine: &Engine, message: &Message) -> Explanation {
 
 fn running_repair(engine: &Engine, number: u64, with_open: bool) -> Option<RunningRepair> {
     let open = engine.open_in_repair(number).take_while(|_| with_open);
-    let rows = open.map(|open| repair::row(open, RepairResult::Unspecified));
+    let rows = open.map(|open| repairs::row(open, RepairResult::Unspecified));
     Some(RunningRepair {
         view: engine.repair(number)?,
         open: rows.collect(),

@@ -18,10 +18,10 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
     engine::{Action, Engine, Event, RepairReply, Scanned},
-    jetstream::{Collector, Consumer, DeadLetters, Journal, JournalError, Link, Outgoing},
     ledger,
-    model::{Policy, Time},
-    repair::{RepairId, Runner},
+    model::{Policy, RepairId, Time},
+    nats::{Consumer, Link, Outgoing},
+    store::{Collector, DeadLetters, Journal, JournalError, repairs::Runner},
 };
 
 pub(super) struct Stores {

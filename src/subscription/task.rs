@@ -13,9 +13,10 @@ use super::{
 };
 use crate::{
     engine::{BlockedBy, Blocker, Engine},
-    jetstream::{Consumer, DeadLetters, Feed, Journal, JournalError, Link},
     ledger::{FormatError, Ledger, LoadError, Loaded, Writer},
     model::Policy,
+    nats::{Consumer, Feed, Link},
+    store::{DeadLetters, Journal, JournalError},
 };
 
 const RECORD_BYTES: usize = 256 << 10;

@@ -2,7 +2,7 @@
 
 use ackgate::{
     engine::Coordinates,
-    jetstream::ack_subject::{AckSubjects, Delivered, SHORT_ROOT},
+    nats::ack_subject::{AckSubjects, Delivered, SHORT_ROOT},
     proto::store::Position,
 };
 

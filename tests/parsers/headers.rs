@@ -1,8 +1,8 @@
 //! Header blocks, and the messages that are made of them.
 
 use ackgate::{
-    jetstream::raw::{Raw, header_block, lossy_headers},
     model::{Message, Time, publication},
+    nats::raw::{Raw, header_block, lossy_headers},
     proto::api::{Delivery, Header, Publication},
 };
 use async_nats::{HeaderName, StatusCode};

@@ -11,8 +11,8 @@ use crate::{
     cluster::{RegistryError, Replica, Route},
     config::is_name,
     engine::Blocker,
-    jetstream,
     model::text::{cut, printable},
+    nats,
     subscription::{Handle, Unavailable},
 };
 
@@ -66,8 +66,8 @@ impl From<Status> for Miss {
     }
 }
 
-impl From<jetstream::Error> for Miss {
-    fn from(error: jetstream::Error) -> Self {
+impl From<nats::Error> for Miss {
+    fn from(error: nats::Error) -> Self {
         Self::Failed(error.into())
     }
 }

@@ -4,8 +4,8 @@ use tonic::{Request, Response, Status};
 
 use super::auth::Caller;
 use crate::{
-    jetstream::{Error, Link, PublishAck},
     model::{publication::prepare, subjects},
+    nats::{Error, Link, PublishAck},
     proto::api::{
         PublishError, PublishErrorKind, PublishRequest, PublishResponse, PublishResult,
         publisher_service_server::PublisherService,

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     cluster::Replica,
-    jetstream::Link,
+    nats::Link,
     net::Listener,
     proto::{
         api::{

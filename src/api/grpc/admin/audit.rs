@@ -11,17 +11,17 @@ use crate::{
         call::{Call, Gateway, Miss},
     },
     config::is_name,
-    jetstream::{AuditLog, Link},
     ledger::Stored,
     model::{
-        Time,
+        RepairId, Time,
         text::{MAX_TEXT, cut},
     },
+    nats::Link,
     proto::{
         api::{AuditEntry, ListAuditRequest, ListAuditResponse},
         store::AuditRecord,
     },
-    repair::RepairId,
+    store::AuditLog,
     subscription::{Command, Reply, wall_clock},
 };
 

@@ -15,8 +15,8 @@ use crate::{
         call::{Call, Gateway},
     },
     engine::{Forget, ProbeError},
-    jetstream::Consumer,
     model::text::count,
+    nats::Consumer,
     proto::api::*,
     subscription::{Command, Query},
 };

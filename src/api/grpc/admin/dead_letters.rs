@@ -16,13 +16,13 @@ use crate::{
         call::{Call, Gateway},
     },
     config::Permission,
-    jetstream::{DeadLetters, Lookup, lossy_headers},
-    model::{Time, text::count},
+    model::{RepairId, Time, text::count},
+    nats::lossy_headers,
     proto::{
         api::{self, get_dead_letter_request::By, *},
         store,
     },
-    repair::{Filter, Groups, RepairId},
+    store::{DeadLetters, Filter, Groups, Lookup},
 };
 
 const BATCH: usize = 256;

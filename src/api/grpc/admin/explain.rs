@@ -14,12 +14,13 @@ use crate::{
     },
     config::Permission,
     engine::{Read, Wanted},
-    jetstream::{DeadLetters, Error, Lookup, Source},
     model::{Message, Policy, Time, identity},
+    nats::{Error, Source},
     proto::{
         api::{explain_request::By, *},
         store,
     },
+    store::{DeadLetters, Lookup},
     subscription::{Handle, Query},
 };
 

@@ -19,7 +19,7 @@ pub use self::paging::Cursor;
 use super::{auth::Caller, call::Gateway};
 use crate::{
     config::Permission,
-    jetstream::Error,
+    nats::Error,
     proto::api::{admin_service_server::AdminService, *},
 };
 

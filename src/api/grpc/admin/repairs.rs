@@ -16,14 +16,14 @@ use crate::{
         call::{Call, Gateway, Miss},
     },
     engine::{MAX_REPAIRS, Reach},
-    jetstream::{DeadLetters, Error, RepairStore, Source},
     ledger::Stored,
-    model::{Policy, Selector, Time},
+    model::{Policy, RepairId, Selector, Time},
+    nats::{Error, Source},
     proto::{
         api::*,
         store::{RepairProgress, RepairRecord},
     },
-    repair::{Filter, Reader, RepairId},
+    store::{DeadLetters, Filter, RepairStore, repairs::Reader},
     subscription::{Command, Handle, Query, RepairRoom},
 };
 

@@ -17,13 +17,12 @@ use crate::{
         call::{Call, Gateway, Miss},
     },
     engine::RepairView,
-    jetstream::RepairStore,
-    model::{Time, text::cut},
+    model::{RepairId, Time, text::cut},
     proto::{
         api::*,
         store::{self, RepairRecord},
     },
-    repair::{Filter, RepairId},
+    store::{Filter, RepairStore},
     subscription::{Handle, Query, RunningRepair},
 };
 

@@ -4,7 +4,7 @@ use async_nats::Subscriber;
 use bytes::Bytes;
 use serde_json::json;
 
-use super::{
+use crate::nats::{
     Error, Link,
     ack_subject::Delivered,
     raw::{Raw, lossy_headers},

@@ -21,14 +21,12 @@ use tokio::{sync::Mutex, time::Instant};
 pub use self::collector::Collector;
 use self::index::Index;
 use super::{
-    Error, Link, Sighting, Source, Stretch,
     layout::Layout,
-    raw::Raw,
     records::{Kind, Records, Slot},
-    streams::Get,
 };
 use crate::{
     model::{DeadLetterPolicy, Time, subjects},
+    nats::{Error, Link, Sighting, Source, Stretch, raw::Raw, streams::Get},
     proto::store::{Admission, Content, DeadLetter, DeadLetterPart, Position},
 };
 
@@ -96,7 +94,7 @@ impl DeadLetter {
 
 /// What all users of one store in this process share.
 #[derive(Default)]
-pub(super) struct Shared {
+pub(crate) struct Shared {
     index: Mutex<Index>,
     /// Held from a check for room to the write that takes it.
     growing: Mutex<()>,

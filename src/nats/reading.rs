@@ -20,7 +20,7 @@ pub struct Stretch<T> {
 }
 
 impl<T> Stretch<T> {
-    pub(super) fn end(last: u64) -> Self {
+    pub(crate) fn end(last: u64) -> Self {
         Self {
             items: Vec::new(),
             next: last.saturating_add(1),
@@ -35,7 +35,7 @@ impl Link {
     }
 
     /// Reads from `next` towards `last`, and stops at `limit` messages.
-    pub(super) async fn read_on(
+    pub(crate) async fn read_on(
         &self,
         stream: &str,
         filter: &str,

@@ -26,11 +26,11 @@ const STAMP: &str = "ackgate.stamp";
 #[derive(Clone)]
 pub struct Consumer {
     pub source: Source,
-    pub(super) name: String,
+    pub(crate) name: String,
 }
 
 #[derive(Deserialize)]
-pub(super) struct Info {
+pub(crate) struct Info {
     name: String,
     config: Map<String, Value>,
     delivered: Sequences,
@@ -49,7 +49,7 @@ struct Sequences {
 }
 
 /// What we need of any consumer. `Null` means that it must not be set.
-pub(super) fn required() -> [(&'static str, Value); 8] {
+pub(crate) fn required() -> [(&'static str, Value); 8] {
     [
         ("ack_wait", nanos(ACK_WAIT).into()),
         // With a limit, JetStream may drop a message whose deliveries are spent.
@@ -145,7 +145,7 @@ impl Consumer {
         self.link().api(&subject, body).await
     }
 
-    pub(super) async fn info(&self) -> Result<Option<Info>, Error> {
+    pub(crate) async fn info(&self) -> Result<Option<Info>, Error> {
         unless(
             Error::CONSUMER_NOT_FOUND,
             self.call("INFO", Value::Null).await,

@@ -6,18 +6,22 @@ use std::{sync::Arc, time::Duration};
 use dashmap::DashMap;
 use tokio::{sync::Mutex, time::Instant};
 
-use super::{
-    Error, Link, StreamInfo,
-    streams::{Get, OWN_STREAM},
+use crate::{
+    config::MAX_SUBSCRIPTIONS,
+    ledger,
+    nats::{
+        Error, Link, StreamInfo,
+        streams::{Get, OWN_STREAM},
+    },
+    proto::store::Floor,
 };
-use crate::{config::MAX_SUBSCRIPTIONS, ledger, proto::store::Floor};
 
 /// The last token of the floor's subject.
-pub(super) const FLOOR: &str = "floor";
+pub(crate) const FLOOR: &str = "floor";
 /// How long a layout is used before it is read again.
-pub(super) const KEPT_FOR: Duration = Duration::from_secs(1);
+pub(crate) const KEPT_FOR: Duration = Duration::from_secs(1);
 
-pub(super) struct Layout {
+pub(crate) struct Layout {
     /// The tokens that all of its subjects start with.
     pub root: String,
     /// With its place.
@@ -67,7 +71,7 @@ impl Layout {
 
 /// What all users of one stream in this process share, by the stream's name.
 #[derive(Default)]
-pub(super) struct PerStream<T>(DashMap<String, Arc<T>>);
+pub(crate) struct PerStream<T>(DashMap<String, Arc<T>>);
 
 impl<T: Default> PerStream<T> {
     pub fn of(&self, stream: &str) -> Arc<T> {
@@ -78,4 +82,4 @@ impl<T: Default> PerStream<T> {
     }
 }
 
-pub(super) type CachedLayout = Mutex<Option<Arc<Layout>>>;
+pub(crate) type CachedLayout = Mutex<Option<Arc<Layout>>>;

@@ -19,9 +19,9 @@ pub struct StreamInfo {
     #[serde(default, deserialize_with = "time")]
     pub ts: Time,
     #[serde(default, deserialize_with = "time")]
-    pub(super) created: Time,
+    pub(crate) created: Time,
     #[serde(default)]
-    pub(super) domain: String,
+    pub(crate) domain: String,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -34,11 +34,11 @@ pub struct StreamConfig {
     /// In nanoseconds. Zero means no limit.
     pub max_age: u64,
     /// For these three, -1 or zero means no limit.
-    pub(super) max_bytes: i64,
+    pub(crate) max_bytes: i64,
     max_msgs: i64,
     max_msgs_per_subject: i64,
     discard: String,
-    pub(super) description: String,
+    pub(crate) description: String,
     mirror: Option<Origin>,
     sources: Vec<Origin>,
 }
@@ -49,7 +49,7 @@ struct Origin {
 }
 
 /// What the descriptions of our own streams start with, under any prefix.
-pub(super) const OWN_STREAM: &str = "Ackgate's own:";
+pub(crate) const OWN_STREAM: &str = "Ackgate's own:";
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
@@ -64,17 +64,17 @@ pub struct StreamState {
     pub num_deleted: u64,
     #[serde(deserialize_with = "time")]
     pub last_ts: Time,
-    pub(super) consumer_count: u64,
+    pub(crate) consumer_count: u64,
     /// Only those that were asked for.
     subjects: BTreeMap<String, u64>,
 }
 
-pub(super) fn time<'de, D: Deserializer<'de>>(reader: D) -> Result<Time, D::Error> {
+pub(crate) fn time<'de, D: Deserializer<'de>>(reader: D) -> Result<Time, D::Error> {
     let text = String::deserialize(reader)?;
     Time::parse(&text).ok_or_else(|| serde::de::Error::custom("not a time"))
 }
 
-pub(super) fn nanos(duration: Duration) -> u64 {
+pub(crate) fn nanos(duration: Duration) -> u64 {
     (Time(0) + duration).0.min(i64::MAX as u64)
 }
 
@@ -83,12 +83,12 @@ impl StreamInfo {
         self.config.retention == "workqueue"
     }
 
-    pub(super) fn has_interest_retention(&self) -> bool {
+    pub(crate) fn has_interest_retention(&self) -> bool {
         self.config.retention == "interest"
     }
 
     /// Its own limits may have removed any message that was published before this.
-    pub(super) fn expired_before(&self) -> Time {
+    pub(crate) fn expired_before(&self) -> Time {
         let config = &self.config;
         let drops_oldest = config.discard != "new" && config.max_bytes.max(config.max_msgs) > 0;
         match config.max_age {
@@ -135,7 +135,7 @@ impl Link {
     }
 
     /// With the number of subjects that match the filter and have a message.
-    pub(super) async fn count_subjects(
+    pub(crate) async fn count_subjects(
         &self,
         stream: &str,
         filter: &str,
@@ -154,14 +154,14 @@ impl Link {
     }
 
     /// The subjects that match the filter and have a message: the first 100,000.
-    pub(super) async fn subjects(&self, stream: &str, filter: &str) -> Result<Vec<String>, Error> {
+    pub(crate) async fn subjects(&self, stream: &str, filter: &str) -> Result<Vec<String>, Error> {
         let request = json!({ "subjects_filter": filter });
         let info: StreamInfo = self.api(&format!("STREAM.INFO.{stream}"), request).await?;
         Ok(info.state.subjects.into_keys().collect())
     }
 
     /// Succeeds also if a stream of that name is there already, whatever its settings.
-    pub(super) async fn create_stream(&self, config: Value) -> Result<(), Error> {
+    pub(crate) async fn create_stream(&self, config: Value) -> Result<(), Error> {
         let subject = format!(
             "STREAM.CREATE.{}",
             config["name"].as_str().unwrap_or_default()
@@ -171,7 +171,7 @@ impl Link {
 
     /// Creates a stream that must survive what its source does: with `nats.replicas`, else as
     /// many as `source` has, else three on a cluster.
-    pub(super) async fn create_own_stream(
+    pub(crate) async fn create_own_stream(
         &self,
         mut config: Value,
         source: Option<&str>,
@@ -222,20 +222,20 @@ impl Link {
         self.create_stream(config).await.map(|()| true)
     }
 
-    pub(super) async fn delete_stream(&self, stream: &str) -> Result<(), Error> {
+    pub(crate) async fn delete_stream(&self, stream: &str) -> Result<(), Error> {
         let deleted = self
             .api(&format!("STREAM.DELETE.{stream}"), Value::Null)
             .await;
         unless::<IgnoredAny>(Error::STREAM_NOT_FOUND, deleted).map(drop)
     }
 
-    pub(super) async fn purge(&self, stream: &str, request: Value) -> Result<(), Error> {
+    pub(crate) async fn purge(&self, stream: &str, request: Value) -> Result<(), Error> {
         let purged = self.api(&format!("STREAM.PURGE.{stream}"), request).await;
         purged.map(|IgnoredAny| ())
     }
 
     /// Fails if one of them does not answer.
-    pub(super) async fn streams_on(&self, subject: &str) -> Result<Vec<StreamInfo>, Error> {
+    pub(crate) async fn streams_on(&self, subject: &str) -> Result<Vec<StreamInfo>, Error> {
         #[derive(Deserialize)]
         struct Page {
             streams: Option<Vec<StreamInfo>>,
@@ -251,7 +251,7 @@ impl Link {
     }
 
     /// The newest message that matches. `None` only if the stream's state agrees.
-    pub(super) async fn get_confirmed(
+    pub(crate) async fn get_confirmed(
         &self,
         stream: &str,
         filter: &str,
@@ -273,7 +273,7 @@ impl Link {
     }
 
     /// The sequence of the newest message that matches.
-    pub(super) async fn newest(&self, stream: &str, filter: &str) -> Result<Option<u64>, Error> {
+    pub(crate) async fn newest(&self, stream: &str, filter: &str) -> Result<Option<u64>, Error> {
         let last = async |filter| {
             Ok(self
                 .get(stream, Get::Last(filter))
@@ -289,7 +289,7 @@ impl Link {
 
     /// Reads through the stream's leader: a direct get may be stale. A server also says "not found"
     /// when it cannot read its store, so nothing may be ended or removed on `None` alone.
-    pub(super) async fn get(&self, stream: &str, get: Get<'_>) -> Result<Option<Raw>, Error> {
+    pub(crate) async fn get(&self, stream: &str, get: Get<'_>) -> Result<Option<Raw>, Error> {
         #[derive(Deserialize)]
         struct Answer {
             message: Raw,
@@ -305,7 +305,7 @@ impl Link {
 }
 
 #[derive(Clone, Copy)]
-pub(super) enum Get<'a> {
+pub(crate) enum Get<'a> {
     At(u64),
     /// The first at or after a sequence that matches a filter.
     From(u64, &'a str),

@@ -13,14 +13,13 @@ use tokio::time::Instant;
 
 use super::is_letter;
 use crate::{
-    jetstream::{
-        Error, StreamInfo,
+    model::Time,
+    nats::{Error, StreamInfo, raw::Raw},
+    proto::store::DeadLetter,
+    store::{
         layout::Layout,
-        raw::Raw,
         records::{Records, is_tombstone},
     },
-    model::Time,
-    proto::store::DeadLetter,
 };
 
 const BATCH: usize = 256;

@@ -12,7 +12,7 @@ pub struct Site {
     domain: RwLock<String>,
     level: RwLock<Level>,
     /// How the server's ack subjects start.
-    pub(super) ack_root: watch::Sender<String>,
+    pub(crate) ack_root: watch::Sender<String>,
 }
 
 impl Default for Site {
@@ -31,7 +31,7 @@ impl Site {
         (self.domain.read().unwrap_or_else(PoisonError::into_inner)).clone()
     }
 
-    pub(super) fn set_domain(&self, domain: String) {
+    pub(crate) fn set_domain(&self, domain: String) {
         *self.domain.write().unwrap_or_else(PoisonError::into_inner) = domain;
     }
 
@@ -49,7 +49,7 @@ impl Site {
         *self.ack_root.borrow() != SHORT_ROOT
     }
 
-    pub(super) fn set_ack_root(&self, root: &str) {
+    pub(crate) fn set_ack_root(&self, root: &str) {
         self.ack_root.send_replace(root.to_owned());
     }
 }

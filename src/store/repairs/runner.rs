@@ -5,13 +5,14 @@ use std::sync::Arc;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::sync::{Mutex, OnceCell};
 
-use super::{Filter, Reader, RepairId, results::Filing, row};
+use super::{Reader, results::Filing, row};
 use crate::{
     engine::{Read, RepairReply, RepairRequest},
-    jetstream::{AuditLog, Error, Link, RepairStore, Source},
     ledger::Open,
-    model::{DeadLetterPolicy, Time},
+    model::{DeadLetterPolicy, RepairId, Time},
+    nats::{Error, Link, Source},
     proto::store::{Admission, Position, RepairProgress, RepairRecord, RepairResult, RepairRow},
+    store::{AuditLog, Filter, RepairStore},
 };
 
 pub struct Runner {

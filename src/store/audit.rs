@@ -1,10 +1,10 @@
 //! The audit log: one record on `SUBSCRIPTION.ENTRY` for each change that an operator has made.
 
-use super::{
-    Error, Link,
-    records::{Kind, Recent, Records, or_create},
+use super::records::{Kind, Recent, Records, or_create};
+use crate::{
+    nats::{Error, Link},
+    proto::store::AuditRecord,
 };
-use crate::proto::store::AuditRecord;
 
 #[derive(Clone)]
 pub struct AuditLog(Records);

@@ -7,10 +7,11 @@ use prost::Message;
 use super::Reader;
 use crate::{
     engine::{FAILURES_KEPT, NewLetter},
-    jetstream::{Error, Lookup, Source},
     ledger::Open,
     model::{DeadLetterPolicy, text::cut},
+    nats::{Error, Source},
     proto::store::{DeadLetter, Doom, RepairResult, RepairRow},
+    store::Lookup,
 };
 
 pub(super) struct Filing<'a> {

@@ -1,16 +1,8 @@
-//! The I/O of repairs: reading their sources, and storing their results. What runs, and when, is
-//! decided in `engine/repairs.rs`.
-
-mod filter;
-mod groups;
-mod reader;
-mod results;
-mod runner;
+//! The name of a repair.
 
 use std::fmt;
 
-pub use self::{filter::Filter, groups::Groups, reader::Reader, results::row, runner::Runner};
-use crate::config::is_name;
+use super::names::is_name;
 
 /// Names a repair. It holds the target, so that any replica knows whom to ask.
 #[derive(Clone, Debug, PartialEq, Eq)]

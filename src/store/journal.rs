@@ -5,14 +5,16 @@ use std::time::Duration;
 use async_nats::header::NATS_EXPECTED_LAST_SEQUENCE;
 use serde_json::json;
 
-use super::{
-    Error, Link,
-    ack_subject::Delivered,
-    feed::pull_bytes,
-    reader::Reader,
-    streams::{Get, OWN_STREAM, StreamState},
+use crate::{
+    ledger::{LoadError, Loaded, Loader, Reply, Request},
+    nats::{
+        Error, Link,
+        ack_subject::Delivered,
+        feed::pull_bytes,
+        reader::Reader,
+        streams::{Get, OWN_STREAM, StreamState},
+    },
 };
-use crate::ledger::{LoadError, Loaded, Loader, Reply, Request};
 
 const LOAD_BATCH: usize = 8192;
 const BETWEEN_PURGES: Duration = Duration::from_millis(50);

@@ -20,11 +20,11 @@ pub type Sighting = (Message, Option<&'static str>);
 
 #[derive(Clone)]
 pub struct Source {
-    pub(super) link: Link,
-    pub(super) stream: String,
+    pub(crate) link: Link,
+    pub(crate) stream: String,
 }
 
-pub(super) enum Found {
+pub(crate) enum Found {
     Message(Raw),
     NoneUpTo(u64),
 }
@@ -66,7 +66,7 @@ impl Source {
 
     /// "Not found" proves nothing by itself: a leader that is cut off says it too, and so does one
     /// that cannot read its store. So the stream's state has to agree.
-    pub(super) async fn find(&self, sequence: u64) -> Result<Found, Error> {
+    pub(crate) async fn find(&self, sequence: u64) -> Result<Found, Error> {
         let get = |get| self.link.get(&self.stream, get);
         if let Some(raw) = get(Get::At(sequence)).await? {
             return Ok(Found::Message(raw));
@@ -179,7 +179,7 @@ impl Source {
         Ok(before + gaps.filter(|gap| range.contains(gap)).count() as u64)
     }
 
-    pub(super) async fn info(&self) -> Result<StreamInfo, Error> {
+    pub(crate) async fn info(&self) -> Result<StreamInfo, Error> {
         let info = self.link.stream_info(&self.stream).await?;
         info.ok_or_else(|| Error::Api {
             code: Error::STREAM_NOT_FOUND,

@@ -15,13 +15,12 @@ use tokio::time::Instant;
 
 use super::{DeadLetters, is_letter};
 use crate::{
-    jetstream::{
-        Error,
+    nats::{Error, raw::Raw},
+    proto::store::DeadLetter,
+    store::{
         layout::{self, FLOOR, Layout},
-        raw::Raw,
         records::is_tombstone,
     },
-    proto::store::DeadLetter,
 };
 
 /// Every reader has seen a new floor by the next pass.

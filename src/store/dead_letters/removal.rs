@@ -12,10 +12,11 @@ use tokio::time::Instant;
 
 use super::{DeadLetters, TRIES, contended};
 use crate::{
-    jetstream::{Error, layout::FLOOR, records::tombstone, streams::Get},
     ledger::Stored,
     model::DeadLetterPolicy,
+    nats::{Error, streams::Get},
     proto::store::{DeadLetter, Floor},
+    store::{layout::FLOOR, records::tombstone},
 };
 
 /// With a `max_age`, the floor ages out too. It is written again this often while letters are

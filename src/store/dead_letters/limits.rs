@@ -11,8 +11,8 @@ use tokio::{sync::MutexGuard, time::Instant};
 
 use super::DeadLetters;
 use crate::{
-    jetstream::{Error, link::unless, streams::nanos},
     model::DeadLetterPolicy,
+    nats::{Error, link::unless, streams::nanos},
 };
 
 /// How long a count reads to catch up. The owner's collector does the rest.

@@ -1,7 +1,6 @@
 //! Which dead letters, or which messages of a stream, an operator means.
 
 use crate::{
-    jetstream::Lookup,
     model::{
         Message, Time, subjects,
         text::{MAX_TEXT, count, cut},
@@ -10,6 +9,7 @@ use crate::{
         api::{DeadLetterFilter, ReplayFilter},
         store::{Cause, Criteria, DeadLetter},
     },
+    store::Lookup,
 };
 
 const MAX_IDS: usize = 50_000;

@@ -176,11 +176,11 @@ async fn write(consumer: Consumer, inbox: String, mut queue: mpsc::Receiver<Vec<
 }
 
 /// The largest message must fit, with its subject and ack subject.
-pub(super) fn pull_bytes(link: &Link) -> usize {
+pub(crate) fn pull_bytes(link: &Link) -> usize {
     PULL_BYTES.max(link.max_payload() + (128 << 10))
 }
 
-pub(super) fn pull_request(batch: usize, max_bytes: usize) -> Bytes {
+pub(crate) fn pull_request(batch: usize, max_bytes: usize) -> Bytes {
     let request = json!({
         "batch": batch,
         "max_bytes": max_bytes,

@@ -7,15 +7,15 @@ use bytes::Bytes;
 use prost::Message;
 use serde_json::{Value, json};
 
-use super::{
-    Error, Link, StreamInfo, Stretch,
-    layout::{CachedLayout, Layout},
-    link::unless,
-    raw::Raw,
-    streams::{OWN_STREAM, StreamState},
-};
+use super::layout::{CachedLayout, Layout};
 use crate::{
     ledger::{self, Level, Stored},
+    nats::{
+        Error, Link, StreamInfo, Stretch,
+        link::unless,
+        raw::Raw,
+        streams::{OWN_STREAM, StreamState},
+    },
     proto::store::Tombstone,
 };
 

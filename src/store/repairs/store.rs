@@ -7,14 +7,11 @@ use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use prost::Message;
 
-use super::{
-    Error, Link,
-    records::{Kind, Recent, Records, Slot, or_create, tombstone},
-    streams::nanos,
-};
 use crate::{
     ledger::{Level, Stored},
+    nats::{Error, Link, streams::nanos},
     proto::store::{RepairIds, RepairPage, RepairRecord, RepairRow},
+    store::records::{Kind, Recent, Records, Slot, or_create, tombstone},
 };
 
 const KEPT_FOR: Duration = Duration::from_secs(90 * 86_400);

@@ -121,7 +121,7 @@ pub fn header_block(headers: &[Header]) -> Bytes {
     format!("NATS/1.0\r\n{}\r\n", lines.collect::<String>()).into()
 }
 
-pub(super) fn delivered(message: &async_nats::Message, position: Position) -> Message {
+pub(crate) fn delivered(message: &async_nats::Message, position: Position) -> Message {
     let mut headers = Vec::new();
     for (name, values) in message.headers.iter().flat_map(|map| map.iter()) {
         headers.extend(values.iter().map(|value| (name.as_ref(), value.as_str())));

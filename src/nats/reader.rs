@@ -15,7 +15,7 @@ use super::{
 };
 
 /// It is deleted when this is dropped.
-pub(super) struct Reader {
+pub(crate) struct Reader {
     link: Link,
     /// `STREAM.CONSUMER`.
     path: String,

@@ -7,10 +7,11 @@ use siphasher::sip128::SipHasher13;
 use super::{DeadLetters, TRIES, contended};
 use crate::{
     engine::NewLetter,
-    jetstream::{Error, Source, link::unless, raw::header_block, records::Slot, source::Found},
     ledger::Stored,
     model::DeadLetterPolicy,
+    nats::{Error, Source, link::unless, raw::header_block, source::Found},
     proto::store::{Cause, Content, DeadLetter, DeadLetterPart},
+    store::records::Slot,
 };
 
 /// Larger content is stored apart, so that a listing does not have to read it.

@@ -13,18 +13,18 @@ use bytes::Bytes;
 use serde::{Deserialize, de::DeserializeOwned};
 use tokio::sync::watch;
 
-use super::{
-    dead_letters,
-    layout::{CachedLayout, PerStream},
-    site::Site,
-};
+use super::site::Site;
 use crate::{
     config::{Login, NatsSettings},
     ledger::FormatError,
     model::Names,
+    store::{
+        dead_letters,
+        layout::{CachedLayout, PerStream},
+    },
 };
 
-pub(super) const API_TIMEOUT: Duration = Duration::from_secs(5);
+pub(crate) const API_TIMEOUT: Duration = Duration::from_secs(5);
 const WRITE_TIMEOUT: Duration = Duration::from_secs(2);
 /// The third unanswered ping gives the connection up.
 const PING_EVERY: Duration = Duration::from_millis(1500);
@@ -69,17 +69,17 @@ impl Error {
         matches!(self, Self::Api { code: own, .. } if *own == code)
     }
 
-    pub(super) fn unreadable(stream: &str, place: u64, why: FormatError) -> Self {
+    pub(crate) fn unreadable(stream: &str, place: u64, why: FormatError) -> Self {
         Self::Other(format!("record {place} of {stream} cannot be read: {why}"))
     }
 
-    pub(super) fn other(error: impl ToString) -> Self {
+    pub(crate) fn other(error: impl ToString) -> Self {
         Self::Other(error.to_string())
     }
 }
 
 /// Turns the error that means "there is none" into `None`.
-pub(super) fn unless<T>(code: u32, result: Result<T, Error>) -> Result<Option<T>, Error> {
+pub(crate) fn unless<T>(code: u32, result: Result<T, Error>) -> Result<Option<T>, Error> {
     match result {
         Err(error) if error.is(code) => Ok(None),
         other => other.map(Some),
@@ -117,13 +117,13 @@ pub struct PublishAck {
 
 #[derive(Clone)]
 pub struct Link {
-    pub(super) client: Client,
-    pub(super) api_prefix: Arc<str>,
+    pub(crate) client: Client,
+    pub(crate) api_prefix: Arc<str>,
     pub settings: Arc<NatsSettings>,
     pub names: Arc<Names>,
     pub site: Arc<Site>,
-    pub(super) layouts: Arc<PerStream<CachedLayout>>,
-    pub(super) letters: Arc<PerStream<dead_letters::Shared>>,
+    pub(crate) layouts: Arc<PerStream<CachedLayout>>,
+    pub(crate) letters: Arc<PerStream<dead_letters::Shared>>,
     /// The last complaint since the last connect. It changes with every event of the connection.
     events: watch::Receiver<Option<String>>,
 }
@@ -257,7 +257,7 @@ impl Link {
     }
 
     /// Calls JetStream's API. `Null` sends no body.
-    pub(super) async fn api<T: DeserializeOwned>(
+    pub(crate) async fn api<T: DeserializeOwned>(
         &self,
         subject: &str,
         body: serde_json::Value,
@@ -273,7 +273,7 @@ impl Link {
     }
 
     /// Stores a record of our own, on a condition if there is one.
-    pub(super) async fn publish(
+    pub(crate) async fn publish(
         &self,
         subject: String,
         expect: Option<(HeaderName, u64)>,
@@ -287,7 +287,7 @@ impl Link {
     }
 
     /// Stores a message if its subject's last sequence is `expected`; zero means that it has none.
-    pub(super) async fn publish_if(
+    pub(crate) async fn publish_if(
         &self,
         subject: String,
         expected: u64,
@@ -406,7 +406,7 @@ async fn secure(settings: &NatsSettings) -> Result<ConnectOptions, Error> {
     Ok(options)
 }
 
-pub(super) fn read_answer<T: DeserializeOwned>(answer: &[u8]) -> Result<T, Error> {
+pub(crate) fn read_answer<T: DeserializeOwned>(answer: &[u8]) -> Result<T, Error> {
     #[derive(Deserialize)]
     struct Refusal {
         error: Option<ApiError>,

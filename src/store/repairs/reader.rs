@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use futures_util::{StreamExt, stream};
 
-use super::Filter;
 use crate::{
     config,
     engine::{Batch, Candidate, Read},
-    jetstream::{DeadLetters, Error, Link, Lookup, STRETCH_BYTES, Source, Stretch},
     model::{Message, Selector, identity, subjects},
+    nats::{Error, Link, STRETCH_BYTES, Source, Stretch},
     proto::store::{Admission, DeadLetter, RepairRecord},
+    store::{DeadLetters, Filter, Lookup},
 };
 
 /// How many messages or letters one read looks at.

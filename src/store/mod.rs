@@ -1,0 +1,21 @@
+//! What Ackgate keeps in JetStream: ledgers, dead letters, repairs, the audit log and the registry.
+
+mod audit;
+mod bucket;
+pub(crate) mod dead_letters;
+mod filter;
+mod groups;
+mod journal;
+pub(crate) mod layout;
+mod records;
+pub mod repairs;
+
+pub use self::{
+    audit::AuditLog,
+    bucket::{Bucket, Change},
+    dead_letters::{Collector, DeadLetters, Lookup},
+    filter::Filter,
+    groups::Groups,
+    journal::{Journal, JournalError},
+    repairs::RepairStore,
+};
