@@ -8,7 +8,7 @@ from pathlib import Path
 
 from harness.gateway import binary, to_toml
 from harness.ports import HOST, Ports
-from harness.process import Process
+from harness.process import IMPORT_ROOT, Process
 
 from .network import Network
 from .schedule import processes
@@ -23,7 +23,7 @@ class Member(Process):
 
     def __init__(self, folder: Path, *command: object) -> None:
         super().__init__(folder)
-        self.env["PYTHONPATH"] = str(Path(__file__).resolve().parents[1])
+        self.env["PYTHONPATH"] = IMPORT_ROOT
         self._command = command
 
     def start(self) -> None:

@@ -7,9 +7,9 @@ import subprocess
 import sys
 from collections import Counter
 from collections.abc import Iterator
-from pathlib import Path
 
 import pytest
+from harness.process import IMPORT_ROOT
 
 from .schedule import ACTIONS, HARDEST_ON_NATS, QUORUM_LOSS, plan
 
@@ -41,7 +41,7 @@ def test_a_long_schedule_has_every_fault_and_never_loses_the_quorum_for_long(see
 @pytest.fixture(scope="module")
 def runs() -> Iterator[dict[int, subprocess.Popen]]:
     """Side by side, since a run mostly waits."""
-    environment = os.environ | {"PYTHONPATH": str(Path(__file__).resolve().parents[1])}
+    environment = os.environ | {"PYTHONPATH": IMPORT_ROOT}
     with contextlib.ExitStack() as cleanup:
         runs = {}
         for nodes, (seed, faults, messages) in SHORT_RUNS.items():

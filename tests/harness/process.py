@@ -7,6 +7,9 @@ from pathlib import Path
 
 from .waiting import PATIENCE
 
+# The PYTHONPATH of a child process that imports the harness.
+IMPORT_ROOT = str(Path(__file__).resolve().parents[1])
+
 
 def environment() -> dict[str, str]:
     """Ours, without the variables by which a developer's shell could redirect a test."""

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from harness import Worker, ack, eventually
+from harness.process import IMPORT_ROOT
 
 FRAGILE_WORKER = Path(__file__).with_name("fragile_worker.py")
 
@@ -31,6 +32,7 @@ def test_a_message_that_kills_its_process_dies_alone(rig, orders, consumer, serv
     orders.publish("poison", id="culprit")
     orders.fill(50)
     process = rig.process("worker")
+    process.env["PYTHONPATH"] = IMPORT_ROOT
     process.spawn(sys.executable, FRAGILE_WORKER, gateway.address, 100)
 
     def supervise() -> dict:
