@@ -79,3 +79,10 @@ def test_an_unknown_subscription_is_named(orders, serve):
     for words in ("status x", "reset x --ledger", "dead list x", "dead show x --seq 1"):
         stderr = gateway.cli(*words.split(), code=1).stderr
         assert stderr == b'error: there is no subscription named "x"\n'
+
+
+@pytest.mark.parametrize("command", ["serve", "dev", "check"])
+@pytest.mark.parametrize("flag", ["--token", "--ca-file"])
+def test_a_server_refuses_a_clients_flag(tmp_path, command, flag):
+    refused = ackgate(command, "--config", "missing.toml", flag, "x", code=2, cwd=tmp_path)
+    assert flag in refused.stderr and "[tokens]" in refused.stderr

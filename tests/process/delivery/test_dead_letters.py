@@ -206,3 +206,18 @@ def test_dead_letters_go_after_their_max_age(orders, serve):
 
     eventually(gateway.dead_letters, lambda letters: letters == [])
     assert time.monotonic() - worker.deliveries[0].answered >= 1
+
+
+def test_a_letter_too_large_for_the_store_leaves_room_for_others(orders, serve):
+    """The store has room for the first of its two parts, and then for nothing else."""
+    gateway = serve(dead_letter={"max_bytes": 525_000})
+    gateway.worker(lambda _: terminate())
+    orders.publish(b"x" * 900_000, id="large")
+    gateway.wait_status(blocked_by="dead_letter_store")
+    orders.publish(b"y" * 2000, id="small")
+    gateway.wait_books(dead=1, open=1)
+    assert gateway.dead_letter(id="small").payload == b"y" * 2000
+
+    gateway.restart(dead_letter=None).wait_books(dead=2)
+    assert gateway.dead_letter(id="large").payload == b"x" * 900_000
+    assert orders.js.stream("ackgate_dead_billing").state()["messages"] == 4

@@ -131,3 +131,11 @@ def test_status_names_busy_workers_and_the_command_agrees(orders, serve):
     assert (shown["dedupe_window_seconds"], shown["backlog_age_seconds"]) == (86_400, None)
     for name in expected.keys() - {"dedupe_window", "oldest_open_age", "backlog_age"}:
         assert shown[name] == expected[name], name
+
+
+def test_a_hung_worker_holds_no_more_than_ready_says(orders, serve):
+    gateway = serve(max_in_flight=2, timeout="50ms", backoff=["1ms"], max_attempts="unlimited")
+    orders.fill(2)
+    worker = gateway.worker(slots=4_000_000_000)
+    gateway.wait_status(blocked_by="workers_hung")
+    assert worker.peak == worker.frames[0].ready.max_in_flight == 2

@@ -6,6 +6,7 @@ import random
 import signal
 from datetime import datetime, timedelta, timezone
 
+import grpc
 import pytest
 from harness import PATIENCE, ack, defer, eventually, nak, terminate
 from harness.gateway import binary
@@ -13,7 +14,12 @@ from harness.repairs import REDRIVE, VERSIONED, dead_ids, event, pages, publish_
 from harness.replicas import apply
 from harness.terminal import on_terminal
 
-from ackgate.v1.messages_pb2 import ListMessagesRequest, ListWorkersRequest, PeekRequest
+from ackgate.v1.messages_pb2 import (
+    ExplainRequest,
+    ListMessagesRequest,
+    ListWorkersRequest,
+    PeekRequest,
+)
 
 TOMORROW = (datetime.now(timezone.utc) + timedelta(days=1)).isoformat()
 
@@ -267,3 +273,26 @@ def test_watch_with_json_prints_a_line_each_time(rig, orders, serve):
     watch.signal(signal.SIGINT)
     watch.wait(PATIENCE)
     assert {json.loads(line)["name"] for line in watch.output().splitlines()} == {"billing"}
+
+
+def test_a_stream_that_may_not_be_read_cannot_be_looked_at(js, serve):
+    gateway = serve()
+    gateway.wait_status(blocked_by="stream")
+    js.api("STREAM.CREATE.ORDERS", name="ORDERS", mirror={"name": "KV_ackgate_registry"})
+    gateway.wait_status(blocked_by="settings")
+    sequence = eventually(lambda: js.stream("ORDERS").state()["first_seq"])
+
+    for call, request in [
+        (gateway.admin.Peek, PeekRequest(subscription="billing")),
+        (gateway.admin.Explain, ExplainRequest(subscription="billing", sequence=sequence)),
+    ]:
+        with pytest.raises(grpc.RpcError, match="may not be read"):
+            call(request)
+
+
+def test_explain_shows_nothing_of_a_message_on_other_subjects(orders, serve):
+    orders.publish({"account": "secret"}, subject="orders.secret", id="secret")
+    gateway = serve(subjects=["orders.ours"], key="json:/account")
+    (message,) = gateway.cli_json("explain", "billing", "--seq", 1)
+    assert (message["state"], message["sequence"]) == ("filtered", 1)
+    assert "secret" not in str(message)

@@ -346,3 +346,28 @@ def test_a_mistyped_id_is_told(orders, serve):
     assert gateway.cli_json("repairs") == []
     done = gateway.cli(*REDRIVE, "--id", "a", "--id", "typo", "--yes", "--wait")
     assert b"1 of the listed ids not found" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("settings", "flag"),
+    [({"key": "subject", "version": "sequence"}, "--versions"), ({"id": "sequence"}, "--dedupe")],
+)
+def test_a_redrive_from_an_earlier_stream_hides_no_new_message(orders, serve, settings, flag):
+    gateway = serve(**settings)
+    worker = gateway.worker()
+    orders.fill(3)
+    for verdict in (ack(), ack(), terminate()):
+        worker.answer(worker.take(), verdict)
+    gateway.wait_books(succeeded=2, dead=1)
+    worker.leave()
+    orders.delete()
+    orders.create()
+    gateway.wait_status(blocked_by="settings")
+    gateway.reset(flag)
+    gateway.worker(lambda _: ack())
+    gateway.wait_status(state="running")
+
+    gateway.cli("dead", "redrive", "billing", "--all", "--yes", "--wait")
+    assert gateway.dead_letters() == []
+    orders.fill(3)
+    gateway.wait_books(succeeded=5, dead=1)

@@ -5,7 +5,7 @@ import subprocess
 
 import grpc
 import pytest
-from harness import PATIENCE, ack, eventually, nak
+from harness import PATIENCE, ack, eventually, nak, terminate
 from harness.gateway import binary
 from harness.repairs import (
     REDRIVE,
@@ -26,7 +26,13 @@ from harness.replicas import billing, replicas
 from harness.security import refused
 from harness.terminal import on_terminal
 
-from ackgate.v1.repairs_pb2 import ListRepairsRequest, RedriveRequest, ReplayRequest
+from ackgate.v1.repairs_pb2 import (
+    ListRepairsRequest,
+    RedriveRequest,
+    RepairOptions,
+    ReplayFilter,
+    ReplayRequest,
+)
 
 EVERYTHING = {"subscription": "billing", "filter": {"all": True}}
 
@@ -233,3 +239,44 @@ def test_another_replica_finishes_a_repair_whose_owner_was_killed(rig, nats, ord
     again = [d for d in after.deliveries if d.sequence in before.sequences]
     assert len(again) <= 10 and all(d.in_doubt for d in again)
     assert other.cli_json("audit")[0]["result"] == "finished: 600 matched, 600 succeeded"
+
+
+def test_repeating_the_call_of_a_lost_repair_starts_nothing(orders, serve):
+    gateway = serve()
+    worker = gateway.worker(lambda delivery: None if delivery.repair_id else ack())
+    orders.fill(3)
+    worker.take_many(3)
+    gateway.wait_books(succeeded=3)
+    request = ReplayRequest(
+        subscription="billing",
+        filter=ReplayFilter(all=True),
+        options=RepairOptions(force=True, request_id="nightly"),
+    )
+    id = gateway.admin.Replay(request).repair.id
+    worker.answer(worker.take(), ack())
+    eventually(lambda: gateway.cli_json("repairs", "show", id)[0]["counts"]["succeeded"])
+
+    gateway.reset("--ledger")
+    repair = gateway.admin.Replay(request).repair
+    assert (repair.id, repair.state) == (id, "lost")
+    assert gateway.status()["repairs"] == []
+
+
+def test_a_result_that_is_filed_again_after_another_repair_stays_the_same(orders, proxy, serve):
+    gateway = serve()
+    orders.publish(id="a")
+    gateway.worker(lambda delivery: terminate("no amount") if delivery.forced else ack())
+    gateway.wait_books(succeeded=1)
+    pages = proxy.drop("ackgate.repairs.*.*.page.*")
+    first = start(gateway, *REPLAY, "--all", "--force")
+    pages.wait()
+    second = start(gateway, *REDRIVE, "--all")
+    eventually(lambda: len({page.subject for page in pages.caught}) == 2)
+
+    gateway.kill()
+    proxy.lift(pages)
+    gateway.start()
+
+    assert finish(gateway, first).counts == {"failed_differently": 1}
+    assert finish(gateway, second).counts == {"duplicate": 1}
+    assert len(gateway.dead_letter(id="a").dead_letter.failures) == 1
