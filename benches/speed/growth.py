@@ -10,7 +10,7 @@ from typing import Any
 from harness import eventually
 
 from . import programs, usage
-from .meter import Meter, Run, check_books
+from .meter import Meter, Run, check_counts
 from .pairs import NAME, interleave, tell
 from .programs import Program
 from .rows import SLOTS, WORKER
@@ -147,7 +147,7 @@ class Growth:
         meter.worker.spawn(*worker.command(service.gateways[0].address, names, count, **more))
         result = meter.time(count, WARM_UP)
         meter.finish(count)
-        check_books(service, count)
+        check_counts(service, count)
         return result
 
 
@@ -235,7 +235,7 @@ class Ledger:
     def _finish(self, meter: Meter, count: int) -> dict[str, Any]:
         report = meter.finish(count)
         self.handled += count
-        check_books(self.service, self.handled)
+        check_counts(self.service, self.handled)
         return report
 
     def _check_size(self) -> None:

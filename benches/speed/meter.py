@@ -106,7 +106,7 @@ class Meter:
         return [process for part in self._parts.values() for process in part]
 
 
-def check_books(service: Service, succeeded: int) -> None:
+def check_counts(service: Service, succeeded: int) -> None:
     """The gateway must count so many successes, and no other ending."""
     statuses = service.gateways[0].statuses()
     found = {ending: sum(status[ending] for status in statuses) for ending in ENDINGS}

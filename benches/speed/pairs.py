@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from harness import Consumer, eventually
 
-from .meter import Meter, Run, check_books
+from .meter import Meter, Run, check_counts
 from .rows import ORDERED, SIDES, Side
 from .stage import Stage, stage
 
@@ -71,7 +71,7 @@ def run(on: Stage, side: Side, count: int) -> Run:
 
         consumer.wait_settled()
         if service:
-            check_books(service, count)
+            check_counts(service, count)
         if bucket:
             bucket.wait_state(messages=count)
         return result

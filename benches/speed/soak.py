@@ -5,7 +5,7 @@ import time
 from typing import Any
 
 from . import usage
-from .meter import Meter, check_books
+from .meter import Meter, check_counts
 from .pairs import NAME
 from .rows import ORDERED, WORKER
 from .stage import Setup, stage
@@ -44,5 +44,5 @@ def measure(minutes: float) -> dict[str, Any]:
         on.wait_published(publisher)
         consumer.wait_settled()
         meter.finish(count)
-        check_books(service, count)
+        check_counts(service, count)
     return {"minutes": minutes, "messages": count, "ids": ids, "samples": samples}

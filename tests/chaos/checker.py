@@ -19,7 +19,7 @@ class Violation(NamedTuple):
 @dataclass
 class Verdict:
     violations: list[Violation] = field(default_factory=list)
-    # The checker's own books: the messages that have one possible ending, and each possible ending
+    # The checker's own counts: the messages that have one possible ending, and each possible ending
     # of the others.
     endings: Counter[str] = field(default_factory=Counter)
     doubts: Counter[str] = field(default_factory=Counter)
@@ -52,7 +52,7 @@ class _Checker:
             self.report(*breach)
         if self.history.unsettled:
             self.report("G1", None, f"{self.history.unsettled} messages are unsettled in JetStream")
-        self.check_books()
+        self.check_counts()
         return self.verdict
 
     def report(self, guarantee: str, sequence: int | None, text: str) -> None:
@@ -120,15 +120,15 @@ class _Checker:
         for breach in endings.judge():
             self.report(*breach)
         for possible, count in endings.possible.items():
-            books = self.verdict.endings if len(possible) == 1 else self.verdict.doubts
-            books.update(dict.fromkeys(possible, count))
+            tally = self.verdict.endings if len(possible) == 1 else self.verdict.doubts
+            tally.update(dict.fromkeys(possible, count))
 
-    def check_books(self) -> None:
+    def check_counts(self) -> None:
         history, final = self.history, self.history.counts
         latest: dict[str, dict[str, int]] = {}
         for owner, counts in [*history.samples, ("the last", final)]:
             if counts["received"] != sum(counts[name] for name in (*ENDINGS, "open")):
-                self.report("G7", None, f"the books did not balance: {counts}")
+                self.report("G7", None, f"the counts did not balance: {counts}")
             # An owner that has been replaced may still give its old counts, but never older ones.
             for early, late in ((latest.get(owner, counts), counts), (counts, final)):
                 if any(early[name] > late[name] for name in ("received", *ENDINGS)):

@@ -1,7 +1,7 @@
 """Works out how each live message must have ended, and judges G1 to G4 on the way.
 
 A repair that succeeds marks an id and raises a version. Where nobody saw whether that came before
-or after a live message's turn, the message has more than one possible ending.
+or after a live message was judged, the message has more than one possible ending.
 """
 
 import math

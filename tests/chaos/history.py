@@ -102,7 +102,8 @@ class Lease:
         return self.repair, self.sequence
 
     @property
-    def turn(self) -> tuple[int, int]:
+    def step(self) -> tuple[int, int]:
+        """How far the message had got. Each counted nak, timeout or defer is one step on."""
         return self.attempt, self.defers
 
 

@@ -43,7 +43,7 @@ def grouped(leases: Iterable[Lease], by: Callable[[Lease], Hashable]) -> dict:
 
 def follows(later: Lease, lease: Lease) -> bool:
     """Whether `later`, of the same id, proves that no outcome under `lease` was the id's last."""
-    has_moved_on = later.run == lease.run and later.turn > lease.turn
+    has_moved_on = later.run == lease.run and later.step > lease.step
     return later is not lease and (has_moved_on or later.current_at > lease.received)
 
 

@@ -64,11 +64,11 @@ class Repairer:
 
     def _repair(self, kind: str, name: str, reach: dict) -> None:
         status = self._insist(lambda timeout: self._observer.status(name, timeout / 2))
-        mark = status.counts.received
+        high_water = status.counts.received
         # A replica that cannot reach the owner has no counts, and does not know what is running.
-        if not mark or len(status.repairs) >= MAX_RUNNING:
+        if not high_water or len(status.repairs) >= MAX_RUNNING:
             return
-        sequences = self._range(name, mark) if kind == "replay" else self._letters(name)
+        sequences = self._range(name, high_water) if kind == "replay" else self._letters(name)
         if not sequences:
             return
         cancel = self._random.random() < CANCELLED
@@ -88,10 +88,10 @@ class Repairer:
             self._over.wait(self._random.uniform(*CANCEL_AFTER))
             self._call("CancelRepair", pb.CancelRepairRequest(id=id))
 
-    def _range(self, name: str, mark: int) -> list[int]:
-        """Most reach a little past the mark, where live traffic is at work."""
+    def _range(self, name: str, high_water: int) -> list[int]:
+        """Most reach a little past the high-water mark, where live traffic is at work."""
         state = self._observer.api(f"STREAM.INFO.{stream_of(name)}")["state"]
-        last = min(state["last_seq"], mark + 50)
+        last = min(state["last_seq"], high_water + 50)
         if self._random.random() < 0.3:
             last = self._random.randint(0, last)
         return list(range(max(1, last - self._random.choice((100, 400, 1500))), last + 1))

@@ -12,17 +12,17 @@ TOLERANCE = 0.01
 def judge(published: float, leases: list[Lease], letter: DeadLetter | None) -> Iterator[str]:
     """Walks the leases in the order that their numbers claim, and holds that against the clock.
 
-    A receipt or a revocation for a timeout proves that a turn was used. An outcome without a
+    A receipt or a revocation for a timeout proves that a step was used. An outcome without a
     receipt may have counted, and `last_error` says whether it did. A delivery that no worker saw
     may have timed out, which takes its time and leaves `in_doubt` and a reason.
     """
     attempt, defers, due = 1, 0, published
-    # The leases of this turn whose end nobody saw.
+    # The leases of this step whose end nobody saw.
     unproven: list[Lease] = []
-    for lease in sorted(leases, key=lambda x: (x.turn, x.receipts or x.timed_out, x.received)):
+    for lease in sorted(leases, key=lambda x: (x.step, x.receipts or x.timed_out, x.received)):
         spent, deferred = lease.attempt - attempt, lease.defers - defers
         if spent < 0 or deferred < 0:
-            yield f"{_name(lease)} repeats a turn: attempt {attempt} with {defers} defers was next"
+            yield f"{_name(lease)} repeats a step: attempt {attempt} with {defers} defers was next"
         elif spent or deferred:
             earliest = _explain(spent, deferred, lease.last_error, unproven, due)
             if earliest is None or (_is_timeout(lease.last_error) and not lease.in_doubt):
@@ -33,7 +33,7 @@ def judge(published: float, leases: list[Lease], letter: DeadLetter | None) -> I
         if lease.attempt > MAX_ATTEMPTS:
             yield f"{_name(lease)} is beyond max_attempts"
 
-        (attempt, defers), due = lease.turn, max(due, lease.call_made)
+        (attempt, defers), due = lease.step, max(due, lease.call_made)
         if lease.timed_out:
             attempt, due, unproven = attempt + 1, due + TIMEOUT + BACKOFF, []
         elif lease.receipts:
@@ -53,7 +53,7 @@ def judge(published: float, leases: list[Lease], letter: DeadLetter | None) -> I
 def _explain(
     spent: int, deferred: int, last_error: str, unproven: list[Lease], due: float
 ) -> float | None:
-    """The earliest time for a lease so many turns on, or None if nothing can have used them."""
+    """The earliest time for a lease so many steps on, or None if nothing can have used them."""
     for lease in unproven:
         if lease.token == last_error:
             used = (lease.verdict == "nak", lease.verdict == "defer")

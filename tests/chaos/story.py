@@ -51,14 +51,14 @@ class Story:
         self.history.add_worker(log)
         return token
 
-    def bury(self, sequence: int, cause: str, reason: str = "", attempts: int = 1) -> None:
+    def dead_letter(self, sequence: int, cause: str, reason: str = "", attempts: int = 1) -> None:
         self.history.dead_letters.append(DeadLetter(sequence, cause, reason, attempts))
         self.history.kept_letters.append(self.history.dead_letters[-1])
 
     def repair(self, kind: str, *sequences: int, asked: float = 0, **options: bool) -> Repair:
         id = f"R{len(self.history.repairs)}"
-        books = dict.fromkeys(("matched", *RESULTS, "open"), 0)
-        repair = Repair(id, kind, list(sequences), asked, **options, state="finished", counts=books)
+        zeros = dict.fromkeys(("matched", *RESULTS, "open"), 0)
+        repair = Repair(id, kind, list(sequences), asked, **options, state="finished", counts=zeros)
         self.history.repairs.append(repair)
         self.history.audited[id] += 1
         return repair

@@ -28,8 +28,8 @@ def test_a_history_with_every_ending_passes(ordered):
     ordered.lease(first, 3, "ack", attempt=2, last_error=nak)
     ordered.publish("a", 3)
     ordered.publish("b", 2)
-    doomed = ordered.publish("c", 4)
-    ordered.bury(doomed, "terminated", ordered.lease(doomed, 4, "terminate"))
+    terminated = ordered.publish("c", 4)
+    ordered.dead_letter(terminated, "terminated", ordered.lease(terminated, 4, "terminate"))
     # A dead letter has marked neither its id nor its version.
     ordered.lease(ordered.publish("c", 4), 5, "ack")
     assert ordered.broken(succeeded=2, duplicate=1, stale=1, dead=1) == set()
@@ -52,13 +52,13 @@ def test_g1_a_terminate_without_its_dead_letter(story):
 
 def test_g1_two_endings(story):
     message = story.publish("a")
-    story.bury(message, "terminated", story.lease(message, 1, "terminate", then=""))
+    story.dead_letter(message, "terminated", story.lease(message, 1, "terminate", then=""))
     story.lease(message, 2, "ack")
     assert "G1" in story.broken(dead=1)
 
 
 def test_g1_a_message_that_expired_in_a_stream_without_limits(story):
-    story.bury(story.publish("a"), "expired")
+    story.dead_letter(story.publish("a"), "expired")
     assert story.broken(expired=1) == {"G1"}
 
 
@@ -66,7 +66,7 @@ def test_g1_a_sound_message_is_blamed_for_a_worker_that_flaps(story):
     message = story.publish("a")
     for second in range(5):
         story.lease(message, second, then="", call_made=second)
-    story.bury(message, "worker_lost", attempts=0)
+    story.dead_letter(message, "worker_lost", attempts=0)
     assert story.broken(dead=1) == {"G1"}
 
 
@@ -160,13 +160,13 @@ def test_a_worker_whose_lease_was_revoked_may_still_be_running(ordered):
 
 @pytest.mark.parametrize("then", ["recorded", ""])
 @pytest.mark.parametrize(
-    ("verdict", "turn"), [("nak", {"attempt": 2}), ("defer", {"defers": 1})], ids=["nak", "defer"]
+    ("verdict", "step"), [("nak", {"attempt": 2}), ("defer", {"defers": 1})], ids=["nak", "defer"]
 )
 @pytest.mark.parametrize(("got", "broken"), [(3.9, {"G5"}), (4, set())])
-def test_g5_a_retry_waits_for_its_delay(story, then, verdict, turn, got, broken):
+def test_g5_a_retry_waits_for_its_delay(story, then, verdict, step, got, broken):
     message = story.publish("a")
     cause = story.lease(message, 1, verdict, until=2, delay=2, then=then)
-    story.lease(message, got, "ack", last_error=cause, **turn)
+    story.lease(message, got, "ack", last_error=cause, **step)
     assert story.broken(succeeded=1) == broken
 
 
@@ -209,7 +209,7 @@ def test_g5_a_message_dies_only_of_all_its_attempts(story, naks, broken):
     message, nak = story.publish("a"), ""
     for attempt in range(1, naks + 1):
         nak = story.lease(message, attempt, "nak", attempt=attempt, last_error=nak)
-    story.bury(message, "attempts_exhausted", nak, MAX_ATTEMPTS)
+    story.dead_letter(message, "attempts_exhausted", nak, MAX_ATTEMPTS)
     assert story.broken(dead=1) == broken
 
 
@@ -221,7 +221,7 @@ def test_g6_an_outcome_counts_under_a_lease_that_is_over(story, then):
 
 def test_g6_a_late_terminate_makes_a_dead_letter(story):
     message = story.publish("a")
-    story.bury(message, "terminated", story.lease(message, 1, "terminate", then="timed_out"))
+    story.dead_letter(message, "terminated", story.lease(message, 1, "terminate", then="timed_out"))
     assert story.broken(dead=1) == {"G6"}
 
 

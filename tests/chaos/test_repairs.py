@@ -14,7 +14,7 @@ def story(request) -> Story:
     """The message 1, with the id `a`, has died at second 1."""
     story = Story(ordered=request.param)
     dead = story.publish("a")
-    story.bury(dead, "terminated", story.lease(dead, 1, "terminate"))
+    story.dead_letter(dead, "terminated", story.lease(dead, 1, "terminate"))
     return story
 
 
@@ -182,7 +182,7 @@ def test_a_replay_may_remove_a_dead_letter_that_nobody_has_seen(done):
 @pytest.mark.parametrize(("got", "broken"), [(5, set()), (9, {"G1", "G7"})])
 def test_a_redrive_explains_a_stale_message_only_if_it_came_in_time(done, got, broken):
     dead = done.publish("c", 4)
-    done.bury(dead, "terminated", done.lease(dead, 4, "terminate"))
+    done.dead_letter(dead, "terminated", done.lease(dead, 4, "terminate"))
     done.publish("d", 3)
     done.lease(done.publish("e", 5), 7, "ack")
     succeed(done, "redrive", dead, got, **STALE_TOO)

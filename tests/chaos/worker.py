@@ -191,12 +191,12 @@ class Subscriber:
 
     def _start(self, delivery: pb.Delivery, now: float) -> tuple:
         lease, attempt, defers = delivery.lease, delivery.attempt, delivery.defers
-        turn = attempt - 1 + defers
+        step = attempt - 1 + defers
         if delivery.repair_id:
             plan = plan_in_repair(delivery.repair_id, delivery.sequence)
         else:
             plan = json.loads(delivery.payload)["plan"]
-        letter = plan[turn : turn + 1]
+        letter = plan[step : step + 1]
         self._held[lease] = None
         if letter != "h":
             takes = self._random.uniform(0.1, 2.0) if letter == "s" else 0

@@ -11,7 +11,7 @@ KEYS = 1000
 DUPLICATES = 0.06
 SHUFFLED_BURSTS = 0.3
 
-# A letter for each turn of a message at a worker; the turn after the last is acked. n: nak with a
+# A letter for each step of a message at a worker; the step after the last is acked. n: nak with a
 # delay. b: nak for the backoff. d: defer. t: terminate. h: hang until revoked. s: ack slowly.
 PLANS = {
     "": 9600,

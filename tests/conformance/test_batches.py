@@ -20,7 +20,7 @@ def test_full_batches_start_at_once_and_keep_to_the_concurrency(orders, serve, l
     assert gateway.status()["in_flight"] == 10
     gate.open()
 
-    gateway.wait_books(succeeded=30)
+    gateway.wait_counts(succeeded=30)
     assert sorted(batches(worker, 6)) == sorted(ids[n : n + 5] for n in range(0, 30, 5))
     assert worker.peak() == 10
 
@@ -33,7 +33,7 @@ def test_a_batch_that_does_not_fill_starts_after_the_longest_wait(orders, serve,
         orders.publish(id=id)
         assert batches(worker, count)[-1] == [id]
         assert time.monotonic() - began >= 0.7
-    gateway.wait_books(succeeded=2)
+    gateway.wait_counts(succeeded=2)
 
 
 def test_batches_fill_again_after_a_slow_one_that_was_short(orders, serve, launch, gate):
@@ -46,7 +46,7 @@ def test_batches_fill_again_after_a_slow_one_that_was_short(orders, serve, launc
     time.sleep(1)  # The job's length: the four behind it are overdue, and the fifth has no slot.
     gate.open()
 
-    gateway.wait_books(succeeded=11)
+    gateway.wait_counts(succeeded=11)
     assert [len(ids) for ids in batches(worker, 3)] == [1, 5, 5]
 
 
@@ -55,7 +55,7 @@ def test_a_batch_does_not_wait_for_more_than_the_subscription_allows(orders, ser
     orders.fill(6)
     worker = launch(gateway, "batch", batch_size=10, batch_wait_ms=FOR_EVER)
     assert [len(ids) for ids in batches(worker, 2)] == [3, 3]
-    gateway.wait_books(succeeded=6)
+    gateway.wait_counts(succeeded=6)
 
 
 def test_a_verdict_for_each_message(orders, serve, launch):
@@ -105,7 +105,7 @@ def test_a_batch_is_cancelled_at_its_timeout_unless_it_reports_progress(
     worker.wait("end", 4)
     gate.open()
 
-    gateway.wait_books(succeeded=4, dead=2)
+    gateway.wait_counts(succeeded=4, dead=2)
     assert worker.endings() == [(id, id in "cd") for id in "abcdef"]
 
 

@@ -29,7 +29,7 @@ def test_mutual_tls_with_a_token(rig, nats, orders, launch, authority):
     results = launch(gateway, "publish", client, messages=messages).results()
     assert results == [("ORDERS", 1, False), "denied"]
     worker.wait("start")
-    gateway.wait_books(succeeded=1)
+    gateway.wait_counts(succeeded=1)
 
 
 def test_only_a_trusted_certificate_for_the_right_host_will_do(

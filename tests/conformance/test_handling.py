@@ -20,7 +20,7 @@ def test_a_message_has_what_was_published_and_selected(orders, serve, launch):
         orders.publish(subject=f"orders.k{n}.é", id=f"ïd-{n}", headers=lines)
     after = time.time()
     starts = launch(gateway).wait("start", 4)
-    gateway.wait_books(succeeded=4)
+    gateway.wait_counts(succeeded=4)
 
     assert [start["version"] for start in starts] == [str(version) for version in versions]
     assert [start["sequence"] for start in starts] == ["1", "2", "3", "4"]
@@ -57,7 +57,7 @@ def test_a_repair_marks_its_deliveries(orders, serve, launch):
     orders.publish(id="a")
     worker = launch(gateway)
     worker.wait("start")
-    gateway.wait_books(succeeded=1)
+    gateway.wait_counts(succeeded=1)
     gateway.cli("replay", SUBSCRIPTION, "--all", "--force", "--yes")
 
     _, again = worker.wait("start", 2)
@@ -76,7 +76,7 @@ class TestWithAServerThatTakes8MiB:
         for payload in payloads:
             orders.publish(payload)
         starts = launch(gateway).wait("start", 4)
-        gateway.wait_books(succeeded=4)
+        gateway.wait_counts(succeeded=4)
 
         found = {start["sequence"]: (start.get("size") or 0, start["sha256"]) for start in starts}
         assert found == {
@@ -90,7 +90,7 @@ def test_each_verdict(orders, serve, launch):
     text = f"no account «{PRIVATE}» 100%s"
     orders.publish(text, id="a", headers={"Do": "defer,nak,throw,panic,terminate"})
     starts = launch(gateway).wait("start", 5)
-    gateway.wait_books(dead=1)
+    gateway.wait_counts(dead=1)
 
     counts = [(start["attempt"], start.get("defers") or 0) for start in starts]
     assert counts == [(1, 0), (1, 1), (2, 1), (3, 1), (4, 1)]
@@ -136,7 +136,7 @@ def test_huge_and_malformed_reasons_do_not_break_the_stream(
     connections = network.connections
     gate.open()
 
-    gateway.wait_books(dead=11)
+    gateway.wait_counts(dead=11)
     for letter in gateway.dead_letters():
         assert ("€€€" if letter["id"].startswith("huge") else "bad ") in letter["reason"]
     assert (len(worker.ids()), network.connections) == (11, connections)

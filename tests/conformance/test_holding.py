@@ -13,7 +13,7 @@ def test_the_concurrency_is_used_and_never_exceeded(orders, serve, launch, gate)
     rival.take_many(15)
     rival.leave()
     gate.open()
-    gateway.wait_books(succeeded=20)
+    gateway.wait_counts(succeeded=20)
     assert (len(worker.ids()), worker.peak()) == (20, 5)
 
 
@@ -25,7 +25,7 @@ def test_the_bytes_held_are_limited_but_one_message_is_always_allowed(orders, se
     assert gateway.status()["in_flight"] == 2
     gate.open()
     orders.publish(bytes(10_000))
-    gateway.wait_books(succeeded=7)
+    gateway.wait_counts(succeeded=7)
     assert worker.peak() == 2
 
 
@@ -41,7 +41,7 @@ def test_a_handler_that_blocks_for_many_heartbeats_runs_once(
     time.sleep(5 * 0.8)  # The job's length: each side gives up after three silent intervals.
     gate.open()
 
-    gateway.wait_books(succeeded=1)
+    gateway.wait_counts(succeeded=1)
     assert (worker.ids(), network.connections) == (["a"], connections)
     assert gateway.logged("lost a worker") == []
 
@@ -51,7 +51,7 @@ def test_one_handler_hangs_and_another_throws(orders, serve, launch, gate):
     worker = launch(gateway, concurrency=2).wait_state("ready")
     orders.publish(id="hangs", headers=gate.headers())
     orders.publish("no such account", id="throws", headers={"Do": "throw"})
-    gateway.wait_books(dead=2)
+    gateway.wait_counts(dead=2)
     worker.wait("end", 4)
 
     assert worker.endings() == [("hangs", True)] * 2 + [("throws", False)] * 2
@@ -66,7 +66,7 @@ def test_one_handler_hangs_and_another_throws(orders, serve, launch, gate):
     orders.fill(2, headers=gate.headers(Wait="progress"))
     worker.wait("start", 6)
     gate.open()
-    gateway.wait_books(dead=2, succeeded=2)
+    gateway.wait_counts(dead=2, succeeded=2)
 
 
 def test_a_handler_that_ignores_its_timeout_keeps_its_slot(orders, serve, launch, gate):
@@ -92,5 +92,5 @@ def test_progress_keeps_a_job_alive_past_its_timeout(orders, serve, launch, gate
         orders.publish(id=f"silent-{dead}", headers=gate.headers())
         worker.wait("end", dead)
     gate.open()
-    gateway.wait_books(succeeded=1, dead=2)
+    gateway.wait_counts(succeeded=1, dead=2)
     assert worker.endings() == [("reports", False), ("silent-1", True), ("silent-2", True)]

@@ -13,12 +13,12 @@ def test_a_worker_waits_for_the_gateway_and_resumes(rig, nats, orders, launch):
     gateway = rig.gateway(nats, {"subscriptions": {SUBSCRIPTION: {"stream": "ORDERS"}}})
     worker = launch(gateway).wait_state("connecting")
     orders.publish(id="first")
-    gateway.start().wait_books(succeeded=1)
+    gateway.start().wait_counts(succeeded=1)
     worker.wait_state("ready")
     assert gateway.terminate() == 0
     worker.wait_state("connecting")
     orders.publish(id="second")
-    gateway.start().wait_books(succeeded=2)
+    gateway.start().wait_counts(succeeded=2)
     worker.wait_state("ready")
     assert worker.ids() == ["first", "second"]
 
@@ -33,7 +33,7 @@ def test_a_worker_waits_for_its_subscription(orders, serve, launch, network_to):
     file.write_text('[subscriptions.email]\nstream = "ORDERS"\n')
     gateway.cli("apply", file, "--yes")
     assert worker.wait("start")[0]["subscription"] == "email"
-    gateway.wait_books("email", succeeded=1)
+    gateway.wait_counts("email", succeeded=1)
 
 
 def test_a_worker_backs_off_and_can_be_stopped_meanwhile(orders, serve, launch, network_to):
@@ -62,7 +62,7 @@ def test_long_jobs_run_once_through_a_restart(orders, serve, launch, gate, tmp_p
 
     gateway.start().wait_status(workers=1, in_flight=1, succeeded=1)
     gate.open()
-    gateway.wait_books(succeeded=2)
+    gateway.wait_counts(succeeded=2)
     assert worker.endings() == [("ends after", False), ("ends meanwhile", False)]
     assert len(worker.ids()) == 2
 
@@ -85,7 +85,7 @@ def test_long_jobs_run_once_through_a_broken_connection(
 
     gateway.wait_status(in_flight=1, succeeded=1)
     gate.open()
-    gateway.wait_books(succeeded=2)
+    gateway.wait_counts(succeeded=2)
     assert worker.endings() == [("ends after", False), ("ends meanwhile", False)]
     assert (len(worker.ids()), rival.deliveries) == (2, [])
 
@@ -124,6 +124,6 @@ def test_connections_cut_in_full_flow_repeat_nothing(orders, serve, launch, netw
         sequences += orders.fill(400)
         worker.wait("start", len(sequences) - 399)
         network.cut()
-    gateway.wait_books(succeeded=1600)
+    gateway.wait_counts(succeeded=1600)
     assert sorted(int(start["sequence"]) for start in worker.events("start")) == sequences
     assert worker.peak() <= 16

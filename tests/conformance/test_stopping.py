@@ -45,7 +45,7 @@ def test_stopping_in_full_flow_loses_and_repeats_nothing(orders, serve, launch):
     first.wait("start", 300)
     first.stop()
     second = launch(gateway, concurrency=32).wait_state("ready")
-    gateway.wait_books(succeeded=3000)
+    gateway.wait_counts(succeeded=3000)
     second.stop()
 
     starts = first.events("start") + second.events("start")

@@ -9,7 +9,7 @@ from tab import fact, follow, press
 DEAD = "subscriptions/billing/dead-letters"
 
 
-def bury(gateway, orders, reasons: list[str]) -> None:
+def make_dead_letters(gateway, orders, reasons: list[str]) -> None:
     """Makes the dead letters evt-1, evt-2 and so on, and leaves no worker."""
     worker = gateway.worker(lambda delivery: terminate(delivery.payload.decode()))
     orders.publish_all(orders.message(text, id=f"evt-{n}") for n, text in enumerate(reasons, 1))
@@ -71,7 +71,7 @@ def test_from_a_failure_to_its_repair(console, orders, serve):
 
 def test_a_selection_over_two_pages_is_discarded_and_another_redriven(console, orders, serve):
     gateway = serve()
-    bury(gateway, orders, ["bad"] * 30)
+    make_dead_letters(gateway, orders, ["bad"] * 30)
     tab = console(gateway, DEAD)
     letters = tab.card("Dead letters")
 
@@ -98,7 +98,7 @@ def test_a_selection_over_two_pages_is_discarded_and_another_redriven(console, o
 
 def test_a_discard_takes_what_was_filtered_and_counted_and_no_more(console, orders, serve):
     gateway = serve()
-    bury(gateway, orders, ["Card expired", "no amount", "card stolen"])
+    make_dead_letters(gateway, orders, ["Card expired", "no amount", "card stolen"])
     tab = console(gateway, DEAD)
 
     press(tab.main, "More filters")
@@ -123,7 +123,7 @@ def test_a_discard_takes_what_was_filtered_and_counted_and_no_more(console, orde
 
 def test_the_buttons_of_a_group_take_that_reason_alone(console, orders, serve):
     gateway = serve()
-    bury(gateway, orders, ["card", "card expired", "card"])
+    make_dead_letters(gateway, orders, ["card", "card expired", "card"])
     tab = console(gateway, DEAD)
     counts = tab.rows("By reason").locator(".meter")
     expect(counts).to_have_text(["2", "1"])
@@ -141,7 +141,7 @@ def test_a_replay_runs_done_messages_only_when_told_to(console, orders, serve):
     gateway = serve()
     worker = gateway.worker(lambda _: ack())
     orders.publish_all(orders.message(id=f"evt-{n}") for n in range(1, 6))
-    gateway.wait_books(succeeded=5)
+    gateway.wait_counts(succeeded=5)
     worker.take_many(5)
     tab = console(gateway, "subscriptions/billing/replay")
 
@@ -162,7 +162,7 @@ def test_a_replay_runs_done_messages_only_when_told_to(console, orders, serve):
 def test_listed_ids_are_replayed_into_a_sandbox(console, rig, nats, orders):
     subscriptions = {"billing": {"stream": "ORDERS"}, "trial": {"stream": "ORDERS", "live": False}}
     gateway = rig.gateway(nats, {"subscriptions": subscriptions}).start()
-    bury(gateway, orders, ["bad"] * 3)
+    make_dead_letters(gateway, orders, ["bad"] * 3)
     sandbox = gateway.worker(lambda _: ack(), subscription="trial")
     tab = console(gateway, "subscriptions/billing/replay")
     tab.wait_loaded()
@@ -184,7 +184,7 @@ def test_listed_ids_are_replayed_into_a_sandbox(console, rig, nats, orders):
 
 def test_a_repair_whose_answer_was_lost_starts_once_and_can_be_cancelled(console, orders, serve):
     gateway = serve()
-    bury(gateway, orders, ["bad"] * 3)
+    make_dead_letters(gateway, orders, ["bad"] * 3)
     tab = console(gateway, DEAD)
     press(tab.main, "Redrive all")
     expect(fact(tab.dialog, "Would run")).to_have_text("3")

@@ -60,7 +60,7 @@ def test_pause_and_resume(console, orders, serve):
     worker.assert_nothing_new()
     press(tab.main, "Resume")
     tab.confirm("Resume")
-    gateway.wait_books(succeeded=1)
+    gateway.wait_counts(succeeded=1)
 
     follow(tab.main, "Audit log")
     expect(tab.rows("Latest changes")).to_contain_text(["resume", re.compile("pause.*a migration")])
@@ -96,7 +96,7 @@ def test_what_runs_and_waits_is_shown_retried_and_skipped(console, orders, serve
     press(tab.main, "Skip all")
     tab.confirm("Skip 2 messages")
     expect(tab.card("Waiting")).to_contain_text("Nothing is waiting")
-    gateway.wait_books(dead=3, open=2)
+    gateway.wait_counts(dead=3, open=2)
 
 
 def test_the_search_box_explains(console, orders, serve):

@@ -56,12 +56,12 @@ def test_a_worker_killed_between_commit_and_ack_has_one_effect(js, gateway, star
         db.execute("ROLLBACK")
         eventually(lambda: rows(db, "payments"))
         first.kill()
-    gateway.wait_books(open=1)
+    gateway.wait_counts(open=1)
     assert len(rows(db, "outbox")) == 1
 
     second = start(gateway.address)
     # The gateway first waits out the dead worker's reattach grace.
-    gateway.wait_books(succeeded=1, timeout=10 + PATIENCE)
+    gateway.wait_counts(succeeded=1, timeout=10 + PATIENCE)
     eventually(lambda: not rows(db, "outbox"))
     assert second.terminate() == 0
 
@@ -78,7 +78,7 @@ def test_charges_add_up_and_an_announcement_sent_twice_is_stored_once(js, gatewa
     worker = start(gateway.address)
     for number, order in enumerate([ORDER, "not JSON", ORDER | {"cents": -1}, ORDER]):
         js.stream("ORDERS").publish(order, id=f"order-{number}")
-    gateway.wait_books(succeeded=2, dead=2)
+    gateway.wait_counts(succeeded=2, dead=2)
     eventually(lambda: not rows(db, "outbox"))
     assert rows(db, "accounts") == [("a-1", 1000)]
 
@@ -163,7 +163,7 @@ def test_the_pages_worker(orders, serve, page, go_run):
     worker = go_run(page.worker.replace("localhost:7420", gateway.address))
     orders.publish({"amount": 5}, id="order-1")
     orders.publish({}, id="order-2")
-    gateway.wait_books(succeeded=1, dead=1)
+    gateway.wait_counts(succeeded=1, dead=1)
     assert worker.terminate() == 0
     assert "charging order-1 5\n" in worker.output()
     assert [letter["reason"] for letter in gateway.dead_letters()] == ["order has no amount"]
@@ -174,7 +174,7 @@ def test_the_pages_batches_and_publishing(orders, serve, page, go_run):
     orders.publish_all(orders.message(text) for text in ("x", "", "y"))
     code = FRAGMENTS.replace("BATCHES", page.batches).replace("PUBLISHING", page.publishing)
     worker = go_run(code, ACKGATE_SERVER=gateway.address)
-    gateway.wait_books(succeeded=2, dead=1, open=1)
+    gateway.wait_counts(succeeded=2, dead=1, open=1)
     assert worker.terminate() == 0
 
     assert re.findall(r"(?m)^inserted (.*)", worker.output()) == ["x", "y"]

@@ -58,7 +58,7 @@ def test_the_sink_stores_each_reading_once_through_bad_input_and_a_failing_datab
     config = (SINK / "ackgate.toml").read_text()
     config += 'dedupe_window = "off"\nbackoff = ["100ms"]\nmax_attempts = "unlimited"\n'
     gateway = rig.gateway(nats, config).start()
-    gateway.wait_books("readings")
+    gateway.wait_counts("readings")
     stream, database = js.stream("READINGS"), tmp_path / "readings.db"
 
     def reading(number, value):
@@ -69,7 +69,7 @@ def test_the_sink_stores_each_reading_once_through_bad_input_and_a_failing_datab
     stream.publish_all(good[:100] + [stream.message(bad) for bad in malformed] + good[100:])
     sink = java(rig, gateway, "-jar", SINK / "target/sink.jar", f"jdbc:sqlite:{database}")
 
-    gateway.wait_books("readings", STARTUP, succeeded=1200, dead=6)
+    gateway.wait_counts("readings", STARTUP, succeeded=1200, dead=6)
     rows = {(f"r{n}", f"it's {n % 7}", n / 2) for n in range(1200)}
     assert set(query(database, "SELECT * FROM readings")) == rows
     assert {letter["cause"] for letter in gateway.dead_letters("readings")} == {"terminated"}
@@ -77,12 +77,12 @@ def test_the_sink_stores_each_reading_once_through_bad_input_and_a_failing_datab
     query(database, "ALTER TABLE readings RENAME TO away")
     stream.publish(reading(0, 7), id="late")
     eventually(sink.output, lambda log: "the handler failed" in log)
-    gateway.wait_books("readings", succeeded=1200, dead=6, open=1)
+    gateway.wait_counts("readings", succeeded=1200, dead=6, open=1)
     query(database, "ALTER TABLE away RENAME TO readings")
     js.api("STREAM.UPDATE.READINGS", **stream.info()["config"] | {"duplicate_window": 100_000_000})
     stream.publish(reading(0, -1), id="r0")
 
-    gateway.wait_books("readings", succeeded=1202, dead=6)
+    gateway.wait_counts("readings", succeeded=1202, dead=6)
     assert set(query(database, "SELECT * FROM readings")) == rows | {("late", "it's 0", 7)}
     assert sink.terminate() == 0
 
@@ -107,7 +107,7 @@ def test_the_manuals_code_runs(rig, orders, serve, manual):
     assert java(rig, gateway, "-ea", "-cp", manual, "Snippets").wait(STARTUP) == 0
     worker = java(rig, gateway, "-cp", manual, "Billing")
 
-    gateway.wait_books(timeout=STARTUP, succeeded=3, dead=1)
+    gateway.wait_counts(timeout=STARTUP, succeeded=3, dead=1)
     worker.signal(signal.SIGINT)
     assert worker.wait() == 0
     assert {"charging order-42", "charging order-43"} <= set(worker.output().splitlines())
@@ -131,4 +131,4 @@ def test_keys_that_the_jdk_cannot_read_will_do(rig, nats, orders, manual, tmp_pa
 
     orders.publish("{}")
     java(rig, gateway, "-cp", manual, "Billing", **identity.files, **trust)
-    gateway.wait_books(timeout=STARTUP, succeeded=1)
+    gateway.wait_counts(timeout=STARTUP, succeeded=1)

@@ -113,17 +113,17 @@ def test_a_delete_is_not_undone_even_if_the_gateway_lets_an_old_update_by(shop):
     worker = shop.worker()
     old = ("7", {"version": 2**53, "product": {"price": 10}})
     shop.publish(old)
-    shop.gateway.wait_books("cache", succeeded=1)
+    shop.gateway.wait_counts("cache", succeeded=1)
     assert shop.content() == {"7": {"price": 10}}
     shop.publish(("7", {"version": 2**53 + 1, "deleted": True}))
-    shop.gateway.wait_books("cache", succeeded=2)
+    shop.gateway.wait_counts("cache", succeeded=2)
     shop.publish(old, ("8", {"version": 1}))
-    shop.gateway.wait_books("cache", succeeded=2, stale=1, dead=1)
+    shop.gateway.wait_counts("cache", succeeded=2, stale=1, dead=1)
 
     # To Redis this is the same as the late write of a worker that had stalled.
     shop.gateway.reset("--versions", subscription="cache")
     shop.publish(old)
-    shop.gateway.wait_books("cache", succeeded=3, stale=1, dead=1)
+    shop.gateway.wait_counts("cache", succeeded=3, stale=1, dead=1)
     assert shop.content() == {}
 
     worker.signal(signal.SIGINT)
@@ -140,7 +140,7 @@ def test_the_manuals_long_handler_in_an_asyncio_program(rig, orders, serve):
     orders.publish([0.1] * 30, id="long")
     orders.publish([2.5, 0], id="stalled")
 
-    gateway.wait_books(succeeded=1, dead=1)
+    gateway.wait_counts(succeeded=1, dead=1)
     assert worker.terminate() == 0
     assert [line for line in worker.output().splitlines() if "finished" in line] == [
         "finished long"

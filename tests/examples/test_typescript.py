@@ -97,7 +97,7 @@ def test_a_message_is_posted_as_it_is(js, receiver, webhooks):
     trace = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"
     headers = {"Content-Type": "image/png", "Traceparent": trace}
     js.stream("EVENTS").publish(b"\x89\x00\xff", id="订单 1", headers=headers)
-    gateway.wait_books("webhooks", succeeded=1)
+    gateway.wait_counts("webhooks", succeeded=1)
 
     (request,) = receiver.requests["%E8%AE%A2%E5%8D%95%201"]
     assert request.body == b"\x89\x00\xff"
@@ -128,7 +128,7 @@ def test_retry_after_is_honoured_in_seconds_and_as_a_date(js, receiver, webhooks
         asctime=by_a_slow_clock(lambda at: time.asctime(time.gmtime(at))),
     )
     publish(js, *receiver.answers)
-    gateway.wait_books("webhooks", succeeded=5)
+    gateway.wait_counts("webhooks", succeeded=5)
 
     assert receiver.requests["date"][1].at >= named[0] - 0.01
     for key in ("seconds", "skewed", "rfc850", "asctime"):
@@ -143,7 +143,7 @@ def test_other_failures_wait_for_the_backoff(js, receiver, webhooks):
     answers += [(302, {"Location": "/elsewhere"}), "drop"]
     receiver.answers.update({str(n): [answer] for n, answer in enumerate(answers)})
     publish(js, *receiver.answers)
-    gateway.wait_books("webhooks", succeeded=len(answers))
+    gateway.wait_counts("webhooks", succeeded=len(answers))
 
     assert all(receiver.gap(key) >= 0.49 for key in receiver.answers)
 
@@ -152,7 +152,7 @@ def test_a_client_error_terminates(js, receiver, webhooks):
     gateway, _ = webhooks()
     receiver.answers.update(bad=[(400, {})], gone=[(410, {"Retry-After": "1"})])
     publish(js, "bad", "gone", "good")
-    gateway.wait_books("webhooks", succeeded=1, dead=2)
+    gateway.wait_counts("webhooks", succeeded=1, dead=2)
 
     dead = {d["id"]: (d["cause"], d["reason"]) for d in gateway.dead_letters("webhooks")}
     assert dead == {
@@ -167,7 +167,7 @@ def test_a_request_that_hangs_is_aborted_at_the_timeout(js, receiver, webhooks):
     receiver.answers["slow"] = ["hang"]
     publish(js, "slow")
     eventually(receiver.abandoned.is_set)
-    gateway.wait_books("webhooks", succeeded=1)
+    gateway.wait_counts("webhooks", succeeded=1)
 
 
 def test_the_sender_needs_a_url(rig):
@@ -240,13 +240,13 @@ def test_the_examples_of_the_page(rig, orders, serve, tmp_path):
     orders.publish({}, id="empty")
     for count, account in enumerate(("good", "new", "flaky"), 1):
         orders.publish({"amount": 5, "account": account}, id=account)
-        gateway.wait_books(succeeded=count, dead=1)
+        gateway.wait_counts(succeeded=count, dead=1)
     assert worker.terminate() == 0
     assert re.findall(r"(?m)^charged (.*)", worker.output()) == ["good", "new", "flaky"]
 
     orders.publish_all(orders.message(text) for text in ("x", "", "y"))
     batches = start("batches")
-    gateway.wait_books(succeeded=5, dead=2)
+    gateway.wait_counts(succeeded=5, dead=2)
     assert batches.terminate() == 0
     assert re.findall(r"(?m)^inserted (.*)", batches.output()) == ["x", "y"]
 
@@ -284,7 +284,7 @@ def test_a_handler_that_blocks_the_event_loop_keeps_its_lease(rig, orders, serve
     gateway.wait_status(workers=1, in_flight=1)
 
     (worker.folder / "release").touch()
-    gateway.wait_books(succeeded=1)
+    gateway.wait_counts(succeeded=1)
     assert worker.terminate() == 0
     assert worker.output().count("started") == 1
     assert "silent" not in worker.output()

@@ -171,7 +171,7 @@ class Gateway(Process):
             endings = sum(fields[ending] for ending in ENDINGS)
             if fields["received"] != endings + fields["open"]:
                 # Not an assertion, which `eventually` would wait out.
-                raise RuntimeError(f"the books do not balance: {fields}")
+                raise RuntimeError(f"the counts do not balance: {fields}")
             found.append(fields)
         return found
 
@@ -185,7 +185,7 @@ class Gateway(Process):
         __tracebackhide__ = True
         return eventually(lambda: assert_has(self.status(subscription), expected), timeout=timeout)
 
-    def wait_books(
+    def wait_counts(
         self, subscription: str = SUBSCRIPTION, timeout: float = PATIENCE, **counts: int
     ) -> dict:
         """Waits for exactly these counts. The endings that are not named, and `open`, are zero."""

@@ -27,11 +27,11 @@ def publish_ids(stream: Stream, count: int) -> None:
     stream.publish_all(stream.message(f"body {n}", id=f"e{n}") for n in range(1, count + 1))
 
 
-def bury(gateway: Gateway, count: int, reason: str = "no amount", **worker) -> None:
+def make_dead_letters(gateway: Gateway, count: int, reason: str = "no amount", **worker) -> None:
     """Terminates messages until `count` are dead, and leaves no worker behind."""
-    undertaker = gateway.worker(lambda _: terminate(reason), slots=100, **worker)
+    terminator = gateway.worker(lambda _: terminate(reason), slots=100, **worker)
     gateway.wait_status(dead=count, open=0)
-    undertaker.leave()
+    terminator.leave()
 
 
 def now() -> str:

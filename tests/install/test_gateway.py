@@ -56,6 +56,6 @@ def test_it_serves_a_worker(rig, orders, serve, tmp_path, monkeypatch, origin):
     worker = rig.process("worker")
     example = REPOSITORY / "clients/python/examples/plain_stubs.py"
     worker.spawn(sys.executable, example, gateway.address, "billing")
-    gateway.wait_books(succeeded=1)
+    gateway.wait_counts(succeeded=1)
     assert worker.output() == "order-1\n"
     assert gateway.terminate() == 0

@@ -54,6 +54,6 @@ def test_it_runs_the_readmes_worker(rig, orders, serve, tmp_path, install):
     worker.spawn(project / "billing")
     orders.publish({"amount": 5}, id="order-1")
     orders.publish(b"", id="order-2")
-    gateway.wait_books(succeeded=1, dead=1)
+    gateway.wait_counts(succeeded=1, dead=1)
     assert worker.terminate() == 0
     assert "charging order-1\n" in worker.output()

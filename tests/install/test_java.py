@@ -87,6 +87,6 @@ def test_it_runs_the_readmes_worker(rig, orders, serve, tmp_path, release, extra
     worker.env["ACKGATE_SERVER"] = gateway.address
     worker.spawn("java", *shlex.split(OPTIONS), "-cp", classpath, tmp_path / "Billing.java")
 
-    gateway.wait_books(timeout=60, succeeded=1)
+    gateway.wait_counts(timeout=60, succeeded=1)
     assert worker.terminate() == 0
     assert "an order" in worker.output().splitlines()

@@ -55,6 +55,6 @@ def test_it_runs_the_readmes_code(rig, orders, serve, tmp_path, requirements):
     worker = rig.process("worker")
     worker.spawn(python, "-I", "-c", working)
 
-    gateway.wait_books(succeeded=1, dead=1)
+    gateway.wait_counts(succeeded=1, dead=1)
     assert worker.terminate() == 0
     assert worker.output() == "charging 5\n"

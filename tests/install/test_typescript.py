@@ -45,7 +45,7 @@ def test_the_packed_package_runs_a_worker(rig, orders, serve, tmp_path):
 
     orders.publish({})
     project.spawn("node", "worker.js")
-    gateway.wait_books(succeeded=1, dead=1)
+    gateway.wait_counts(succeeded=1, dead=1)
     assert project.terminate() == 0
     assert project.output() == "charging 5\n"
 

@@ -1,4 +1,4 @@
-"""A publisher and workers on the Python SDK, and the books of what should run and what did."""
+"""A publisher and workers on the Python SDK, and a record of what should run and what did."""
 
 import contextlib
 import itertools
@@ -78,7 +78,9 @@ class Traffic:
         for name in NAMES:
             ids = [id for id, (to, _) in self._published.items() if to == name]
             dead = sum(id.startswith("bad") for id in ids)
-            via.wait_books(name, succeeded=len(ids) - dead, dead=dead, duplicate=self._copies[name])
+            via.wait_counts(
+                name, succeeded=len(ids) - dead, dead=dead, duplicate=self._copies[name]
+            )
             # An ack that was lost with its replica is made good after the consumer's ack wait.
             self._orders.consumer(f"ackgate_{name}").wait_settled(timeout=30 + PATIENCE)
             assert via.status(name)["state"] == "running"

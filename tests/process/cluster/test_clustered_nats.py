@@ -33,7 +33,7 @@ def test_delivery_resumes_after_each_change_of_the_consumers_leader(rig, cluster
         publish(100)
         worker.take_many(600)
 
-    gateway.wait_books(succeeded=3500)
+    gateway.wait_counts(succeeded=3500)
     for key in range(20):
         sequences = [d.sequence for d in worker.deliveries if d.key == f"orders.{key}"]
         assert sequences == list(range(key + 1, 3501, 20))
@@ -48,7 +48,7 @@ def test_messages_that_always_time_out_on_a_work_queue_become_whole_dead_letters
 
     gateway.worker(lambda delivery: ack() if delivery.sequence % 10 else None, slots=100)
 
-    gateway.wait_books(succeeded=180, dead=20, timeout=60)
+    gateway.wait_counts(succeeded=180, dead=20, timeout=60)
     assert sorted(letter["sequence"] for letter in gateway.dead_letters()) == [*range(10, 201, 10)]
     for n in range(10, 201, 10):
         found = gateway.dead_letter(sequence=n)
@@ -73,5 +73,5 @@ def test_running_work_outlives_the_node_that_leads_the_ledger(rig, cluster):
 
     eventually(lambda: len(worker.deliveries) >= 500, timeout=ELECTION)
     worker.answer(long, ack())
-    forwarder.wait_books(succeeded=500, timeout=ELECTION)
+    forwarder.wait_counts(succeeded=500, timeout=ELECTION)
     assert (sorted(worker.sequences), worker.revoked) == ([*range(1, 501)], [])

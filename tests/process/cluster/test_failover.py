@@ -33,7 +33,7 @@ def test_the_successor_knows_versions_ids_and_attempts(rig, nats, orders):
     orders.publish({"version": 8}, id="eight")
 
     after = eventually(lambda: successor.worker(lambda _: ack()))
-    successor.wait_books(succeeded=3, stale=1, duplicate=1)
+    successor.wait_counts(succeeded=3, stale=1, duplicate=1)
     assert sorted((d.id, d.attempt) for d in after.deliveries) == [("eight", 1), ("flaky", 2)]
 
 
@@ -66,13 +66,13 @@ def test_a_replaced_owner_that_comes_back_changes_nothing(
 
     assert before.end()[0] == grpc.StatusCode.UNAVAILABLE
     proxy.lift(blindfold)
-    owner.wait_books(open=8, in_flight=8, owner=successor.address)
+    owner.wait_counts(open=8, in_flight=8, owner=successor.address)
     assert (before.sequences, before.recorded) == ([1, 2, 3], [])
     assert {frame.payload for frame in acks.caught} <= {b"+WPI"}
     assert (letters.caught, successor.dead_letters()) == ([], [])
 
     after.answer_all(taken_over, ack())
-    successor.wait_books(succeeded=8)
+    successor.wait_counts(succeeded=8)
     assert sorted((d.sequence, d.attempt) for d in after.deliveries) == [
         (sequence, 1) for sequence in range(1, 9)
     ]
@@ -92,7 +92,7 @@ def test_sigterm_finishes_running_work_and_leaves_the_read_ahead_unspent(rig, na
 
     assert owner.wait() == 0
     after = successor.worker(lambda _: ack())
-    successor.wait_books(succeeded=10)
+    successor.wait_counts(succeeded=10)
     assert worker.sequences == [1, 2]
     assert [(d.sequence, d.attempt, d.in_doubt) for d in after.deliveries] == [
         (sequence, 1, False) for sequence in range(3, 11)
@@ -123,4 +123,4 @@ def test_sigterm_ends_by_the_grace_despite_clients_that_are_stuck(rig, nats, ord
         assert leaving.terminate(timeout=8) == 0
 
     staying.worker(lambda _: ack(), slots=4)
-    staying.wait_books(succeeded=40)
+    staying.wait_counts(succeeded=40)

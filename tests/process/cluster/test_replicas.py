@@ -38,7 +38,7 @@ def test_every_verdict_passes_through_a_forwarder(rig, nats, orders, consumer):
         ("flaky", 2, "the bank is down"),
     ]
     assert sorted(worker.recorded) == sorted(d.lease for d in worker.deliveries)
-    owner.wait_books(succeeded=3, dead=1, workers=0)
+    owner.wait_counts(succeeded=3, dead=1, workers=0)
     (failure,) = owner.dead_letter(id="bad").dead_letter.failures
     assert (failure.worker_name, failure.handler_version) == ("w1", "v7")
     consumer.wait_settled()
@@ -52,7 +52,7 @@ def test_workers_on_all_replicas_share_the_work_and_keep_its_order(rig, nats, or
 
     orders.publish_all(orders.message(subject=f"orders.{n % 20}") for n in range(1000))
 
-    gateways[2].wait_books(succeeded=1000)
+    gateways[2].wait_counts(succeeded=1000)
     assert all(worker.deliveries and worker.peak <= 4 for worker in workers)
     for key in range(20):
         assert [s for s in ran if (s - 1) % 20 == key] == list(range(key + 1, 1001, 20))
@@ -88,7 +88,7 @@ def test_each_command_works_through_a_forwarder(rig, nats, orders):
     forwarder.cli("publish", "orders.a", "fine", "--id", "good")
     forwarder.cli("publish", "orders.b", "broken", "--id", "bad")
     worker = owner.worker(lambda d: ack() if d.id == "good" else terminate("no amount"))
-    owner.wait_books(succeeded=1, dead=1, dedupe_ids=1, keys=1)
+    owner.wait_counts(succeeded=1, dead=1, dedupe_ids=1, keys=1)
     worker.leave()
 
     for words in (("status",), ("status", "billing")):
@@ -103,7 +103,7 @@ def test_each_command_works_through_a_forwarder(rig, nats, orders):
     forwarder.reset("--versions")
     owner.wait_status(keys=0, received=2)
     forwarder.reset("--ledger")
-    owner.wait_books()
+    owner.wait_counts()
 
 
 def test_status_names_an_owner_that_cannot_be_reached(rig, nats, orders):
@@ -167,7 +167,7 @@ def test_a_move_spares_work_that_cannot_reattach(rig, nats, orders):
     first.wait_status("team1", owner=second.address)
     for name, worker in busy.items():
         worker.answer(running[name], ack())
-        second.wait_books(name, succeeded=1)
+        second.wait_counts(name, succeeded=1)
 
 
 def test_a_move_takes_work_that_can_reattach_along(rig, nats, orders):
@@ -183,7 +183,7 @@ def test_a_move_takes_work_that_can_reattach_along(rig, nats, orders):
     for each, delivery in zip(terms, running, strict=True):
         worker = first.worker(held_leases=[delivery.lease], **each)
         worker.answer(delivery, ack())
-        second.wait_books(each["subscription"], succeeded=1)
+        second.wait_counts(each["subscription"], succeeded=1)
         assert (worker.deliveries, worker.revoked) == ([], [])
 
 
@@ -207,7 +207,7 @@ def test_a_lost_forwarder_blames_no_message(rig, nats, orders):
 
     again = owner.worker().take()
     assert (again.sequence, again.attempt, again.in_doubt) == (1, 1, True)
-    owner.wait_books(open=1)
+    owner.wait_counts(open=1)
 
 
 def test_a_frozen_forwarder_blames_no_message(rig, nats, orders):
@@ -221,7 +221,7 @@ def test_a_frozen_forwarder_blames_no_message(rig, nats, orders):
 
     again = owner.worker().take(timeout=40)
     assert (again.sequence, again.attempt, again.in_doubt) == (1, 1, True)
-    owner.wait_books(open=1)
+    owner.wait_counts(open=1)
     forwarder.kill()
 
 
@@ -238,7 +238,7 @@ def test_a_lost_worker_behind_a_forwarder_blames_its_message(rig, nats, orders, 
 
     vanish(worker)
 
-    owner.wait_books(dead=1)
+    owner.wait_counts(dead=1)
     assert [letter["cause"] for letter in owner.dead_letters()] == ["worker_lost"]
 
 
@@ -253,7 +253,7 @@ def test_a_lost_owner_ends_forwarded_streams_and_blames_no_message(rig, nats, or
     assert worker.end()[0] == StatusCode.UNAVAILABLE
     again = eventually(forwarder.worker).take()
     assert (again.sequence, again.attempt, again.in_doubt) == (1, 1, True)
-    forwarder.wait_books(open=1, owner=forwarder.address)
+    forwarder.wait_counts(open=1, owner=forwarder.address)
 
 
 @pytest.mark.parametrize("stopped", ["forwarder", "owner"])
@@ -277,7 +277,7 @@ def test_sigterm_waits_for_a_forwarded_worker_and_sends_it_nothing_new(rig, nats
     assert leaving.wait() == 0
     assert (worker.sequences, worker.recorded) == ([1, 2], [first.lease, second.lease])
     after = staying.worker(lambda _: ack())
-    staying.wait_books(succeeded=10)
+    staying.wait_counts(succeeded=10)
     assert [(d.sequence, d.attempt, d.in_doubt) for d in after.deliveries] == [
         (sequence, 1, False) for sequence in range(3, 11)
     ]
@@ -295,10 +295,10 @@ def test_a_stopping_forwarder_holds_up_no_other_worker(rig, nats, orders):
     owner.worker(lambda _: ack())
     orders.fill(5)
 
-    owner.wait_books(succeeded=5, open=1)
+    owner.wait_counts(succeeded=5, open=1)
     slow.answer(running, ack())
     assert forwarder.wait() == 0
-    owner.wait_books(succeeded=6)
+    owner.wait_counts(succeeded=6)
 
 
 def test_a_forwarder_whose_grace_runs_out_blames_no_message(rig, nats, orders):

@@ -6,7 +6,7 @@ import pytest
 from harness import ACKS, Gateway, NatsServer, Proxy, Stream, ack, eventually, nak, terminate
 from harness.docs import block
 from harness.ports import HOST
-from harness.repairs import REDRIVE, bury, dead_ids, repair
+from harness.repairs import REDRIVE, dead_ids, make_dead_letters, repair
 from harness.restores import Crew, named, publish
 
 LONG_ACKS = "js_ack_fc_v2"
@@ -85,7 +85,7 @@ def assert_messages_stay_apart(sites: Sites) -> None:
     deliveries = holder.take_many(20)
     east.publish(20)
     east.gateway.worker(lambda d: ack() if d.sequence % 2 else terminate(), slots=20)
-    east.gateway.wait_books(succeeded=10, dead=10)
+    east.gateway.wait_counts(succeeded=10, dead=10)
     east.queue.wait_state(messages=0)
     sites.cross()
 
@@ -96,7 +96,7 @@ def assert_messages_stay_apart(sites: Sites) -> None:
     again = holder.take_many(20)
     assert sorted(delivery.payload.decode() for delivery in again) == held
     holder.answer_all(again, ack())
-    west.gateway.wait_books(succeeded=20)
+    west.gateway.wait_counts(succeeded=20)
     west.queue.wait_state(messages=0)
 
 
@@ -121,7 +121,7 @@ def test_dead_letters_repairs_and_the_audit_log_stay_at_their_site(sites):
     ids = {}
     for site in sites.both:
         ids[site.name] = site.publish(3)
-        bury(site.gateway, 3)
+        make_dead_letters(site.gateway, 3)
         site.gateway.worker(lambda _: ack())
         repair(site.gateway, *REDRIVE, "--id", ids[site.name].pop(), "--note", site.name)
     sites.cross()
@@ -166,7 +166,7 @@ def test_a_busy_site_deletes_nothing_of_one_that_starts_later(sites):
     west.publish(50)
     east.gateway.start().worker(lambda _: ack())
     east.publish(1)
-    east.gateway.wait_books(succeeded=1)
+    east.gateway.wait_counts(succeeded=1)
 
     west.gateway.start()
 
@@ -228,7 +228,7 @@ def test_sites_whose_streams_have_plain_subjects_halt_even_with_long_acks(sites,
     sites.start()
     for site in sites.both:
         site.publish(1)
-        bury(site.gateway, 1)
+        make_dead_letters(site.gateway, 1)
         site.gateway.kill()
 
     sites.configure(long_acks=True, domains=domains)

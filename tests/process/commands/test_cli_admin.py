@@ -25,7 +25,7 @@ def test_status_shows_the_counts_and_what_blocks(rig, nats, orders):
     for id in ("a", "b", "a", "bad"):
         orders.publish(id=id)
     gateway.worker(lambda delivery: terminate() if delivery.id == "bad" else ack())
-    gateway.wait_books(succeeded=2, duplicate=1, dead=1)
+    gateway.wait_counts(succeeded=2, duplicate=1, dead=1)
     gateway.wait_status("email", backlog=4, blocked_by="no_workers")
 
     output = gateway.cli("status").stdout
@@ -89,7 +89,7 @@ def many_dead(orders, serve):
     gateway = serve()
     orders.publish_all(orders.message(id=f"order-{'9' * (n // 100)}{n}") for n in range(600))
     gateway.worker(lambda delivery: terminate("no amount"), slots=100)
-    gateway.wait_books(dead=600)
+    gateway.wait_counts(dead=600)
     return gateway
 
 
@@ -128,7 +128,7 @@ def test_dead_show_has_the_whole_record(orders, serve):
     orders.publish('{"amount": 5}', subject="orders.42", id="text", headers={"Tenant": "a"})
     orders.publish(binary_payload, id="binary")
     gateway.worker(lambda d: nak(f"try {d.attempt}"), worker_name="till-3", handler_version="v7")
-    gateway.wait_books(dead=2)
+    gateway.wait_counts(dead=2)
     show = ("dead", "show", "billing")
 
     facts, failures = gateway.cli(*show, "--id", "text").stdout.split(b"\n\n")
@@ -152,7 +152,7 @@ def test_a_payload_that_was_not_stored_is_not_taken_for_an_empty_one(orders, ser
     gateway = serve(dead_letter={"payload": False})
     orders.publish("secret")
     gateway.worker(lambda delivery: terminate())
-    gateway.wait_books(dead=1)
+    gateway.wait_counts(dead=1)
     show = ("dead", "show", "billing", "--seq", 1)
     assert b"(not stored)" in gateway.cli(*show).stdout
     assert gateway.cli_json(*show)[0]["payload_base64"] is None

@@ -52,10 +52,10 @@ def meet_odd_text(gateway, orders):
     lost.take()
     lost.close()
     gateway.worker(handle, **names)
-    gateway.wait_books(succeeded=1)
+    gateway.wait_counts(succeeded=1)
     for id, version in (("good", 2), ("old", 1), ("bad", 3), ("invalid", SECRET)):
         publish(id, version)
-    gateway.wait_books(succeeded=1, duplicate=1, stale=1, dead=2)
+    gateway.wait_counts(succeeded=1, duplicate=1, stale=1, dead=2)
 
 
 @pytest.mark.parametrize("log_format", ["text", "json"])

@@ -66,14 +66,14 @@ def test_messages_and_the_ledger_are_kept_across_runs(dev):
     dev.start()
     worker = dev.worker(lambda delivery: ack())
     dev.cli("publish", "orders.1", "done")
-    dev.wait_books(succeeded=1)
+    dev.wait_counts(succeeded=1)
     worker.leave()
     dev.cli("publish", "orders.2", "left over")
     assert dev.terminate() == 0
     assert (dev.folder / ".ackgate").is_dir()
 
     assert dev.start().worker().take().payload == b"left over"
-    dev.wait_books(succeeded=1, open=1)
+    dev.wait_counts(succeeded=1, open=1)
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])

@@ -66,7 +66,7 @@ def test_the_payload_is_standard_input_byte_for_byte(orders, serve, run):
     worker = run(gateway, 'cat > "$ACKGATE_MESSAGE_SEQUENCE"; echo handled')
     orders.publish_all(map(orders.message, payloads))
 
-    gateway.wait_books(succeeded=3)
+    gateway.wait_counts(succeeded=3)
     assert [(worker.folder / name).read_bytes() for name in "123"] == payloads
     assert worker.output().count("handled\n") == 3
 
@@ -75,7 +75,7 @@ def test_a_program_need_not_read_its_input_and_may_say_much(orders, serve, run):
     gateway = serve()
     run(gateway, [sys.executable, "-c", "import os; os.write(2, 'é'.encode() * 200_000); exit(65)"])
     orders.publish(bytes(1 << 20))
-    gateway.wait_books(dead=1)
+    gateway.wait_counts(dead=1)
     assert gateway.dead_letter(sequence=1).dead_letter.reason == "é" * 512
 
 
@@ -85,7 +85,7 @@ def test_facts_are_variables_and_no_shell_reads_anything(orders, serve, run):
     worker = run(gateway, [sys.executable, "-c", DUMP, odd], ACKGATE_MESSAGE_REPAIR_ID="inherited")
     parent = f"00-{'1' * 32}-{'2' * 16}-01"
     orders.publish(event(odd, "a\0b", 2**64 - 1), headers={"Traceparent": parent})
-    gateway.wait_books(succeeded=1)
+    gateway.wait_counts(succeeded=1)
     id = repair(gateway, *REPLAY, "--all", "--force").repair["id"]
 
     first, second, forced = map(json.loads, lines(worker, "facts", 3))
@@ -153,7 +153,7 @@ def test_concurrency_is_how_many_programs_run_at_once(orders, serve, run, flags,
     assert gateway.cli_json("status", "billing", "--workers")[0]["max_in_flight"] == limit
     assert len(lines(worker, "started", limit)) == limit
     (worker.folder / "go").touch()
-    gateway.wait_books(succeeded=10)
+    gateway.wait_counts(succeeded=10)
     assert len(lines(worker, "started", 10)) == 10
 
 
@@ -165,7 +165,7 @@ def test_a_timeout_ends_the_whole_process_group(orders, serve, run, trap):
     orders.publish("true")
     pids = lines(worker, "pids", 2)
 
-    gateway.wait_books(dead=1, succeeded=1)
+    gateway.wait_counts(dead=1, succeeded=1)
 
     eventually(lambda: not any(map(is_running, pids)))
     assert (worker.folder / "told").exists() == ("told" in trap)
@@ -176,7 +176,7 @@ def test_what_a_program_leaves_running_is_ended_with_it(orders, serve, run):
     gateway = serve()
     worker = run(gateway, "sleep 60 & echo $! >> pids")
     orders.publish()
-    gateway.wait_books(succeeded=1)
+    gateway.wait_counts(succeeded=1)
     eventually(lambda: not is_running(*lines(worker, "pids", 1)))
 
 
@@ -223,7 +223,7 @@ def test_a_long_job_runs_once_through_a_restart_of_the_gateway(orders, serve, ru
     if ends == "meanwhile":
         gateway.start()
 
-    gateway.wait_books(succeeded=1)
+    gateway.wait_counts(succeeded=1)
     assert lines(worker, "started", 1) == ["long"]
 
 
@@ -243,7 +243,7 @@ def test_a_token_that_is_refused_ends_the_worker(rig, nats, orders, run):
     refused = run(gateway, ["true"], ACKGATE_TOKEN=secret("reader"))
     assert (refused.wait(), "`work`" in refused.output()) == (1, True)
     run(gateway, ["true"], ACKGATE_TOKEN=secret("root"))
-    gateway.wait_books(succeeded=1)
+    gateway.wait_counts(succeeded=1)
 
 
 def test_it_waits_for_a_gateway_that_starts_later(orders, serve, run):
@@ -252,7 +252,7 @@ def test_it_waits_for_a_gateway_that_starts_later(orders, serve, run):
     worker = run(gateway, ["true"])
     eventually(lambda: "trying again" in worker.output())
     orders.publish()
-    gateway.start().wait_books(succeeded=1)
+    gateway.start().wait_counts(succeeded=1)
 
 
 @pytest.mark.parametrize("program", ["no-such-program", "./output.log"])

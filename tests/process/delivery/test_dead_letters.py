@@ -21,7 +21,7 @@ def test_a_dead_letter_holds_the_message_and_its_last_failures(orders, serve):
         worker_name="w-1",
         handler_version="v2",
     )
-    gateway.wait_books(dead=1)
+    gateway.wait_counts(dead=1)
 
     found = gateway.dead_letter(id="o-1")
     letter = found.dead_letter
@@ -44,7 +44,7 @@ def test_payload_and_headers_can_be_left_out(js, orders, serve):
     gateway = serve(dead_letter={"payload": False, "headers": False})
     orders.publish("secret", headers={"Token": "secret"})
     gateway.worker(lambda _: terminate())
-    gateway.wait_books(dead=1)
+    gateway.wait_counts(dead=1)
 
     found = gateway.dead_letter(sequence=1)
     assert not found.HasField("payload")
@@ -57,7 +57,7 @@ def test_a_huge_reason_is_cut_short(orders, serve):
     gateway = serve()
     orders.publish()
     gateway.worker(lambda _: terminate("x" + "é" * 1_000_000))
-    gateway.wait_books(dead=1)
+    gateway.wait_counts(dead=1)
 
     reason = gateway.dead_letter(sequence=1).dead_letter.reason
     assert reason.startswith("xéé")
@@ -72,7 +72,7 @@ def test_headers_that_command_the_server_are_stored_as_data(js, serve):
     orders.publish(subject="orders.c", headers={"Nats-Expected-Last-Sequence": "2"})
     gateway.worker(lambda _: terminate())
 
-    gateway.wait_books(dead=3)
+    gateway.wait_counts(dead=3)
     for sequence in (1, 2, 3):
         assert gateway.dead_letter(sequence=sequence).raw_headers == orders.get(sequence).headers
     assert gateway.dead_letter(id="same").dead_letter.sequence == 2
@@ -82,7 +82,7 @@ def test_dead_letters_are_listed_in_pages(orders, serve):
     gateway = serve()
     orders.fill(250)
     gateway.worker(lambda _: terminate(), slots=50)
-    gateway.wait_books(dead=250)
+    gateway.wait_counts(dead=250)
 
     pages, token = [], ""
     while not pages or token:
@@ -103,11 +103,11 @@ def test_a_full_store_keeps_the_message_in_its_source(js, proxy, serve):
     payload = b"x" * 3000
     worker = gateway.worker(lambda d: terminate() if d.payload else ack())
     queue.publish(payload)
-    gateway.wait_books(dead=1)
+    gateway.wait_counts(dead=1)
     queue.publish(payload)
     queue.publish()
 
-    gateway.wait_books(dead=1, open=1, succeeded=1)
+    gateway.wait_counts(dead=1, open=1, succeeded=1)
     assert gateway.wait_status(blocked_by="dead_letter_store", waiting=1)["detail"]
     queue.wait_state(messages=1, first_seq=2)
     assert [letter["sequence"] for letter in gateway.dead_letters()] == [1]
@@ -123,7 +123,7 @@ def test_a_full_store_keeps_the_message_in_its_source(js, proxy, serve):
 
     after = gateway.start().worker()
     queue.wait_state(messages=0, timeout=60)
-    gateway.wait_books(dead=2, succeeded=1)
+    gateway.wait_counts(dead=2, succeeded=1)
     assert [letter["sequence"] for letter in gateway.dead_letters()] == [1, 2]
     assert gateway.dead_letter(sequence=2).payload == payload
     assert (worker.sequences, after.sequences) == ([1, 2, 3], [])
@@ -146,7 +146,7 @@ def test_a_write_that_is_repeated_after_a_crash_leaves_one_record(js, proxy, ser
     proxy.lift(confirmations)
 
     after = gateway.start().worker()
-    gateway.wait_books(dead=1)
+    gateway.wait_counts(dead=1)
     queue.wait_state(messages=0)
     assert len(gateway.dead_letters()) == 1
     assert gateway.dead_letter(sequence=1).payload == b"body"
@@ -162,7 +162,7 @@ def test_a_message_of_the_servers_maximum_size_is_kept_whole(js, serve):
     queue.publish(payloads[1], headers={"Padding": "h" * 60_000})
     gateway.worker(lambda _: terminate("r" * 2000))
 
-    gateway.wait_books(dead=2)
+    gateway.wait_counts(dead=2)
     queue.wait_state(messages=0)
     found = [gateway.dead_letter(sequence=sequence) for sequence in (1, 2)]
     for letter, payload in zip(found, payloads, strict=True):
@@ -181,7 +181,7 @@ def test_the_smallest_max_payload_is_enough(rig):
 
     gateway.worker(lambda d: (nak if d.attempt < 6 else terminate)("r" * 2000), slots=20)
 
-    gateway.wait_books(dead=20)
+    gateway.wait_counts(dead=20)
     assert gateway.restart().dead_letter(sequence=20).payload == payload
 
 
@@ -189,12 +189,12 @@ def test_a_deleted_store_is_made_again(js, orders, serve):
     gateway = serve()
     gateway.worker(lambda _: terminate())
     orders.publish()
-    gateway.wait_books(dead=1)
+    gateway.wait_counts(dead=1)
 
     js.stream("ackgate_dead_billing").delete()
     orders.publish()
 
-    gateway.wait_books(dead=2)
+    gateway.wait_counts(dead=2)
     assert [letter["sequence"] for letter in gateway.dead_letters()] == [2]
 
 
@@ -202,7 +202,7 @@ def test_dead_letters_go_after_their_max_age(orders, serve):
     gateway = serve(dead_letter={"max_age": "1s"})
     orders.publish()
     worker = gateway.worker(lambda _: terminate())
-    gateway.wait_books(dead=1)
+    gateway.wait_counts(dead=1)
 
     eventually(gateway.dead_letters, lambda letters: letters == [])
     assert time.monotonic() - worker.deliveries[0].answered >= 1
@@ -215,9 +215,9 @@ def test_a_letter_too_large_for_the_store_leaves_room_for_others(orders, serve):
     orders.publish(b"x" * 900_000, id="large")
     gateway.wait_status(blocked_by="dead_letter_store")
     orders.publish(b"y" * 2000, id="small")
-    gateway.wait_books(dead=1, open=1)
+    gateway.wait_counts(dead=1, open=1)
     assert gateway.dead_letter(id="small").payload == b"y" * 2000
 
-    gateway.restart(dead_letter=None).wait_books(dead=2)
+    gateway.restart(dead_letter=None).wait_counts(dead=2)
     assert gateway.dead_letter(id="large").payload == b"x" * 900_000
     assert orders.js.stream("ackgate_dead_billing").state()["messages"] == 4

@@ -10,7 +10,7 @@ def test_a_done_id_is_skipped_counted_and_logged_across_a_crash(orders, consumer
     before = gateway.worker(lambda _: ack())
     orders.publish(id="a")
     orders.publish(id="a")
-    gateway.wait_books(succeeded=1, duplicate=1)
+    gateway.wait_counts(succeeded=1, duplicate=1)
     assert eventually(lambda: gateway.logged("skipped a duplicate"))[0]["id"] == "a"
     consumer.wait_settled()
 
@@ -18,7 +18,7 @@ def test_a_done_id_is_skipped_counted_and_logged_across_a_crash(orders, consumer
     orders.publish(id="a")
     orders.publish(id="b")
 
-    assert gateway.wait_books(succeeded=2, duplicate=2)["dedupe_ids"] == 2
+    assert gateway.wait_counts(succeeded=2, duplicate=2)["dedupe_ids"] == 2
     assert (before.ids, after.ids) == (["a"], ["b"])
     consumer.wait_settled()
 
@@ -34,7 +34,7 @@ def test_one_id_has_one_lease_and_only_an_ack_marks_it_done(orders, serve):
         worker.assert_nothing_new()
         worker.answer(delivery, verdict)
 
-    gateway.wait_books(dead=1, open=1, succeeded=1, duplicate=1)
+    gateway.wait_counts(dead=1, open=1, succeeded=1, duplicate=1)
     assert worker.sequences == [1, 2, 3]
 
 
@@ -45,7 +45,7 @@ def test_an_id_runs_again_once_its_window_has_passed(orders, serve):
     first = worker.take()
     gateway.wait_status(open=2)
     worker.answer(first, ack())
-    gateway.wait_books(succeeded=1, duplicate=1)
+    gateway.wait_counts(succeeded=1, duplicate=1)
 
     gateway.wait_status(dedupe_ids=0)
 
@@ -58,7 +58,7 @@ def test_with_the_window_off_every_copy_runs(orders, serve):
     gateway = serve(id="json:/id", dedupe_window="off")
     orders.fill(3, {"id": "a"})
     gateway.worker(lambda _: ack())
-    assert gateway.wait_books(succeeded=3)["dedupe_ids"] == 0
+    assert gateway.wait_counts(succeeded=3)["dedupe_ids"] == 0
 
 
 def test_at_dedupe_max_ids_the_oldest_go_and_status_shows_the_real_window(orders, serve):
@@ -66,13 +66,13 @@ def test_at_dedupe_max_ids_the_oldest_go_and_status_shows_the_real_window(orders
     orders.publish_all(orders.message(n) for n in range(1, 6))
     gateway.worker(lambda _: ack())
 
-    status = gateway.wait_books(succeeded=5)
+    status = gateway.wait_counts(succeeded=5)
     assert status["dedupe_ids"] == 3
     assert status["dedupe_window"] < 600
 
     worker = gateway.restart().worker(lambda _: ack())
     orders.publish_all(orders.message(n) for n in (3, 4, 5, 2))
-    gateway.wait_books(succeeded=6, duplicate=3)
+    gateway.wait_counts(succeeded=6, duplicate=3)
     assert worker.ids == ["2"]
 
 
@@ -80,13 +80,13 @@ def test_a_reset_forgets_the_done_ids_for_good(orders, serve):
     gateway = serve()
     orders.publish(id="a")
     gateway.worker(lambda _: ack())
-    gateway.wait_books(succeeded=1)
+    gateway.wait_counts(succeeded=1)
 
     gateway.reset("--dedupe")
     gateway.restart().worker(lambda _: ack())
     orders.publish(id="a")
 
-    gateway.wait_books(succeeded=2)
+    gateway.wait_counts(succeeded=2)
 
 
 def test_subscriptions_to_one_stream_have_their_own_ids(rig, nats, orders):
@@ -96,5 +96,5 @@ def test_subscriptions_to_one_stream_have_their_own_ids(rig, nats, orders):
 
     for name in subscriptions:
         worker = gateway.worker(lambda _: ack(), subscription=name)
-        gateway.wait_books(name, succeeded=1)
+        gateway.wait_counts(name, succeeded=1)
         assert worker.ids == ["a"]

@@ -57,7 +57,7 @@ def test_the_byte_limit_holds_deliveries_back_but_always_allows_one(orders, serv
         worker.assert_nothing_new()
         assert [delivery.sequence for delivery in held] == sequences
         worker.answer_all(held, ack())
-    gateway.wait_books(succeeded=4)
+    gateway.wait_counts(succeeded=4)
 
 
 def test_many_deliveries_share_a_frame(orders, serve):
@@ -65,7 +65,7 @@ def test_many_deliveries_share_a_frame(orders, serve):
     orders.fill(2000)
     worker = gateway.worker(lambda _: ack(), slots=500)
 
-    gateway.wait_books(succeeded=2000)
+    gateway.wait_counts(succeeded=2000)
     assert worker.sequences == list(range(1, 2001))
     assert len(worker.frames) < 500
     assert worker.peak <= 500
@@ -103,7 +103,7 @@ def test_idle_workers_share_a_trickle(orders, serve):
     workers = [gateway.worker(lambda _: ack(), slots=100) for _ in range(3)]
     for count in range(1, 10):
         orders.publish()
-        gateway.wait_books(succeeded=count)
+        gateway.wait_counts(succeeded=count)
     assert [len(worker.deliveries) for worker in workers] == [3, 3, 3]
 
 

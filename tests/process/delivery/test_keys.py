@@ -40,7 +40,7 @@ def test_without_order_a_retry_lets_its_key_go_on(orders, serve):
     gateway = serve(**KEYED, backoff=["1h"])
     publish(orders, "A1", "A2")
     worker = gateway.worker(lambda d: nak() if d.sequence == 1 else ack())
-    gateway.wait_books(succeeded=1, open=1)
+    gateway.wait_counts(succeeded=1, open=1)
     assert names(worker.deliveries) == ["A1", "A2"]
 
 
@@ -51,11 +51,11 @@ def test_in_order_a_key_waits_for_its_retry_across_a_crash(orders, serve):
     a1, b1 = before.take_many(2)
     before.answer(a1, nak())
     before.answer(b1, ack())
-    gateway.wait_books(succeeded=1, open=2)
+    gateway.wait_counts(succeeded=1, open=2)
 
     after = gateway.restart().worker(lambda d: ack() if d.key == "B" else None, slots=10)
     publish(orders, "B2")
-    gateway.wait_books(succeeded=2, open=2)
+    gateway.wait_counts(succeeded=2, open=2)
     both = after.take_many(2)
     after.assert_nothing_new()
 
@@ -72,7 +72,7 @@ def test_a_dead_letter_frees_its_key(orders, serve):
     gateway = serve(**KEYED, ordered=True)
     publish(orders, "A1", "A2")
     worker = gateway.worker(lambda d: terminate() if d.sequence == 1 else ack(), slots=10)
-    gateway.wait_books(dead=1, succeeded=1)
+    gateway.wait_counts(dead=1, succeeded=1)
     assert names(worker.deliveries) == ["A1", "A2"]
 
 
@@ -89,7 +89,7 @@ def test_order_holds_through_many_retries_on_several_workers(orders, serve):
     for _ in range(3):
         gateway.worker(handle, slots=4)
 
-    gateway.wait_books(succeeded=600)
+    gateway.wait_counts(succeeded=600)
     assert sum(map(len, runs.values())) > 600
     for sequences in runs.values():
         assert sequences == sorted(sequences)
@@ -121,7 +121,7 @@ def test_only_rising_versions_run_across_crashes(orders, consumer, serve):
         gateway.restart()
 
     assert seen == [5, 7]
-    gateway.wait_books(succeeded=2, stale=3)
+    gateway.wait_counts(succeeded=2, stale=3)
 
 
 def test_a_stale_version_is_logged_with_both_versions(orders, serve):
@@ -142,7 +142,7 @@ def test_a_retry_that_a_newer_version_overtook_is_stale(orders, serve):
     worker.answer(worker.take(), nak())
     worker.answer(worker.take(), ack())
 
-    gateway.wait_books(succeeded=1, stale=1)
+    gateway.wait_counts(succeeded=1, stale=1)
     assert names(worker.deliveries) == ["A1", "A2"]
 
 
@@ -150,7 +150,7 @@ def test_only_an_ack_records_a_version(orders, serve):
     gateway = serve(**VERSIONED)
     publish(orders, "A9", "A0", "A0")
     worker = gateway.worker(lambda d: terminate() if d.version == 9 else ack())
-    gateway.wait_books(dead=1, succeeded=1, stale=1)
+    gateway.wait_counts(dead=1, succeeded=1, stale=1)
     assert names(worker.deliveries) == ["A9", "A0"]
 
 
@@ -158,14 +158,14 @@ def test_a_duplicate_is_not_counted_as_stale(orders, serve):
     gateway = serve(**VERSIONED, id="json:/v")
     publish(orders, "A1", "A1")
     gateway.worker(lambda _: ack())
-    gateway.wait_books(succeeded=1, duplicate=1)
+    gateway.wait_counts(succeeded=1, duplicate=1)
 
 
 def test_a_key_is_forgotten_after_version_retention(orders, serve):
     gateway = serve(**VERSIONED, version_retention="2s")
     worker = gateway.worker(lambda _: ack())
     publish(orders, "A5")
-    gateway.wait_books(succeeded=1)
+    gateway.wait_counts(succeeded=1)
 
     gateway.wait_status(keys=0)
     publish(orders, "A3")
@@ -179,7 +179,7 @@ def test_at_max_keys_new_keys_wait_until_it_is_raised(orders, serve):
     publish(orders, "A1", "B1", "C1", "A2")
     before = gateway.worker(lambda _: ack(), slots=10)
 
-    gateway.wait_books(succeeded=3, open=1)
+    gateway.wait_counts(succeeded=3, open=1)
     assert "max_keys" in gateway.wait_status(blocked_by="max_keys", keys=2)["detail"]
     assert sorted(names(before.deliveries)) == ["A1", "A2", "B1"]
 
@@ -192,13 +192,13 @@ def test_a_reset_forgets_one_keys_version_or_all(orders, serve):
     gateway = serve(**VERSIONED)
     worker = gateway.worker(lambda _: ack())
     publish(orders, "A5", "B5")
-    gateway.wait_books(succeeded=2)
+    gateway.wait_counts(succeeded=2)
 
     gateway.reset("--versions", "--key", "A")
     publish(orders, "A1", "B1")
-    gateway.wait_books(succeeded=3, stale=1)
+    gateway.wait_counts(succeeded=3, stale=1)
 
     gateway.reset("--versions")
     publish(orders, "B2")
-    assert gateway.wait_books(succeeded=4, stale=1)["keys"] == 1
+    assert gateway.wait_counts(succeeded=4, stale=1)["keys"] == 1
     assert names(worker.deliveries) == ["A5", "B5", "A1", "B2"]

@@ -20,7 +20,7 @@ def test_work_that_outlasts_the_ack_wait_runs_once(orders, consumer, serve):
     for _ in range(2):
         worker.answer(worker.take(), ack())
 
-    gateway.wait_books(succeeded=3)
+    gateway.wait_counts(succeeded=3)
     assert [(d.sequence, d.attempt) for d in worker.deliveries] == [(1, 1), (2, 1), (3, 1)]
     assert consumer.wait_settled()["delivered"]["consumer_seq"] == 3
 
@@ -37,14 +37,14 @@ def test_a_timeout_revokes_the_lease_and_spends_an_attempt(orders, serve):
     assert worker.revoked[0] == (first.lease, "TIMED_OUT")
     assert (second.attempt, second.in_doubt) == (2, True)
     assert "400ms" in second.last_error
-    gateway.wait_books(dead=1)
+    gateway.wait_counts(dead=1)
     letter = gateway.dead_letter(sequence=1).dead_letter
     assert letter.cause == "attempts_exhausted"
     assert [failure.kind for failure in letter.failures] == ["timeout", "timeout"]
 
 
 @pytest.mark.parametrize(
-    ("late", "current", "books"),
+    ("late", "current", "counts"),
     [
         (ack(), terminate(), {"dead": 1}),
         (nak(delay=0), ack(), {"succeeded": 1}),
@@ -53,7 +53,7 @@ def test_a_timeout_revokes_the_lease_and_spends_an_attempt(orders, serve):
     ids=["ack", "nak", "terminate"],
 )
 def test_a_late_outcome_does_not_count_once_another_worker_has_the_message(
-    orders, consumer, serve, late, current, books
+    orders, consumer, serve, late, current, counts
 ):
     gateway = serve(timeout="2s", backoff=["1ms"])
     orders.publish()
@@ -69,7 +69,7 @@ def test_a_late_outcome_does_not_count_once_another_worker_has_the_message(
 
     assert (status["open"], status["in_flight"]) == (1, 1)
     assert (slow.recorded, slow.revoked) == ([], [(old.lease, "TIMED_OUT")])
-    gateway.wait_books(**books)
+    gateway.wait_counts(**counts)
     consumer.wait_settled()
 
 
@@ -99,7 +99,7 @@ def test_progress_restarts_the_timeout_and_heartbeats_do_not(orders, serve):
         time.sleep(0.1)
     worker.answer(tended, ack())
 
-    gateway.wait_books(succeeded=1, open=1)
+    gateway.wait_counts(succeeded=1, open=1)
     assert worker.revoked == [(neglected.lease, "TIMED_OUT")]
 
 
@@ -118,7 +118,7 @@ def test_a_lease_that_the_worker_does_not_hold_is_revoked(orders, serve):
     leases = (delivery.lease, delivery.lease, "made-up")
     assert stranger.revoked == [(lease, "NOT_HELD") for lease in leases]
     holder.answer(delivery, ack())
-    gateway.wait_books(succeeded=1)
+    gateway.wait_counts(succeeded=1)
 
 
 def test_only_the_first_outcome_of_a_lease_counts(orders, serve):
@@ -132,4 +132,4 @@ def test_only_the_first_outcome_of_a_lease_counts(orders, serve):
     worker.sync()
 
     assert (worker.recorded, worker.revoked) == ([delivery.lease], [(delivery.lease, "NOT_HELD")])
-    gateway.wait_books(succeeded=1)
+    gateway.wait_counts(succeeded=1)

@@ -21,7 +21,7 @@ def test_a_lost_workers_messages_move_at_once_and_spend_no_attempt(orders, serve
 
     vanish(lost)
 
-    gateway.wait_books(succeeded=3)
+    gateway.wait_counts(succeeded=3)
     assert other.ids == lost.ids
     assert {(d.attempt, d.in_doubt) for d in other.deliveries} == {(1, True)}
 
@@ -44,7 +44,7 @@ def test_a_message_that_kills_its_process_dies_alone(rig, orders, consumer, serv
 
     eventually(supervise, lambda status: status["succeeded"] + status["dead"] == 100, timeout=90)
 
-    gateway.wait_books(succeeded=99, dead=1)
+    gateway.wait_counts(succeeded=99, dead=1)
     letter = gateway.dead_letter(id="culprit").dead_letter
     assert (letter.cause, letter.attempts) == ("worker_lost", 0)
     assert {(f.kind, f.worker_name) for f in letter.failures} == {("loss", "fragile")}
@@ -71,7 +71,7 @@ def test_messages_lost_together_run_in_smaller_groups_and_none_is_blamed(orders,
         held = survivor.take_many(group)
         survivor.assert_nothing_new()
         survivor.answer_all(held, ack())
-    gateway.wait_books(succeeded=16)
+    gateway.wait_counts(succeeded=16)
 
     orders.fill(16)
     assert len(survivor.take_many(16)) == 16
@@ -85,4 +85,4 @@ def test_a_gateways_crash_is_no_loss(orders, serve):
     for _ in range(2):
         again = gateway.restart().worker().take()
         assert (again.sequence, again.attempt, again.in_doubt) == (1, 1, True)
-    gateway.wait_books(open=1)
+    gateway.wait_counts(open=1)

@@ -39,13 +39,13 @@ def test_a_message_that_cannot_be_read_is_a_dead_letter_and_the_rest_run(
     orders.publish("after")
     worker = gateway.worker(lambda _: ack(), slots=10)
 
-    gateway.wait_books(succeeded=2, dead=1)
+    gateway.wait_counts(succeeded=2, dead=1)
     found = gateway.dead_letter(sequence=2)
     assert found.dead_letter.cause == "unreadable"
     assert (found.payload, found.raw_headers) == (b"odd", orders.get(2).headers)
 
     orders.publish("later")
-    gateway.wait_books(succeeded=3, dead=1)
+    gateway.wait_counts(succeeded=3, dead=1)
     assert [delivery.payload for delivery in worker.deliveries] == [b"before", b"after", b"later"]
     consumer.wait_settled()
 
@@ -62,8 +62,8 @@ def test_a_run_of_unreadable_messages_disturbs_no_other_subscription(rig, nats, 
         orders.publish()
         other.publish()
 
-    gateway.wait_books(succeeded=20, dead=20)
-    gateway.wait_books("email", succeeded=20)
+    gateway.wait_counts(succeeded=20, dead=20)
+    gateway.wait_counts("email", succeeded=20)
     assert email.sequences == list(range(1, 21))
     assert other.consumer("ackgate_email").wait_settled()["delivered"]["consumer_seq"] == 20
 
@@ -81,7 +81,7 @@ def test_the_lost_term_of_an_unreadable_message_is_sent_again(orders, consumer, 
     orders.publish()
 
     consumer.wait_settled()
-    gateway.wait_books(dead=1, succeeded=1)
+    gateway.wait_counts(dead=1, succeeded=1)
 
 
 def test_a_publishers_status_line_is_not_taken_for_the_servers(orders, serve):
@@ -90,7 +90,7 @@ def test_a_publishers_status_line_is_not_taken_for_the_servers(orders, serve):
     orders.publish("after")
     worker = gateway.worker(lambda _: ack())
 
-    gateway.wait_books(succeeded=2)
+    gateway.wait_counts(succeeded=2)
     assert [delivery.payload for delivery in worker.deliveries] == [b"", b"after"]
 
 
@@ -100,7 +100,7 @@ def test_a_message_above_the_frame_limit_dies_while_small_ones_flow(orders, serv
     orders.publish(b"x" * 5000)
     orders.fill(5)
 
-    gateway.wait_books(dead=1, succeeded=5)
+    gateway.wait_counts(dead=1, succeeded=5)
     found = gateway.dead_letter(sequence=1)
     assert (found.dead_letter.cause, found.dead_letter.attempts) == ("too_large", 3)
     assert found.payload == b"x" * 5000
@@ -116,7 +116,7 @@ def test_a_large_message_waits_for_a_busy_worker_that_can_take_it(orders, serve)
     gateway.worker(lambda _: ack(), max_frame_bytes=4096)
     orders.publish(b"x" * 5000)
     orders.fill(5)
-    gateway.wait_books(succeeded=5, open=2)
+    gateway.wait_counts(succeeded=5, open=2)
 
     roomy.answer(busy_with, ack())
 

@@ -86,7 +86,7 @@ def test_a_mistake_ends_the_call_by_name_and_its_messages_go_on(orders, serve, m
     assert code == StatusCode.INVALID_ARGUMENT
     assert named in details
     other = gateway.worker(lambda _: ack())
-    gateway.wait_books(succeeded=2)
+    gateway.wait_counts(succeeded=2)
     assert [(d.sequence, d.attempt, d.in_doubt) for d in other.deliveries] == [(2, 1, True)]
 
 

@@ -35,7 +35,7 @@ def test_a_lease_goes_on_through_another_replica(rig, nats, orders, route):
 
     second.assert_nothing_new()
     assert (second.recorded, second.revoked, rival.deliveries) == ([delivery.lease], [], [])
-    gateways[0].wait_books(succeeded=1)
+    gateways[0].wait_counts(succeeded=1)
 
 
 @either_route
@@ -61,7 +61,7 @@ def test_leases_that_ended_or_are_anothers_are_not_held(rig, nats, orders, route
     other = attach(gateway, worker_id="other")
     anothers = other.take()
     first.answer(ended, ack())
-    gateway.wait_books(succeeded=1, open=1)
+    gateway.wait_counts(succeeded=1, open=1)
     first.close()
 
     second = attach(gateway, ended, anothers)
@@ -70,9 +70,9 @@ def test_leases_that_ended_or_are_anothers_are_not_held(rig, nats, orders, route
 
     second.answer_all([ended, anothers], ack())
     second.sync()
-    gateway.wait_books(succeeded=1, open=1)
+    gateway.wait_counts(succeeded=1, open=1)
     other.answer(anothers, ack())
-    gateway.wait_books(succeeded=2)
+    gateway.wait_counts(succeeded=2)
 
 
 @either_route
@@ -88,7 +88,7 @@ def test_a_stream_replaces_the_earlier_one_of_its_worker(rig, nats, orders, rout
     again = second.take()
     assert (again.sequence, again.attempt, again.in_doubt) == (dropped.sequence, 1, True)
     second.answer_all([kept, again], ack())
-    gateways[0].wait_books(succeeded=2, workers=1)
+    gateways[0].wait_counts(succeeded=2, workers=1)
     assert second.revoked == []
 
 
@@ -119,7 +119,7 @@ def test_a_grace_that_runs_out_blames_only_a_lost_worker(rig, nats, orders, lost
 
     (worker if lost == "worker" else forwarder).close()
 
-    owner.wait_books(dead=dead, open=1 - dead, in_flight=0)
+    owner.wait_counts(dead=dead, open=1 - dead, in_flight=0)
 
 
 @pytest.mark.parametrize("end", ["terminate", "kill"])
@@ -139,7 +139,7 @@ def test_a_lease_outlives_the_replicas_that_it_came_through(rig, nats, orders, g
     rival.assert_nothing_new()
     second = attach(survivor, delivery)
     second.answer(delivery, ack())
-    survivor.wait_books(succeeded=1, owner=survivor.address)
+    survivor.wait_counts(succeeded=1, owner=survivor.address)
     assert (second.revoked, second.deliveries, rival.deliveries) == ([], [], [])
 
 
@@ -153,7 +153,7 @@ def test_grace_and_timeout_start_again_after_a_takeover(rig, nats, orders):
     assert time.monotonic() - delivery.arrived > 3.5
     second.answer(delivery, ack())
 
-    successor.wait_books(succeeded=1)
+    successor.wait_counts(succeeded=1)
     assert (second.revoked, second.deliveries) == ([], [])
 
 

@@ -22,7 +22,7 @@ def test_bare_naks_follow_the_backoff_list_and_the_last_is_dead_at_once(orders, 
     orders.publish()
     worker = gateway.worker(lambda delivery: nak(f"failure {delivery.attempt}"))
 
-    gateway.wait_books(dead=1)
+    gateway.wait_counts(dead=1)
     assert [delivery.attempt for delivery in worker.deliveries] == [1, 2, 3, 4]
     for gap, entry in zip(gaps(worker.deliveries), (0.2, 0.6, 1.8), strict=True):
         assert entry <= gap < entry + 5
@@ -90,7 +90,7 @@ def test_attempts_and_due_times_survive_a_crash(orders, serve):
 
     after = gateway.restart().worker(lambda _: nak("the last"))
 
-    gateway.wait_books(dead=1)
+    gateway.wait_counts(dead=1)
     (fifth,) = after.deliveries
     assert (fifth.attempt, fifth.last_error) == (5, "failure 4")
     assert fifth.arrived - fourth.answered >= 3
@@ -119,7 +119,7 @@ def test_a_message_that_jetstream_returns_early_waits_for_the_rest(js, orders, p
     (first,) = naks.wait()
     orders.publish()
     worker.answer(worker.take(), ack())
-    gateway.wait_books(succeeded=1, open=1)
+    gateway.wait_counts(succeeded=1, open=1)
 
     js.send(first.subject, b"-NAK")
 
@@ -133,7 +133,7 @@ def test_long_retries_hold_up_nothing_until_they_fill_max_waiting(orders, serve)
     orders.fill(100, "good")
     gateway.worker(lambda d: nak() if d.payload == b"bad" else ack(), slots=4)
 
-    assert gateway.wait_books(succeeded=100, open=10)["waiting"] == 10
+    assert gateway.wait_counts(succeeded=100, open=10)["waiting"] == 10
     gateway.wait_status(state="running", blocked_by=None)
 
     orders.fill(50, "bad")
@@ -157,7 +157,7 @@ def test_an_embargoed_message_waits_while_others_flow(orders, serve):
     orders.publish(id="soon", headers=not_before(due))
     orders.publish(id="past", headers=not_before(due - 3600))
 
-    gateway.wait_books(succeeded=2, open=1)
+    gateway.wait_counts(succeeded=2, open=1)
     assert sorted(arrivals) == ["past", "soon"]
     assert arrivals["soon"] >= due
     assert [(d.attempt, d.defers) for d in worker.deliveries] == [(1, 0), (1, 0)]
@@ -168,7 +168,7 @@ def test_an_embargo_survives_a_crash(orders, serve):
     before = gateway.worker()
     due = round(time.time() + 3, 3)
     orders.publish(headers=not_before(due))
-    gateway.wait_books(open=1)
+    gateway.wait_counts(open=1)
 
     gateway.restart().worker().take()
 
@@ -181,7 +181,7 @@ def test_an_embargo_that_is_no_time_is_invalid(orders, serve):
     orders.publish(headers={"Ackgate-Not-Before": "tomorrow"})
     worker = gateway.worker()
 
-    gateway.wait_books(dead=1)
+    gateway.wait_counts(dead=1)
     (letter,) = gateway.dead_letters()
     assert letter["cause"] == "invalid"
     assert "Ackgate-Not-Before" in letter["reason"]

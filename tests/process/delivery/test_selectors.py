@@ -44,7 +44,7 @@ def test_an_integer_id_and_its_string_are_the_same(orders, serve):
     orders.publish({"id": 7})
     orders.publish({"id": "7"})
     gateway.worker(lambda _: ack())
-    gateway.wait_books(succeeded=1, duplicate=1)
+    gateway.wait_counts(succeeded=1, duplicate=1)
 
 
 def test_versions_are_exact_as_numbers_strings_and_times(orders, serve):
@@ -53,7 +53,7 @@ def test_versions_are_exact_as_numbers_strings_and_times(orders, serve):
         orders.publish({"v": version})
     worker = gateway.worker(lambda _: ack())
 
-    gateway.wait_books(succeeded=4)
+    gateway.wait_counts(succeeded=4)
     assert [d.version for d in worker.deliveries] == [2**53, 2**53 + 1, 10**18 + 1, 2**64 - 1]
 
 
@@ -81,7 +81,7 @@ def test_what_is_unusable_is_an_invalid_dead_letter_that_names_selector_and_kind
     last = orders.publish(good)
     worker = gateway.worker(lambda _: ack())
 
-    gateway.wait_books(dead=len(cases), succeeded=1)
+    gateway.wait_counts(dead=len(cases), succeeded=1)
     assert worker.sequences == [last]
     for sequence, (_, selector, kind) in enumerate(cases, 1):
         found = gateway.dead_letter(sequence=sequence)
@@ -100,5 +100,5 @@ def test_a_message_id_over_one_kibibyte_is_invalid(orders, serve):
     orders.publish(id="x" * 1024)
     gateway.worker(lambda _: ack())
 
-    gateway.wait_books(dead=1, succeeded=1)
+    gateway.wait_counts(dead=1, succeeded=1)
     assert [(d["sequence"], d["cause"]) for d in gateway.dead_letters()] == [(1, "invalid")]

@@ -53,17 +53,17 @@ def test_the_consumer_leaves_all_retrying_to_the_gateway(orders, consumer, serve
 
 
 @pytest.mark.parametrize(
-    ("verdict", "action", "books"),
+    ("verdict", "action", "counts"),
     [(ack(), b"+ACK", {"succeeded": 1}), (terminate("no"), b"+TERM", {"dead": 1})],
     ids=["ack", "terminate"],
 )
-def test_an_ending_settles_the_message(orders, consumer, proxy, serve, verdict, action, books):
+def test_an_ending_settles_the_message(orders, consumer, proxy, serve, verdict, action, counts):
     replies = proxy.watch(ACKS)
     gateway = serve()
     orders.publish()
     gateway.worker(lambda _: verdict)
 
-    gateway.wait_books(**books)
+    gateway.wait_counts(**counts)
     consumer.wait_settled()
     assert [f.payload.split()[0] for f in replies.caught if f.payload != b"+WPI"] == [action]
 
@@ -117,7 +117,7 @@ def test_a_nak_spends_an_attempt_and_a_defer_does_not(orders, serve):
     assert seen == [(1, 0, ""), (1, 1, "a"), (1, 2, "b"), (1, 2, "b"), (2, 2, "c")]
     assert len(set(worker.ids)) == 1
     assert not any(delivery.in_doubt for delivery in worker.deliveries)
-    gateway.wait_books(succeeded=1)
+    gateway.wait_counts(succeeded=1)
 
 
 def test_receipts_go_only_to_workers_that_ask(orders, serve):
@@ -141,7 +141,7 @@ def test_nothing_is_delivered_before_its_lease_is_in_the_ledger(orders, proxy, s
     gateway = serve()
     worker = gateway.worker(lambda _: ack())
     orders.publish()
-    gateway.wait_books(succeeded=1)
+    gateway.wait_counts(succeeded=1)
 
     appends = proxy.hold(LEDGER)
     orders.publish()
@@ -150,7 +150,7 @@ def test_nothing_is_delivered_before_its_lease_is_in_the_ledger(orders, proxy, s
     assert worker.sequences == [1]
 
     proxy.lift(appends)
-    gateway.wait_books(succeeded=2)
+    gateway.wait_counts(succeeded=2)
 
 
 def test_nobody_hears_of_an_ack_before_it_is_in_the_ledger(orders, consumer, proxy, serve):
@@ -175,7 +175,7 @@ def test_an_ack_that_jetstream_never_got_is_repeated_without_a_second_run(
     orders, consumer, proxy, serve
 ):
     lost = proxy.drop(ACKS, containing=b"+ACK", times=1)
-    # With no dedupe, only the mark can tell that the message is settled.
+    # With no dedupe, only the high-water mark can tell that the message is settled.
     gateway = serve(dedupe_window="off")
     orders.publish()
     worker = gateway.worker(lambda _: ack())
@@ -184,4 +184,4 @@ def test_an_ack_that_jetstream_never_got_is_repeated_without_a_second_run(
     # It comes again after the consumer's ack wait.
     assert consumer.wait_settled(timeout=60)["delivered"]["consumer_seq"] == 2
     assert worker.sequences == [1]
-    gateway.wait_books(received=1, succeeded=1)
+    gateway.wait_counts(received=1, succeeded=1)

@@ -21,7 +21,7 @@ def test_a_timeout_while_the_worker_is_away_spends_no_attempt(orders, serve):
     away.close()
 
     eventually(gateway.status, lambda status: status["open"] == 0)
-    gateway.wait_books(succeeded=5, failed_attempts=0, timeout=0)
+    gateway.wait_counts(succeeded=5, failed_attempts=0, timeout=0)
     assert {(d.attempt, d.in_doubt) for d in other.deliveries} == {(1, True)}
     late = gateway.worker(
         worker_id="away", reattach_grace=GRACE, held_leases=[d.lease for d in held]
@@ -39,7 +39,7 @@ def test_a_timeout_after_the_worker_has_come_back_spends_one(orders, serve):
 
     gateway.worker(worker_id="w", reattach_grace=GRACE, held_leases=[lease])
 
-    gateway.wait_books(dead=1)
+    gateway.wait_counts(dead=1)
     assert gateway.dead_letter(sequence=1).dead_letter.cause == "attempts_exhausted"
 
 
@@ -66,7 +66,7 @@ def test_a_message_that_kills_workers_with_a_long_grace_takes_no_neighbour_with_
 
     letters = [(dead["id"], dead["cause"], dead["attempts"]) for dead in gateway.dead_letters()]
     assert letters == [("culprit", "worker_lost", 0)]
-    gateway.wait_books(succeeded=19, dead=1)
+    gateway.wait_counts(succeeded=19, dead=1)
 
 
 @pytest.mark.parametrize("max_losses", [1, 5])
@@ -102,7 +102,7 @@ def test_a_worker_that_drops_every_delivery_beside_a_healthy_one_kills_none(
             stop.set()
 
     assert flaky.result() > 0
-    gateway.wait_books(succeeded=50, timeout=0)
+    gateway.wait_counts(succeeded=50, timeout=0)
 
 
 def test_from_its_second_loss_on_a_message_waits_ever_longer(orders, serve):

@@ -82,7 +82,7 @@ def test_the_whole_account(nats, orders, consumer, serve, operator, down):
     publish_again(orders, "done")
     after = Crew(gateway, handle)
     after.run(["backlog"])
-    gateway.wait_books(succeeded=2, duplicate=1, dead=1)
+    gateway.wait_counts(succeeded=2, duplicate=1, dead=1)
     assert (after.ids, dead_ids(gateway)) == (["backlog"], ["bad"])
 
 
@@ -111,7 +111,7 @@ def test_one_subscription(orders, consumer, serve, operator):
     publish_again(orders, "done")
     after = Crew(gateway, handle)
     after.run(since)
-    gateway.wait_books(succeeded=121, duplicate=1, dead=1)
+    gateway.wait_counts(succeeded=121, duplicate=1, dead=1)
     assert (after.ids, dead_ids(gateway)) == (since, ["bad"])
 
 

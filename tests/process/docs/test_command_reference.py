@@ -8,7 +8,7 @@ import pytest
 from harness import PATIENCE
 from harness.commands import REPOSITORY, ackgate
 from harness.docs import block, shell
-from harness.repairs import bury, publish_ids
+from harness.repairs import make_dead_letters, publish_ids
 
 MANUAL = (REPOSITORY / "docs/commands.md").read_text()
 
@@ -53,7 +53,7 @@ def test_the_manual_has_each_command_with_exactly_its_flags():
 def test_the_manuals_call_with_grpcurl(orders, serve, tmp_path):
     gateway = serve()
     publish_ids(orders, 3)
-    bury(gateway, 3)
+    make_dead_letters(gateway, 3)
     script = shell(block("commands.md", "grpcurl", gateway), tmp_path)
     page = json.loads(subprocess.check_output(**script, timeout=PATIENCE))
     assert (len(page["deadLetters"]), "nextPageToken" in page) == (2, True)

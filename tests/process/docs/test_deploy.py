@@ -53,7 +53,7 @@ def test_every_metric_label_and_value_that_a_query_names_is_served(orders, serve
     gateway = serve()
     orders.publish(id="good"), orders.publish(id="bad")
     gateway.worker(lambda delivery: ack() if delivery.id == "good" else terminate())
-    gateway.wait_books(succeeded=1, dead=1)
+    gateway.wait_counts(succeeded=1, dead=1)
     served = eventually(lambda: scrape(gateway), lambda found: "ackgate_backlog" in found)
     # No one gateway shows every cause.
     causes = re.findall(r'=> "(\w+)",', (REPOSITORY / "src/engine/status.rs").read_text())

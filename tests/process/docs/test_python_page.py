@@ -26,7 +26,7 @@ def test_the_batch_example(rig, orders, serve):
     example = block("python.md", "@worker.batch_handler").replace('r("events"', 'r("billing"')
     process.spawn(sys.executable, "-c", SINK + example + "worker.run()")
 
-    gateway.wait_books(succeeded=700, dead=1)
+    gateway.wait_counts(succeeded=700, dead=1)
     rows = sqlite3.connect(process.folder / "events.db").execute("SELECT * FROM events")
     assert dict(rows) == {str(n): str(n).encode() for n in range(700)}
 

@@ -64,7 +64,7 @@ def test_a_poison_message(orders, serve, operator):
     for output in operator.step():
         assert "bad amount" in output and "behind order-17" in output
     operator.step()
-    gateway.wait_books(succeeded=1, dead=1)
+    gateway.wait_counts(succeeded=1, dead=1)
     operator.step()
     assert json.loads((operator.folder / "order-17.json").read_text())["amount"] == "ten"
 
@@ -93,7 +93,7 @@ def test_a_providers_outage(orders, serve, operator):
 
     gateway.worker(lambda _: ack())
     operator.step()
-    gateway.wait_books(succeeded=8, dead=11)
+    gateway.wait_counts(succeeded=8, dead=11)
     groups, plan, result = operator.step()
     assert re.search(r"^10 +attempts_exhausted .* HTTP 503$", groups, re.M)
     assert "10 would run" in plan and "10 = 10 succeeded" in result
@@ -105,7 +105,7 @@ def test_repairing_forty_known_events(rig, orders, serve, operator):
     operator.begin(FORTY, gateway)
     old = gateway.worker(lambda _: ack(), handler_version="v7")
     publish_ids(orders, 100)
-    gateway.wait_books(succeeded=100)
+    gateway.wait_counts(succeeded=100)
     ids = sorted(f"e{n}" for n in range(2, 82, 2))
     (operator.folder / "ids.csv").write_text("\r\n".join(["\ufeffEvent ID", *ids, ""]))
 

@@ -46,7 +46,7 @@ def test_the_sdks_first_example(rig, orders, serve):
     orders.publish({}, id="empty")
     for count, account in enumerate(("good", "new", "flaky"), 1):
         orders.publish({"amount": 5, "account": account}, id=account)
-        gateway.wait_books(succeeded=count, dead=1)
+        gateway.wait_counts(succeeded=count, dead=1)
 
     assert process.terminate() == 0
     assert re.findall(r"^charged (.*)", process.output(), re.MULTILINE) == ["good", "new", "flaky"]
@@ -68,7 +68,7 @@ def test_the_worker_with_the_sdk(rig, orders, serve):
     publish_the_order(gateway)
     process = rig.process("worker")
     process.spawn(sys.executable, "-c", block("workers.md", "@worker.handler", gateway))
-    gateway.wait_books(succeeded=1)
+    gateway.wait_counts(succeeded=1)
     assert "order-1 5\n" in process.output()
 
 
@@ -85,7 +85,7 @@ def test_the_worker_with_freshly_generated_stubs(rig, orders, serve):
     code = block("workers.md", "WorkerServiceStub")
     assert code == (REPOSITORY / "clients/python/examples/plain_stubs.py").read_text()
     process.spawn(sys.executable, "-c", code, gateway.address, "billing")
-    gateway.wait_books(succeeded=1)
+    gateway.wait_counts(succeeded=1)
     assert "order-1\n" in process.output()
 
 
@@ -107,7 +107,7 @@ def test_the_worker_with_grpcurl(orders, serve, tmp_path):
 
     assert terminal.returncode == 0
     assert '"attempt": 2' in screen.read_text()
-    gateway.wait_books(succeeded=1)
+    gateway.wait_counts(succeeded=1)
 
 
 def test_the_status_for_a_frame_that_is_too_large(orders, serve):

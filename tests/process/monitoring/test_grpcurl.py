@@ -63,4 +63,4 @@ def test_grpcurl_alone_is_a_worker(orders, serve):
 
     assert client.returncode == 0
     assert base64.b64decode(delivery["payload"]) == b"hello"
-    gateway.wait_books(succeeded=1)
+    gateway.wait_counts(succeeded=1)

@@ -6,7 +6,7 @@ from collections import Counter
 
 from harness import ack, defer, eventually, nak, terminate
 from harness.commands import REPOSITORY
-from harness.repairs import REDRIVE, VERSIONED, bury, event, publish_ids, repair, start
+from harness.repairs import REDRIVE, VERSIONED, event, make_dead_letters, publish_ids, repair, start
 from harness.replicas import apply, billing, replicas
 from prometheus_client.openmetrics.parser import text_string_to_metric_families
 
@@ -79,7 +79,7 @@ def test_each_event_is_counted_once_and_no_text_of_a_message_shows(orders, serve
     lost.take()
     lost.close()
     gateway.worker(lambda d: verdicts.get(d.id[0], ack()), slots=5, worker_name=SECRET)
-    gateway.wait_books(succeeded=1)
+    gateway.wait_counts(succeeded=1)
     for id in ("ack", "ancient", "nak", "terminate", "defer", "hang"):
         publish(id)
 
@@ -102,7 +102,7 @@ def test_each_event_is_counted_once_and_no_text_of_a_message_shows(orders, serve
 def test_a_backlog_and_a_repair_are_demand_and_the_cause_of_a_stall_is_a_label(orders, serve):
     gateway = serve()
     publish_ids(orders, 2)
-    bury(gateway, 2)
+    make_dead_letters(gateway, 2)
     orders.fill(3)
     start(gateway, *REDRIVE, "--all")
     found = wait_sums([gateway], {"demand": 5, "repairs": 1, "blocked/no_workers": 1})
@@ -111,7 +111,7 @@ def test_a_backlog_and_a_repair_are_demand_and_the_cause_of_a_stall_is_a_label(o
     gateway.worker(lambda _: ack())
     found = wait_sums([gateway], {"demand": 0, "repairs": 0, "dead_letters": 0, "blocked": 0})
     assert "blocked/no_workers" not in found
-    # A repair's attempts count, and its endings are in its own books.
+    # A repair's attempts count, and its endings are in its own counts.
     wait_sums([gateway], {"attempts_total/ack": 5, "endings_total/succeeded": 3})
     assert repair(gateway, "replay", "billing", "--all").counts == {"duplicate": 5}
     assert sums(gateway)["received_total"] == 5
@@ -133,7 +133,7 @@ def test_sums_over_replicas_are_right_through_a_handover(rig, nats, orders):
     second.wait_status(owner=second.address, state="running")
     second.worker(lambda _: ack())
     orders.fill(5)
-    second.wait_books(succeeded=15, open=1)
+    second.wait_counts(succeeded=15, open=1)
     counts |= {"received_total": 16, "attempts_total/ack": 15, "endings_total/succeeded": 15}
     wait_sums(both, counts | {"dedupe_ids": 15})
     proxy.restore()

@@ -66,7 +66,7 @@ def test_each_attempt_is_a_span_in_the_messages_trace(orders, collector, traced)
     worker = gateway.worker(lambda _: verdicts.pop(0), worker_name="w1", handler_version="v1")
     headers = {"Traceparent": f"00-{TRACE}-{PARENT}-01", "tracestate": "shop=1", "Card": SECRET}
     orders.publish(SECRET, id="a", headers=headers)
-    gateway.wait_books(dead=1)
+    gateway.wait_counts(dead=1)
     id = repair(gateway, *REDRIVE, "--all").repair["id"]
 
     spans = eventually(lambda: collector.spans, lambda spans: len(spans) == 3)
@@ -105,7 +105,7 @@ def test_a_message_with_no_usable_parent_starts_a_trace_and_a_shutdown_sends_it(
     orders.publish(id="bare")
     orders.publish(id="broken", headers={"traceparent": "00-nonsense"})
     orders.publish(id="unsampled", headers={"traceparent": f"00-{TRACE}-{PARENT}-00"})
-    gateway.wait_books(succeeded=3)
+    gateway.wait_counts(succeeded=3)
     worker.leave()
     assert gateway.terminate() == 0
 
@@ -120,7 +120,7 @@ def test_nothing_is_exported_without_the_setting(orders, collector, traced):
     gateway = traced(None, OTEL_EXPORTER_OTLP_TRACES_ENDPOINT=collector.url)
     worker = gateway.worker(lambda _: ack())
     orders.publish(headers={"traceparent": f"00-{TRACE}-{PARENT}-01"})
-    gateway.wait_books(succeeded=1)
+    gateway.wait_counts(succeeded=1)
     worker.leave()
     assert (gateway.terminate(), collector.spans) == (0, [])
 
@@ -129,7 +129,7 @@ def test_a_collector_that_is_away_holds_up_nothing(rig, orders, traced):
     gateway = traced(f"http://{HOST}:{rig.ports.claim()}", OTEL_BSP_MAX_QUEUE_SIZE="16")
     worker = gateway.worker(lambda _: ack(), slots=100)
     orders.fill(1000)
-    gateway.wait_books(succeeded=1000)
+    gateway.wait_counts(succeeded=1000)
     worker.leave()
     assert gateway.terminate() == 0
 

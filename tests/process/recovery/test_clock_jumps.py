@@ -54,7 +54,7 @@ def test_a_brief_jump_ends_no_wait_and_drops_no_done_id(orders, shifted, jump):
     for id in ("done", "retried", "running"):
         orders.publish(id=id)
     orders.publish(id="embargoed", headers=embargo(DAY))
-    gateway.wait_books(succeeded=1, open=3, waiting=2)
+    gateway.wait_counts(succeeded=1, open=3, waiting=2)
 
     set_clock(gateway, jump)
     orders.publish(id="done in the jump")
@@ -65,7 +65,7 @@ def test_a_brief_jump_ends_no_wait_and_drops_no_done_id(orders, shifted, jump):
     for id in ("done", "done in the jump"):
         publish_again(orders, id)
     orders.publish(id="soon", headers=embargo(0.5))
-    gateway.wait_books(succeeded=3, duplicate=2, open=3)
+    gateway.wait_counts(succeeded=3, duplicate=2, open=3)
     assert worker.ids == ["done", "retried", "running", "done in the jump", "soon"]
     assert worker.revoked == []
     assert WAS_SET not in gateway.output()
@@ -73,7 +73,7 @@ def test_a_brief_jump_ends_no_wait_and_drops_no_done_id(orders, shifted, jump):
     # Nor has the jump left a wrong time in the ledger.
     after = gateway.restart().worker(lambda _: ack(), slots=5)
     publish_again(orders, "done in the jump")
-    gateway.wait_books(succeeded=4, duplicate=3, open=2)
+    gateway.wait_counts(succeeded=4, duplicate=3, open=2)
     assert after.ids == ["running"]
 
 
@@ -95,9 +95,9 @@ def test_a_lasting_step_either_way_is_followed_and_logged(orders, shifted):
         assert {line["level"] for line in wait_logged(gateway, WAS_SET)} == {"WARN"}
     orders.publish(id="yesterday", headers=embargo(-DAY))
     orders.publish(id="any time")
-    ahead.wait_books(succeeded=3)
+    ahead.wait_counts(succeeded=3)
     # An owner whose clock was set back opens its subscription again, which ends its workers' calls.
     late = Crew(behind)
     late.run(["any time"], open=2)
-    behind.wait_books(succeeded=1, open=2)
+    behind.wait_counts(succeeded=1, open=2)
     assert late.ids == ["any time"]

@@ -30,11 +30,11 @@ def test_crashes_under_load_lose_nothing_and_repeat_nothing_recorded(orders, con
         gateway.start()
     gateway.worker(handle, slots=64, want_receipts=True)
 
-    doomed = [sequence for sequence, id in enumerate(ids, 1) if id % 97 == 0]
+    terminated = [sequence for sequence, id in enumerate(ids, 1) if id % 97 == 0]
     done = {id for id in ids if id % 97}
-    duplicates = len(ids) - len(doomed) - len(done)
-    gateway.wait_books(succeeded=len(done), duplicate=duplicates, dead=len(doomed), timeout=60)
-    assert sorted(letter["sequence"] for letter in gateway.dead_letters()) == doomed
+    duplicates = len(ids) - len(terminated) - len(done)
+    gateway.wait_counts(succeeded=len(done), duplicate=duplicates, dead=len(terminated), timeout=60)
+    assert sorted(letter["sequence"] for letter in gateway.dead_letters()) == terminated
 
     acked, attempts, last_of_key = set(), defaultdict(int), defaultdict(int)
     for worker in gateway.workers:
@@ -69,7 +69,7 @@ def test_a_gateway_on_another_address_takes_over_after_a_crash(rig, nats, orders
 
     after = second.worker(lambda _: ack())
     orders.publish(id="a")
-    second.wait_books(succeeded=2, duplicate=1)
+    second.wait_counts(succeeded=2, duplicate=1)
     assert [(d.id, d.attempt, d.in_doubt) for d in after.deliveries] == [("b", 1, True)]
 
 
@@ -88,7 +88,7 @@ def test_sigterm_lets_running_work_finish_and_leases_no_more(orders, serve):
     assert gateway.wait() == 0
     assert (len(worker.deliveries), len(worker.recorded)) == (2, 2)
     after = gateway.start().worker(lambda _: ack())
-    gateway.wait_books(succeeded=10)
+    gateway.wait_counts(succeeded=10)
     assert [(d.sequence, d.attempt, d.in_doubt) for d in after.deliveries] == [
         (sequence, 1, False) for sequence in range(3, 11)
     ]
@@ -124,7 +124,7 @@ def test_running_work_outlives_a_nats_restart(nats, orders, serve, stop):
 
     rest = worker.take_many(2)
     worker.answer_all(rest, ack())
-    gateway.wait_books(succeeded=4)
+    gateway.wait_counts(succeeded=4)
     assert sorted((d.sequence, d.attempt) for d in rest) == [(3, 2), (4, 1)]
     assert min(rest, key=lambda d: d.sequence).arrived - retried.answered >= 2
     assert worker.revoked == []
@@ -141,7 +141,7 @@ def test_a_nats_crash_under_load_runs_each_message_once(nats, orders, serve):
         nats.kill()
         nats.start()
 
-    gateway.wait_books(succeeded=5000, timeout=60)
+    gateway.wait_counts(succeeded=5000, timeout=60)
     assert sorted(worker.sequences) == list(range(1, 5001))
 
 
@@ -173,7 +173,7 @@ def test_a_lost_delivery_is_found_at_once_and_keeps_its_place(orders, proxy, ser
         orders.publish(payload)
     worker = gateway.worker(lambda _: ack(), slots=10)
 
-    gateway.wait_books(succeeded=3)
+    gateway.wait_counts(succeeded=3)
     assert len(dropped.caught) == 1
     assert worker.sequences == [1, 2, 3]
 
@@ -191,7 +191,7 @@ def test_deliveries_lost_with_a_crash_are_found_at_once(orders, proxy, serve):
 
     worker = gateway.start().worker(lambda _: ack())
 
-    gateway.wait_books(succeeded=4)
+    gateway.wait_counts(succeeded=4)
     assert [d.sequence for d in worker.deliveries if d.key == "orders.a"] == [1, 4, 6]
 
 
@@ -214,9 +214,9 @@ def test_a_commit_that_gets_no_answer_counts_once(orders, proxy, serve, what):
     worker.answer(first, ack())
     worker.answer(worker.take(), ack())
 
-    gateway.wait_books(succeeded=2)
+    gateway.wait_counts(succeeded=2)
     assert len(lost.caught) == 1
-    gateway.restart().wait_books(succeeded=2)
+    gateway.restart().wait_counts(succeeded=2)
 
 
 def test_an_append_that_lands_after_its_writer_died_is_refused(orders, proxy, serve):
@@ -236,7 +236,7 @@ def test_an_append_that_lands_after_its_writer_died_is_refused(orders, proxy, se
         orders.js.requests([(late.subject.encode(), late.headers, late.payload)])
 
     worker.answer(again, terminate())
-    gateway.wait_books(dead=1)
+    gateway.wait_counts(dead=1)
 
 
 def test_cut_connections_under_load_run_each_message_once_and_in_order(orders, proxy, serve):
@@ -248,7 +248,7 @@ def test_cut_connections_under_load_run_each_message_once_and_in_order(orders, p
         worker.take_many(200)
         proxy.cut()
 
-    gateway.wait_books(succeeded=2000, timeout=60)
+    gateway.wait_counts(succeeded=2000, timeout=60)
     for key in range(20):
         sequences = [d.sequence for d in worker.deliveries if d.key == f"orders.{key}"]
         assert sequences == list(range(key + 1, 2001, 20))
@@ -267,5 +267,5 @@ def test_a_frozen_network_is_reported_and_disturbs_no_lease(orders, proxy, serve
     proxy.restore()
 
     worker.answer(worker.take(), ack())
-    gateway.wait_books(succeeded=2)
+    gateway.wait_counts(succeeded=2)
     assert (worker.sequences, worker.revoked) == ([1, 2], [])

@@ -24,14 +24,14 @@ def test_compaction_keeps_the_ledger_small_and_all_its_facts(js, orders, serve):
         return ack() if delivery.id == "done" or delivery.attempt > 45 else nak("r" * 1000)
 
     gateway.worker(handle, slots=102)
-    gateway.wait_books(succeeded=101, open=1, timeout=60)
+    gateway.wait_counts(succeeded=101, open=1, timeout=60)
     state = eventually(ledger_of(js).state, lambda state: state["bytes"] < 6 << 20)
     assert state["first_seq"] > 1
 
     worker = gateway.restart().worker(lambda _: ack())
     orders.publish({"id": "done", "v": 6}, subject="orders.a")
     orders.publish({"id": "older", "v": 4}, subject="orders.a")
-    status = gateway.wait_books(succeeded=102, duplicate=1, stale=1)
+    status = gateway.wait_counts(succeeded=102, duplicate=1, stale=1)
     assert (status["dedupe_ids"], status["keys"]) == (102, 102)
     assert [(d.id, d.attempt, d.last_error) for d in worker.deliveries] == [("held", 2, "once")]
 
@@ -61,7 +61,7 @@ def test_a_lost_ledger_halts_its_subscription_until_a_reset(js, orders, consumer
     gateway = serve()
     orders.fill(3)
     gateway.worker(lambda _: ack())
-    gateway.wait_books(succeeded=3)
+    gateway.wait_counts(succeeded=3)
     consumer.wait_settled()
     gateway.kill()
     old = ledger_of(js)
@@ -75,7 +75,7 @@ def test_a_lost_ledger_halts_its_subscription_until_a_reset(js, orders, consumer
 
     gateway.reset("--ledger")
     worker = gateway.worker(lambda _: ack())
-    gateway.wait_books(succeeded=2)
+    gateway.wait_counts(succeeded=2)
     assert worker.sequences == [4, 5]
     eventually(lambda: js.streams("ackgate_ledger_"), lambda s: len(s) == 1 and s != [old])
 
@@ -94,7 +94,7 @@ def test_a_ledger_deleted_in_use_halts_before_anything_is_acked(js, orders, cons
 
     gateway.reset("--ledger")
     after = gateway.worker(lambda _: ack())
-    gateway.wait_books(succeeded=1)
+    gateway.wait_counts(succeeded=1)
     assert after.sequences == [1]
 
 
@@ -110,7 +110,7 @@ def test_a_reset_of_a_sound_ledger_admits_open_messages_afresh(orders, consumer,
 
     again = gateway.worker().take()
     assert (again.sequence, again.attempt) == (2, 1)
-    gateway.wait_books(open=1)
+    gateway.wait_counts(open=1)
 
 
 @pytest.mark.parametrize(
@@ -128,7 +128,7 @@ def test_a_setting_that_would_misread_the_ledger_halts_until_a_reset(
     gateway = serve(id="json:/n", key="subject", version="json:/n")
     orders.publish({"n": 1, "other": 1})
     gateway.worker(lambda _: ack())
-    gateway.wait_books(succeeded=1)
+    gateway.wait_counts(succeeded=1)
     gateway.kill()
     source = js.stream("OTHER").create() if setting == "stream" else orders
     source.publish({"n": 2, "other": 1})
@@ -145,10 +145,10 @@ def test_changing_a_setting_back_ends_the_halt_and_keeps_the_state(orders, serve
     gateway = serve(id="json:/n")
     orders.publish({"n": 1})
     gateway.worker(lambda _: ack())
-    gateway.wait_books(succeeded=1)
+    gateway.wait_counts(succeeded=1)
     gateway.restart(id="subject").wait_status(state="halted")
 
     gateway.restart(id="json:/n").worker(lambda _: ack())
     orders.publish({"n": 1})
 
-    gateway.wait_books(succeeded=1, duplicate=1)
+    gateway.wait_counts(succeeded=1, duplicate=1)

@@ -32,7 +32,7 @@ def balanced(gateways: list[Gateway], handler, **settings):
 def assert_runs_once(job: Job, gateway: Gateway) -> None:
     gateway.wait_status(workers=1, in_flight=1)
     job.finish()
-    gateway.wait_books(succeeded=1)
+    gateway.wait_counts(succeeded=1)
     assert (len(job.started), job.cancelled) == (1, [])
 
 
@@ -90,7 +90,7 @@ def test_a_rolling_deploy_in_full_flow_repeats_nothing(rig, nats, orders):
             eventually(lambda: len(seen) > len(sequences) - 500)
             assert gateway.terminate() == 0
             gateway.start()
-        gateways[0].wait_books(succeeded=len(sequences), timeout=60)
+        gateways[0].wait_counts(succeeded=len(sequences), timeout=60)
     assert sorted(seen) == sequences
 
 
@@ -115,13 +115,13 @@ def test_a_nats_outage_loses_no_running_work(rig, nats, orders, consumer, second
         assert [worker.recorded for worker in workers] == [[], []]
         nats.start()
 
-        owner.wait_books(succeeded=2, open=3)
+        owner.wait_counts(succeeded=2, open=3)
         # By then a replica that held the outage against the owner would have taken over.
         time.sleep(6)
         for worker, delivery in zip(workers, after, strict=True):
             worker.answer(delivery, ack())
         job.finish()
-        forwarder.wait_books(succeeded=5, owner=owner.address)
+        forwarder.wait_counts(succeeded=5, owner=owner.address)
 
     assert (len(job.started), job.cancelled) == (1, [])
     for worker in workers:

@@ -33,7 +33,7 @@ def make_history(gateway: Gateway, orders) -> None:
     verdicts = {"done": ack(), "dead": terminate(), "waiting": nak("not yet", delay=3600)}
     worker = gateway.worker(lambda delivery: verdicts[delivery.id])
     publish(orders, verdicts)
-    gateway.wait_books(succeeded=1, dead=1, open=1, waiting=1)
+    gateway.wait_counts(succeeded=1, dead=1, open=1, waiting=1)
     orders.consumer("ackgate_billing").wait_info(num_ack_pending=1)
     worker.leave()
     gateway.cli("pause", "billing")
@@ -48,9 +48,9 @@ def assert_history_holds(gateway: Gateway, orders) -> None:
 
     gateway.cli("resume", "billing")
     publish_again(orders, "done")
-    gateway.wait_books(succeeded=2, duplicate=1, dead=1, open=1)
+    gateway.wait_counts(succeeded=2, duplicate=1, dead=1, open=1)
     gateway.cli("retry", "billing", "--all", "--yes")
-    gateway.wait_books(succeeded=3, duplicate=1, dead=1)
+    gateway.wait_counts(succeeded=3, duplicate=1, dead=1)
     assert [(d.id, d.attempt) for d in worker.deliveries] == [("backlog", 1), ("waiting", 2)]
 
 
@@ -149,7 +149,7 @@ def test_a_restart_after_nats_came_back_empty_starts_anew(rig, nats, orders):
     worker = gateway.start().worker(lambda _: ack())
 
     eventually(lambda: orders.publish(id="done"))
-    gateway.wait_books(succeeded=1)
+    gateway.wait_counts(succeeded=1)
     assert (worker.ids, gateway.dead_letters()) == (["done"], [])
 
 
@@ -182,7 +182,7 @@ def test_a_busy_owner_writes_a_purged_ledger_back_for_its_successor(rig, nats, j
     assert crew.ids == ids
     crew.leave()
     assert owner.terminate() == 0
-    successor.wait_books(succeeded=2000, dedupe_ids=2000, owner=successor.address)
+    successor.wait_counts(succeeded=2000, dedupe_ids=2000, owner=successor.address)
 
 
 PURGES = {
@@ -265,7 +265,7 @@ def test_a_ledger_far_behind_halts_until_a_resume_runs_those_messages_again(
 
     crew.run([*again, "new"])
     assert crew.ids == ["new", *again]
-    gateway.restart().wait_books(succeeded=1206, state="running")
+    gateway.restart().wait_counts(succeeded=1206, state="running")
 
 
 def test_a_reset_of_a_ledger_far_behind_runs_nothing_again(nats, js, orders, serve):
@@ -303,7 +303,7 @@ def test_a_work_queues_old_ledger_expires_nothing_unasked(nats, js, serve, answe
     held = worker.take_many(150)
     backup = back_up(nats, ledger_of(js))
     worker.answer_all(held, ack())
-    gateway.wait_books(succeeded=150)
+    gateway.wait_counts(succeeded=150)
 
     put_back(nats, js, gateway, backup)
 
@@ -319,7 +319,7 @@ def test_a_work_queues_old_ledger_expires_nothing_unasked(nats, js, serve, answe
     else:
         gateway.reset("--ledger")
     crew.run(["new"])
-    gateway.wait_books(succeeded=1, expired=expired)
+    gateway.wait_counts(succeeded=1, expired=expired)
 
 
 def ack_behind_an_embargo(gateway: Gateway, orders, consumer, count: int) -> None:
@@ -387,4 +387,4 @@ def test_a_purged_work_queue_halts_no_later_owner(js, consumer, serve, seen):
 
     publish(queue, ["new"])
     gateway.restart().worker(lambda _: ack())
-    gateway.wait_books(succeeded=1, open=150)
+    gateway.wait_counts(succeeded=1, open=150)

@@ -101,7 +101,7 @@ def test_heartbeats_keep_a_stream_open_through_a_proxy_that_resets_idle_ones(
                 assert silent.end() == (grpc.StatusCode.UNAVAILABLE, "reset by the proxy")
 
         orders.publish()
-        gateway.wait_books(succeeded=1)
+        gateway.wait_counts(succeeded=1)
         assert proxy.streams == 3
 
 
@@ -111,13 +111,13 @@ def test_the_gateway_recovers_from_a_lost_pull_and_then_from_frozen_connections(
         lost = proxy.drop(PULLS, times=1)
         orders.publish()
         worker = gateway.worker(lambda _: ack())
-        gateway.wait_books(succeeded=1)
+        gateway.wait_counts(succeeded=1)
         assert len(lost.caught) == 1
 
         network.vanish()
         orders.fill(3)
 
-        gateway.wait_books(succeeded=4)
+        gateway.wait_counts(succeeded=4)
         assert (worker.sequences, worker.revoked) == ([1, 2, 3, 4], [])
         gateway.check()
         gateway.kill()

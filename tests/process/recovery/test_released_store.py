@@ -11,7 +11,7 @@ from released_store import FIXTURES, LARGE, SOURCE, WORKER, restore
 from ackgate.v1.worker_pb2 import Outcome
 
 RELEASES = sorted(folder.name for folder in FIXTURES.iterdir() if folder.is_dir())
-BOOKS = {"succeeded": 4, "duplicate": 1, "stale": 1, "dead": 7, "open": 4}
+COUNTS = {"succeeded": 4, "duplicate": 1, "stale": 1, "dead": 7, "open": 4}
 
 
 @pytest.fixture(params=RELEASES)
@@ -29,7 +29,7 @@ def gateway(rig, nats, js, folder) -> Gateway:
     """Its file is empty, so all that it knows comes from the store."""
     restore(nats, js, folder)
     gateway = rig.gateway(nats, "").start()
-    gateway.wait_books(**BOOKS)
+    gateway.wait_counts(**COUNTS)
     return gateway
 
 
@@ -79,7 +79,7 @@ def test_done_ids_and_versions_still_count(gateway, js):
         ("newer", "a", 6),
     ]:
         js.stream(SOURCE).publish({"version": version}, id=id, subject=f"orders.{key}.placed")
-    gateway.wait_books(**BOOKS | {"succeeded": 6, "duplicate": 4, "stale": 3})
+    gateway.wait_counts(**COUNTS | {"succeeded": 6, "duplicate": 4, "stale": 3})
     assert set(worker.ids) - {"unread"} == {"backlog", "newer"}
 
 
@@ -100,11 +100,11 @@ def test_open_messages_and_the_running_repair_go_on(gateway, js, facts):
     assert retry("waiting") == ("waiting", 2, "the bank is closed", "")
     assert worker.take().id == "behind"
 
-    books = BOOKS | {"succeeded": 9, "open": 0}
-    gateway.wait_books(**books)
+    counts = COUNTS | {"succeeded": 9, "open": 0}
+    gateway.wait_counts(**counts)
     js.stream(SOURCE).consumer("ackgate_billing").wait_settled()
     eventually(lambda: gateway.status()["repairs"] == [])
-    gateway.restart().wait_books(**books)
+    gateway.restart().wait_counts(**counts)
     *rows, _ = gateway.cli_json("repairs", "report", facts["repair"])
     results = {row["id"]: row["result"] for row in rows}
     assert results == {"twice": "duplicate", "slow": "succeeded", "unread": "succeeded"}

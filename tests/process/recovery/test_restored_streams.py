@@ -59,7 +59,7 @@ def test_all_of_another_history_runs(
 
     crew.run(THEIRS, timeout=REWIND)
     assert crew.ids == OURS + THEIRS
-    gateway.wait_books(succeeded=70)
+    gateway.wait_counts(succeeded=70)
     orders.wait_state(messages=40 if retention == "limits" else 0)
     eventually(orders.consumer_names, lambda names: names == [consumer.name])
 
@@ -87,8 +87,8 @@ def test_a_backlog_runs_when_it_is_restored_over_its_recreated_work_queue(
 
 
 @pytest.mark.parametrize("retention", ["workqueue", "limits"])
-@pytest.mark.parametrize("shape", ["shorter", "gap at the mark"])
-def test_an_older_history_runs_though_it_has_nothing_to_compare_with_the_mark(
+@pytest.mark.parametrize("shape", ["shorter", "gap at the high-water mark"])
+def test_an_older_history_runs_though_it_has_nothing_at_the_high_water_mark(
     nats, js, consumer, serve, retention, shape
 ):
     orders = js.stream("ORDERS").create(retention=retention)
@@ -96,7 +96,7 @@ def test_an_older_history_runs_though_it_has_nothing_to_compare_with_the_mark(
     consumer.wait_settled()
     theirs = THEIRS[:10] if shape == "shorter" else THEIRS[:]
     publish(orders, theirs)
-    if shape == "gap at the mark":
+    if shape == "gap at the high-water mark":
         js.api("STREAM.MSG.DELETE.ORDERS", seq=len(OURS))
         del theirs[len(OURS) - 1]
     backup = back_up(nats, orders)
@@ -158,6 +158,6 @@ def test_an_open_message_is_not_taken_for_an_older_one_of_its_sequence(nats, js,
     replace(nats, queue, backup, gateway, down=True)
 
     crew.run(THEIRS, timeout=REWIND)
-    gateway.wait_books(succeeded=69, expired=1)
+    gateway.wait_counts(succeeded=69, expired=1)
     found = gateway.dead_letter(id=OURS[4])
     assert (found.dead_letter.cause, found.HasField("payload")) == ("expired", False)

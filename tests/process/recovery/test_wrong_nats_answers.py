@@ -4,7 +4,7 @@ import grpc
 import pytest
 from harness import LEDGER, Proxy, ack, eventually, nak
 from harness.proxy import Rule
-from harness.repairs import REDRIVE, bury, finish, show, start
+from harness.repairs import REDRIVE, finish, make_dead_letters, show, start
 from harness.restores import Crew, ledger_of, named, publish, publish_again
 from harness.wire import Frame
 
@@ -43,7 +43,7 @@ def test_a_retry_whose_read_is_denied_does_not_expire(queue, proxy, serve, place
 
     outlast(proxy, denials, lambda: gateway.status()["expired"])
     eventually(gateway.status, lambda status: status["open"] == 2)
-    gateway.wait_books(succeeded=1, open=2, timeout=0)
+    gateway.wait_counts(succeeded=1, open=2, timeout=0)
     assert worker.deliveries[-1].payload.decode() == ids[place]
 
 
@@ -58,7 +58,7 @@ def test_a_message_that_was_really_deleted_from_among_others_still_expires(queue
 
     gateway.cli("retry", "billing", "--id", f"e-{deleted[-1]:04}")
 
-    gateway.wait_books(expired=1, open=2)
+    gateway.wait_counts(expired=1, open=2)
 
 
 def test_a_scan_ends_where_the_newest_messages_were_really_deleted(queue, proxy, serve):
@@ -94,7 +94,7 @@ def test_a_scan_whose_reads_are_denied_skips_no_lost_delivery(queue, proxy, serv
 
     outlast(proxy, denials, lambda: "later" in crew.ids)
     crew.run([*named("lost", 3), "seen", "later"])
-    gateway.wait_books(succeeded=6)
+    gateway.wait_counts(succeeded=6)
 
 
 def test_a_dead_letter_waits_for_a_payload_that_is_denied(queue, proxy, serve):
@@ -107,7 +107,7 @@ def test_a_dead_letter_waits_for_a_payload_that_is_denied(queue, proxy, serve):
     gateway.cli("skip", "billing", "--id", "a")
 
     outlast(proxy, denials, lambda: gateway.status()["dead"])
-    gateway.wait_books(dead=1)
+    gateway.wait_counts(dead=1)
     assert gateway.dead_letter(id="a").payload == b"the only copy"
 
 
@@ -115,7 +115,7 @@ def test_a_letter_whose_parts_are_denied_is_not_taken_to_have_no_payload(queue, 
     gateway = serve()
     payload = b"x" * 10_000
     queue.publish(payload, id="a")
-    bury(gateway, 1)
+    make_dead_letters(gateway, 1)
     queue.wait_state(messages=0)
     worker = gateway.worker(lambda _: ack())
     denials = deny(proxy, "ackgate_dead_billing", containing=b".part.")
@@ -160,7 +160,7 @@ def test_a_ledger_that_is_served_in_part_is_loaded_again(js, orders, proxy, serv
 
     publish_again(orders, "e-0001")
     crew.until(lambda: cause() is None and gateway.status()["duplicate"])
-    gateway.wait_books(succeeded=3, duplicate=1)
+    gateway.wait_counts(succeeded=3, duplicate=1)
 
 
 def test_a_registry_that_one_node_denies_is_not_lost(orders, proxy, serve):
@@ -180,5 +180,5 @@ def test_a_registry_that_one_node_denies_is_not_lost(orders, proxy, serve):
 
     orders.publish()
     gateway.worker(lambda _: ack())
-    gateway.wait_books(succeeded=1)
+    gateway.wait_counts(succeeded=1)
     assert "the registry is lost" not in gateway.output()

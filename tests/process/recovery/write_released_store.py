@@ -82,7 +82,7 @@ class Story:
         self.run("large", terminate("too long"), payload=LARGE, headers=b"B: 1\r\nA:2\r\nB: 3\r\n")
         self.gateway.wait_status(dead=6)
         self.publish("invalid", payload=b"\xff no JSON")
-        self.gateway.wait_books(succeeded=2, duplicate=1, stale=1, dead=7)
+        self.gateway.wait_counts(succeeded=2, duplicate=1, stale=1, dead=7)
 
     def finished_repair(self) -> str:
         id = self.repair("replay", "--note", "after the fix", ids=["done", "fixed", "broken"])
@@ -131,7 +131,7 @@ def write(rig: Rig, folder: Path) -> None:
     finished, running = story.finished_repair(), story.running_repair()
     lease = story.open_messages()
     story.compaction()
-    gateway.wait_books(succeeded=4, duplicate=1, stale=1, dead=7, open=4)
+    gateway.wait_counts(succeeded=4, duplicate=1, stale=1, dead=7, open=4)
     orders.consumer("ackgate_billing").wait_info(num_ack_pending=4)
 
     commands = [

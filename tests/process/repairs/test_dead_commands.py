@@ -8,7 +8,7 @@ import subprocess
 import pytest
 from harness import PATIENCE, terminate
 from harness.gateway import binary
-from harness.repairs import bury, dead_ids, pages, publish_ids
+from harness.repairs import dead_ids, make_dead_letters, pages, publish_ids
 from harness.security import Code, refused
 
 from ackgate.v1.dead_letters_pb2 import (
@@ -23,7 +23,7 @@ def test_groups_are_counted_the_largest_first(orders, serve):
     publish_ids(orders, 900)
     orders.publish("no id")
     gateway.worker(lambda d: terminate("no amount" if d.sequence % 3 else ""), slots=100)
-    gateway.wait_books(dead=901)
+    gateway.wait_counts(dead=901)
 
     groups = gateway.cli_json("dead", "group", "billing")
 
@@ -41,7 +41,7 @@ def test_reasons_that_all_differ_make_a_bounded_number_of_groups(orders, serve):
     gateway = serve()
     publish_ids(orders, 700)
     gateway.worker(lambda delivery: terminate(f"{delivery.id} is wrong"), slots=100)
-    gateway.wait_books(dead=700)
+    gateway.wait_counts(dead=700)
 
     groups = gateway.cli_json("dead", "group", "billing")
 
@@ -54,7 +54,7 @@ def test_an_export_has_every_byte(orders, serve):
     gateway = serve()
     payloads = [random.Random(n).randbytes(1_000_000 if n % 50 == 1 else n) for n in range(300)]
     orders.publish_all(orders.message(payload, headers=b"Name: \xe9\r\n") for payload in payloads)
-    bury(gateway, 300)
+    make_dead_letters(gateway, 300)
 
     lines = gateway.cli("dead", "export", "billing").stdout.splitlines()
 
@@ -72,7 +72,7 @@ def test_a_discard_removes_what_was_counted_and_nothing_that_died_since(orders, 
     gateway = serve()
     gateway.worker(lambda _: terminate(), slots=100)
     publish_ids(orders, 3)
-    gateway.wait_books(dead=3)
+    gateway.wait_counts(dead=3)
     assert b"3 dead letters" in gateway.cli("dead", "discard", "billing", "--all", code=1).stderr
 
     words = [binary(), "dead", "discard", "billing", "--all", "--server", gateway.address]
@@ -80,7 +80,7 @@ def test_a_discard_removes_what_was_counted_and_nothing_that_died_since(orders, 
     with subprocess.Popen(words, env=gateway.env, **pipes) as asking:
         assert asking.stderr.read(1)
         orders.publish(id="late")
-        gateway.wait_books(dead=4)
+        gateway.wait_counts(dead=4)
         said, _ = asking.communicate(b"y\n", PATIENCE)
 
     assert (asking.returncode, b"3 dead letters" in said) == (0, True)
@@ -93,7 +93,7 @@ def test_a_discard_goes_through_every_page_and_leaves_no_parts(js, orders, serve
     orders.publish(id="kept", subject="orders.kept")
     orders.publish(bytes(1 << 20))
     orders.fill(5200)
-    bury(gateway, 5202)
+    make_dead_letters(gateway, 5202)
 
     flags = ("--subject", "orders.new", "--yes")
     assert gateway.cli_json("dead", "discard", "billing", *flags)[0]["discarded"] == 5201
@@ -106,7 +106,7 @@ def test_a_discard_goes_through_every_page_and_leaves_no_parts(js, orders, serve
 def test_a_discard_with_no_filter_or_a_wrong_page_token_is_refused(orders, serve, fields):
     gateway = serve()
     orders.publish(id="a")
-    bury(gateway, 1)
+    make_dead_letters(gateway, 1)
     request = DiscardDeadLettersRequest(subscription="billing", **fields)
     code, _ = refused(lambda: gateway.admin.DiscardDeadLetters(request, timeout=PATIENCE))
     assert (code, dead_ids(gateway)) == (Code.INVALID_ARGUMENT, ["a"])
@@ -115,7 +115,7 @@ def test_a_discard_with_no_filter_or_a_wrong_page_token_is_refused(orders, serve
 def test_grpcurl_pages_through_dead_letters(orders, serve):
     gateway = serve()
     publish_ids(orders, 5)
-    bury(gateway, 5)
+    make_dead_letters(gateway, 5)
     request, found = {"subscription": "billing", "page_size": 2, "page_token": ""}, []
 
     while request["page_token"] is not None:

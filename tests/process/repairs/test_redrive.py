@@ -10,10 +10,10 @@ from harness.repairs import (
     REDRIVE,
     SANDBOX,
     VERSIONED,
-    bury,
     dead_ids,
     event,
     finish,
+    make_dead_letters,
     now,
     plan,
     publish_ids,
@@ -31,8 +31,8 @@ def test_a_redrive_reaches_only_its_subscription_through_a_crash(rig, nats, orde
     gateway = rig.gateway(nats, {"subscriptions": both}).start()
     publish_ids(orders, 10)
     gateway.worker(lambda _: ack(), subscription="email")
-    gateway.wait_books("email", succeeded=10)
-    bury(gateway, 10)
+    gateway.wait_counts("email", succeeded=10)
+    make_dead_letters(gateway, 10)
 
     before = gateway.worker(slots=1)
     id = start(gateway, *REDRIVE, "--id", "e2", "--id", "e5", "--id", "e9")
@@ -47,19 +47,19 @@ def test_a_redrive_reaches_only_its_subscription_through_a_crash(rig, nats, orde
     assert dead_ids(gateway) == ["e1", "e10", "e3", "e4", "e6", "e7", "e8"]
     email.assert_nothing_new()
     assert orders.state()["last_seq"] == 10
-    gateway.wait_books("email", succeeded=10)
-    gateway.wait_books(dead=10)
+    gateway.wait_counts("email", succeeded=10)
+    gateway.wait_counts(dead=10)
 
 
 def test_each_filter_chooses_the_same_for_every_command(orders, serve, tmp_path):
     gateway = serve(key="subject:3", max_attempts=1)
     orders.publish(id="a", subject="orders.eu.ann")
     orders.publish(id="b", subject="orders.us.bob")
-    bury(gateway, 2, "No Amount given", handler_version="v1")
+    make_dead_letters(gateway, 2, "No Amount given", handler_version="v1")
     between = now()
     orders.publish(id="c", subject="orders.eu.bob")
     worker = gateway.worker(lambda _: nak("provider: 503"), handler_version="v2")
-    gateway.wait_books(dead=3)
+    gateway.wait_counts(dead=3)
     worker.leave()
     (tmp_path / "ids").write_text("a\nc\n")
     (letter,) = gateway.cli_json("dead", "show", "billing", "--id", "b")
@@ -98,12 +98,12 @@ def test_a_report_tells_every_result_apart(orders, serve):
     gateway = serve(**VERSIONED, max_attempts=2, backoff=["1ms"])
     for id in ("fixed", "same", "other", "done", "old"):
         orders.publish(event(id))
-    bury(gateway, 5, handler_version="v1")
+    make_dead_letters(gateway, 5, handler_version="v1")
     verdicts = {"same": terminate("no amount"), "other": nak("no currency")}
     worker = gateway.worker(lambda d: verdicts.get(d.id, ack()), handler_version="v2")
     orders.publish(event("done"))
     orders.publish(event("new", key="old", version=2))
-    gateway.wait_books(dead=5, succeeded=2)
+    gateway.wait_counts(dead=5, succeeded=2)
     listed = b"fixed\nsame\nother\ndone\nold\nnever\n"
 
     found = repair(gateway, *REDRIVE, "--ids-from", "-", stdin=listed, code=1)
@@ -136,18 +136,18 @@ def test_a_report_tells_every_result_apart(orders, serve):
         " + 0 passed over + 0 open"
     ) in text
     assert "not found: never" in text
-    gateway.wait_books(dead=5, succeeded=2)
+    gateway.wait_counts(dead=5, succeeded=2)
 
 
 def test_force_and_include_stale_reach_what_a_plain_redrive_skips(orders, serve):
     gateway = serve(**VERSIONED)
     orders.publish(event("done"))
     orders.publish(event("old"))
-    bury(gateway, 2)
+    make_dead_letters(gateway, 2)
     worker = gateway.worker(lambda _: ack())
     orders.publish(event("done"))
     orders.publish(event("new", key="old", version=2))
-    gateway.wait_books(dead=2, succeeded=2)
+    gateway.wait_counts(dead=2, succeeded=2)
     worker.take_many(2)
 
     assert plan(gateway, *REDRIVE, "--all") == {"matched": 2, "duplicate": 1, "stale": 1}
@@ -167,7 +167,7 @@ def test_a_sandbox_gets_only_repairs_and_changes_no_dead_letter(rig, nats, js, o
     verdicts = {"e1": ack(), "e2": terminate("no amount"), "e3": terminate("new trouble")}
     sandbox = gateway.worker(lambda d: verdicts[d.id], subscription="sandbox")
     publish_ids(orders, 3)
-    bury(gateway, 3)
+    make_dead_letters(gateway, 3)
     live, before = gateway.worker(), gateway.dead_letters()
     sandbox.assert_nothing_new()
 
@@ -195,7 +195,7 @@ def test_the_largest_messages_come_back_whole_and_leave_no_parts(js, serve):
     payloads = [random.Random(n).randbytes(size) for n in range(5)]
     for payload in payloads:
         queue.publish(payload, headers=headers)
-    bury(gateway, 5)
+    make_dead_letters(gateway, 5)
     queue.wait_state(messages=0)
     digests = [sha256(payload).digest() for payload in payloads]
 
@@ -214,7 +214,7 @@ def test_a_retry_in_a_repair_reads_its_payload_again_after_a_restart(js, serve):
     queue = js.stream("ORDERS").create(retention="workqueue")
     gateway = serve(backoff=["1h"])
     queue.publish("body", id="a", subject="orders.eu")
-    bury(gateway, 1)
+    make_dead_letters(gateway, 1)
     gateway.worker(lambda _: nak("later"))
     id = start(gateway, *REDRIVE, "--all")
     gateway.wait_status(waiting=1)
@@ -232,7 +232,7 @@ def test_a_retry_in_a_repair_reads_its_payload_again_after_a_restart(js, serve):
 def test_a_letter_without_its_payload_is_redriven_while_the_stream_has_it(js, orders, serve):
     gateway = serve(dead_letter={"payload": False, "headers": False})
     publish_ids(orders, 2)
-    bury(gateway, 2)
+    make_dead_letters(gateway, 2)
     js.api("STREAM.MSG.DELETE.ORDERS", seq=2)
     worker = gateway.worker(lambda _: ack())
 
@@ -253,7 +253,7 @@ def test_a_full_store_can_be_emptied(js, serve, command):
     gateway = serve(dead_letter={"max_bytes": 4096})
     worker = gateway.worker(lambda _: terminate("r" * 400))
     queue.publish("x" * 2700, id="first")
-    gateway.wait_books(dead=1)
+    gateway.wait_counts(dead=1)
     queue.publish("y" * 2700, id="second")
     gateway.wait_status(blocked_by="dead_letter_store")
     (stuck,) = gateway.cli_json("explain", "billing", "--id", "second")
@@ -266,7 +266,7 @@ def test_a_full_store_can_be_emptied(js, serve, command):
     gateway.worker(lambda _: ack())
     gateway.cli("dead", command, "billing", "--id", "first", "--yes")
 
-    gateway.wait_books(dead=2)
+    gateway.wait_counts(dead=2)
     assert dead_ids(gateway) == ["second"]
 
 
@@ -274,7 +274,7 @@ def test_an_invalid_message_stays_dead_until_the_settings_can_read_it(orders, se
     gateway = serve(id="json:/id")
     orders.publish({"event_id": "a"})
     worker = gateway.worker(lambda _: ack())
-    gateway.wait_books(dead=1)
+    gateway.wait_counts(dead=1)
 
     assert plan(gateway, *REDRIVE, "--all") == {"matched": 1, "invalid": 1}
     assert repair(gateway, *REDRIVE, "--all", code=1).counts == {"failed_as_before": 1}
@@ -288,7 +288,7 @@ def test_an_invalid_message_stays_dead_until_the_settings_can_read_it(orders, se
 def test_an_id_list_reads_the_same_however_it_was_saved(orders, serve, tmp_path):
     gateway = serve()
     publish_ids(orders, 3)
-    bury(gateway, 3)
+    make_dead_letters(gateway, 3)
     file = tmp_path / "ids.csv"
 
     for saved in (
@@ -309,7 +309,7 @@ def test_an_id_list_reads_the_same_however_it_was_saved(orders, serve, tmp_path)
 def test_a_long_list_reconciles_over_many_pages(orders, serve):
     gateway = serve()
     publish_ids(orders, 1500)
-    bury(gateway, 1500)
+    make_dead_letters(gateway, 1500)
     gateway.worker(lambda d: terminate("r" * 1000) if d.sequence % 5 else ack(), slots=100)
     missing = sorted(f"never-{n:030}" for n in range(5000))
     listed = "\n".join([*missing, *(f"e{n}" for n in range(1, 1401))]).encode()
@@ -324,7 +324,7 @@ def test_a_long_list_reconciles_over_many_pages(orders, serve):
 def test_it_shows_the_plan_and_asks(orders, serve):
     gateway = serve()
     publish_ids(orders, 2)
-    bury(gateway, 2)
+    make_dead_letters(gateway, 2)
     gateway.worker(lambda _: ack())
 
     for answer in (b"", b"n\n"):
@@ -339,7 +339,7 @@ def test_it_shows_the_plan_and_asks(orders, serve):
 def test_a_mistyped_id_is_told(orders, serve):
     gateway = serve()
     orders.publish(id="a")
-    bury(gateway, 1)
+    make_dead_letters(gateway, 1)
     gateway.worker(lambda _: ack())
 
     assert b"nothing matches" in gateway.cli(*REDRIVE, "--id", "typo", code=1).stderr
@@ -358,7 +358,7 @@ def test_a_redrive_from_an_earlier_stream_hides_no_new_message(orders, serve, se
     orders.fill(3)
     for verdict in (ack(), ack(), terminate()):
         worker.answer(worker.take(), verdict)
-    gateway.wait_books(succeeded=2, dead=1)
+    gateway.wait_counts(succeeded=2, dead=1)
     worker.leave()
     orders.delete()
     orders.create()
@@ -370,4 +370,4 @@ def test_a_redrive_from_an_earlier_stream_hides_no_new_message(orders, serve, se
     gateway.cli("dead", "redrive", "billing", "--all", "--yes", "--wait")
     assert gateway.dead_letters() == []
     orders.fill(3)
-    gateway.wait_books(succeeded=5, dead=1)
+    gateway.wait_counts(succeeded=5, dead=1)

@@ -10,9 +10,9 @@ from harness.gateway import binary
 from harness.repairs import (
     REDRIVE,
     REPLAY,
-    bury,
     dead_ids,
     finish,
+    make_dead_letters,
     pages,
     plan,
     publish_ids,
@@ -42,7 +42,7 @@ def gateway(orders, serve):
     """With five dead letters and no worker."""
     gateway = serve(backoff=["1h"])
     publish_ids(orders, 5)
-    bury(gateway, 5)
+    make_dead_letters(gateway, 5)
     return gateway
 
 
@@ -189,7 +189,7 @@ def test_wait_goes_on_through_a_restart(gateway):
 def test_a_replica_that_is_not_the_owner_passes_every_call_on(rig, nats, orders):
     owner, other = replicas(rig, nats, billing(backoff=["1h"]))
     publish_ids(orders, 3)
-    bury(owner, 3)
+    make_dead_letters(owner, 3)
     worker = owner.worker(slots=1, worker_name="w1")
 
     assert plan(other, *REDRIVE, "--all") == {"matched": 3, "would_run": 3}
@@ -223,7 +223,7 @@ def test_a_replica_that_is_not_the_owner_passes_every_call_on(rig, nats, orders)
 def test_another_replica_finishes_a_repair_whose_owner_was_killed(rig, nats, orders, words):
     owner, other = replicas(rig, nats, billing())
     publish_ids(orders, 600)
-    bury(owner, 600)
+    make_dead_letters(owner, 600)
     before = owner.worker(lambda d: ack() if len(before.deliveries) < 300 else None, slots=10)
     id = start(other, *words, "--all", "--force")
     before.take_many(300)
@@ -246,7 +246,7 @@ def test_repeating_the_call_of_a_lost_repair_starts_nothing(orders, serve):
     worker = gateway.worker(lambda delivery: None if delivery.repair_id else ack())
     orders.fill(3)
     worker.take_many(3)
-    gateway.wait_books(succeeded=3)
+    gateway.wait_counts(succeeded=3)
     request = ReplayRequest(
         subscription="billing",
         filter=ReplayFilter(all=True),
@@ -262,11 +262,11 @@ def test_repeating_the_call_of_a_lost_repair_starts_nothing(orders, serve):
     assert gateway.status()["repairs"] == []
 
 
-def test_a_result_that_is_filed_again_after_another_repair_stays_the_same(orders, proxy, serve):
+def test_a_result_that_is_reported_again_after_another_repair_stays_the_same(orders, proxy, serve):
     gateway = serve()
     orders.publish(id="a")
     gateway.worker(lambda delivery: terminate("no amount") if delivery.forced else ack())
-    gateway.wait_books(succeeded=1)
+    gateway.wait_counts(succeeded=1)
     pages = proxy.drop("ackgate.repairs.*.*.page.*")
     first = start(gateway, *REPLAY, "--all", "--force")
     pages.wait()

@@ -8,10 +8,10 @@ from harness.repairs import (
     REPLAY,
     SANDBOX,
     VERSIONED,
-    bury,
     dead_ids,
     event,
     finish,
+    make_dead_letters,
     now,
     plan,
     publish_ids,
@@ -31,7 +31,7 @@ def test_a_range_is_replayed_beside_live_traffic(orders, consumer, serve):
         return ack()
 
     worker = gateway.worker(handle, slots=2)
-    gateway.wait_books(succeeded=100)
+    gateway.wait_counts(succeeded=100)
     created = consumer.info()["created"]
     span = ("--from-seq", 40, "--to-seq", 60)
 
@@ -42,7 +42,7 @@ def test_a_range_is_replayed_beside_live_traffic(orders, consumer, serve):
     forced = repair(gateway, *REPLAY, *span, "--force")
 
     assert forced.counts == {"succeeded": 21}
-    gateway.wait_books(succeeded=521)
+    gateway.wait_counts(succeeded=521)
     again = [(d.sequence, d.id, d.repair_id) for d in worker.deliveries if d.forced]
     assert sorted(again) == [(n, f"e{n}", forced.repair["id"]) for n in range(40, 61)]
     assert sorted(d.sequence for d in worker.deliveries if not d.repair_id) == [*range(1, 522)]
@@ -62,7 +62,7 @@ def test_a_forced_replay_rebuilds_a_cache_and_brings_back_no_old_value(orders, s
     gateway.worker(store, slots=1)
     for key, version in (("a", 5), ("a", 3), ("b", 1), ("b", 2)):
         orders.publish(event(f"{key}{version}", key, version))
-    gateway.wait_books(succeeded=3, stale=1)
+    gateway.wait_counts(succeeded=3, stale=1)
     cache.clear()
 
     assert plan(gateway, *REPLAY, "--all", "--force") == {"matched": 4, "would_run": 2, "stale": 2}
@@ -73,7 +73,7 @@ def test_a_forced_replay_rebuilds_a_cache_and_brings_back_no_old_value(orders, s
     assert repair(gateway, *REPLAY, "--all", "--include-stale").counts == {"succeeded": 4}
     assert cache == {"a": 3, "b": 2}
     orders.publish(event("a4", "a", 4))
-    gateway.wait_books(succeeded=3, stale=2)
+    gateway.wait_counts(succeeded=3, stale=2)
 
 
 def test_a_dry_run_says_what_retention_has_removed(js, serve):
@@ -82,7 +82,7 @@ def test_a_dry_run_says_what_retention_has_removed(js, serve):
     publish_ids(orders, 100)
     js.api("STREAM.MSG.DELETE.ORDERS", seq=35)
     gateway.worker(lambda _: ack())
-    gateway.wait_books(succeeded=69)
+    gateway.wait_counts(succeeded=69)
     span = ("--from-seq", 21, "--to-seq", 40, "--force")
 
     assert plan(gateway, *REPLAY, *span) == {"matched": 9, "would_run": 9, "removed": 11}
@@ -109,7 +109,7 @@ def test_a_dry_run_foretells_each_result_and_changes_nothing(orders, serve):
     worker = gateway.worker(lambda d: ack() if d.repair_id else verdicts.get(d.id, ack()), slots=1)
     for payload in (event("done", "k", 2), event("old", "k"), event("open"), event("dead"), "{"):
         orders.publish(payload)
-    gateway.wait_books(succeeded=1, stale=1, open=1, dead=2)
+    gateway.wait_counts(succeeded=1, stale=1, open=1, dead=2)
     worker.take_many(3)
     listed = ("--id", "done", "--id", "x", "--id", "y")
 
@@ -130,7 +130,7 @@ def test_a_dry_run_warns_of_what_is_older_than_the_dedupe_window(orders, serve):
     gateway = serve(dedupe_window="1s")
     worker = gateway.worker(lambda _: ack())
     publish_ids(orders, 3)
-    gateway.wait_books(succeeded=3)
+    gateway.wait_counts(succeeded=3)
 
     expected = {"matched": 3, "would_run": 3, "beyond_dedupe_window": 3}
     eventually(lambda: plan(gateway, *REPLAY, "--all"), lambda found: found == expected)
@@ -181,7 +181,7 @@ def test_what_live_traffic_has_yet_to_reach_is_left_to_it(orders, serve):
     assert found.counts == {"passed_over": 3}
 
     worker = gateway.worker(lambda _: ack())
-    gateway.wait_books(succeeded=3)
+    gateway.wait_counts(succeeded=3)
     assert [delivery.repair_id for delivery in worker.deliveries] == [""] * 3
 
 
@@ -194,13 +194,13 @@ def test_a_replay_runs_what_came_before_start_and_keeps_its_failures(orders, ser
 
     assert found.results == {"e1": "succeeded", "e2": "failed_differently"}
     assert (dead_ids(gateway), gateway.dead_letter(id="e2").payload) == (["e2"], b"body 2")
-    gateway.wait_books()
+    gateway.wait_counts()
 
 
-def test_a_repair_takes_its_turn_at_a_key(orders, serve):
+def test_a_repair_waits_for_the_lock_of_a_key(orders, serve):
     gateway = serve(key="subject")
     orders.publish(id="old")
-    bury(gateway, 1)
+    make_dead_letters(gateway, 1)
     worker = gateway.worker(slots=5)
     orders.publish(id="live")
     live = worker.take()
@@ -219,7 +219,7 @@ def test_a_rate_spaces_what_runs_and_not_what_is_skipped(orders, serve):
     gateway = serve()
     publish_ids(orders, 6)
     worker = gateway.worker(lambda _: ack())
-    gateway.wait_books(succeeded=6)
+    gateway.wait_counts(succeeded=6)
     worker.take_many(6)
 
     assert repair(gateway, *REPLAY, "--all", "--rate", 0.001).counts == {"duplicate": 6}
@@ -238,6 +238,6 @@ def test_an_embargo_holds_up_no_message_that_is_only_skipped(orders, serve):
     gateway.cli("publish", "orders.new", "x", "--id", "a", "--delay", "1h")
     gateway.wait_status(waiting=1)
     gateway.cli("retry", "billing", "--id", "a")
-    gateway.wait_books(succeeded=1)
+    gateway.wait_counts(succeeded=1)
 
     assert finish(gateway, start(gateway, *REPLAY, "--all")).results == {"a": "duplicate"}

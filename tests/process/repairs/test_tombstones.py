@@ -6,8 +6,8 @@ from harness.repairs import (
     REDRIVE,
     REPLAY,
     SANDBOX,
-    bury,
     dead_ids,
+    make_dead_letters,
     pages,
     repair,
     report,
@@ -47,7 +47,7 @@ def test_redriven_and_discarded_letters_stay_gone_after_nats_crashes(
     ids = named("e", 11)
     for id in ids:
         orders.publish(b"x" * size, id=id)
-    bury(gateway, 11)
+    make_dead_letters(gateway, 11)
     # A failed redrive rewrites each letter, and it is the earlier version that could return.
     failing = gateway.worker(lambda _: terminate("still no amount"))
     repair(gateway, *REDRIVE, "--all", code=1)
@@ -74,7 +74,7 @@ def test_a_deleted_subscriptions_repairs_stay_gone_after_nats_crashes(rig, nats,
     (gateway,) = replicas(rig, nats, {}, 1)
     apply(gateway, {"subscriptions": billing()["subscriptions"] | {"sandbox": SANDBOX}})
     publish(orders, named("e", 3))
-    bury(gateway, 3)
+    make_dead_letters(gateway, 3)
     gateway.worker(lambda _: ack(), subscription="sandbox")
     anothers = repair(gateway, "replay", "sandbox", "--all").repair["id"]
     gateway.worker(lambda _: ack())
@@ -122,13 +122,13 @@ def test_a_full_store_takes_letters_again_after_each_discard(js, serve, size):
     gateway.worker(lambda _: terminate())
     ids = named("e", 4)
     queue.publish(b"x" * size, id=ids[0])
-    gateway.wait_books(dead=1)
+    gateway.wait_counts(dead=1)
 
     for dead, id in enumerate(ids[1:], 1):
         queue.publish(b"x" * size, id=id)
-        gateway.wait_books(dead=dead, open=1, blocked_by="dead_letter_store", dead_letters=1)
+        gateway.wait_counts(dead=dead, open=1, blocked_by="dead_letter_store", dead_letters=1)
         gateway.cli(*DISCARD, "--id", ids[dead - 1])
-        gateway.wait_books(dead=dead + 1, dead_letters=1)
+        gateway.wait_counts(dead=dead + 1, dead_letters=1)
         assert dead_ids(gateway) == [id]
 
 
@@ -138,7 +138,7 @@ def test_tombstones_take_none_of_the_room_for_letters(orders, serve):
 
     for batch in range(1, 16):
         orders.fill(20)
-        gateway.wait_books(dead=20 * batch)
+        gateway.wait_counts(dead=20 * batch)
         gateway.cli(*DISCARD, "--all")
 
     gateway.wait_status(dead_letters=0)
@@ -148,7 +148,7 @@ def test_tombstones_take_none_of_the_room_for_letters(orders, serve):
 def test_a_replay_that_fails_after_a_discard_makes_a_new_letter(nats, orders, serve, size):
     gateway = serve()
     orders.publish(b"x" * size, id="a")
-    bury(gateway, 1, "first")
+    make_dead_letters(gateway, 1, "first")
     gateway.cli(*DISCARD, "--all")
     gateway.worker(lambda _: terminate("second"))
 
@@ -160,7 +160,7 @@ def test_a_replay_that_fails_after_a_discard_makes_a_new_letter(nats, orders, se
     gateway.wait_status(dead_letters=1)
 
 
-def bury_for_a_collection(gateway, orders, kept: int, payload=lambda id: id) -> list[str]:
+def prepare_a_collection(gateway, orders, kept: int, payload=lambda id: id) -> list[str]:
     """Makes 1,800 letters, and returns the ids of those with the reason "keep", oldest first.
 
     They are spread among the others, whose reason is "drop".
@@ -169,7 +169,7 @@ def bury_for_a_collection(gateway, orders, kept: int, payload=lambda id: id) -> 
     keep = set(ids[:: len(ids) // kept])
     orders.publish_all(orders.message(payload(id), id=id) for id in ids)
     worker = gateway.worker(lambda d: terminate("keep" if d.id in keep else "drop"), slots=200)
-    gateway.wait_books(dead=len(ids), timeout=60)
+    gateway.wait_counts(dead=len(ids), timeout=60)
     worker.leave()
     return [letter["id"] for letter in gateway.dead_letters() if letter["id"] in keep]
 
@@ -188,7 +188,7 @@ def test_a_collection_shrinks_the_store_and_changes_no_letter_and_no_listing(
         return id.encode() * (LARGE // len(id) if id in ("e-0001", "e-0002", "e-0901") else 1)
 
     gateway = serve()
-    kept = bury_for_a_collection(gateway, orders, 30, payload)
+    kept = prepare_a_collection(gateway, orders, 30, payload)
     before = gateway.cli_json("dead", "export", "billing", "--reason", "keep")
     request = ListDeadLettersRequest(subscription="billing", page_size=7, filter={"reason": "keep"})
     listing = pages(gateway.admin.ListDeadLetters, request)
@@ -213,7 +213,7 @@ def test_a_collection_shrinks_the_store_and_changes_no_letter_and_no_listing(
 
 def test_a_slow_redrive_meets_each_letter_once_through_a_collection(js, orders, serve):
     gateway = serve()
-    kept = bury_for_a_collection(gateway, orders, 600)
+    kept = prepare_a_collection(gateway, orders, 600)
     failing = set(kept[::2])
     worker = gateway.worker(lambda d: terminate("keep") if d.id in failing else ack(), slots=20)
     id = start(gateway, *REDRIVE, "--reason", "keep", "--rate", 150)

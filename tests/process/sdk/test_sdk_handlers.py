@@ -20,7 +20,7 @@ def test_each_exception_gives_its_verdict(orders, serve):
         raise errors.pop(0)
 
     with working(gateway.address, as_async(handle), name="till-3"):
-        gateway.wait_books(dead=1)
+        gateway.wait_counts(dead=1)
 
     assert seen == [(1, 0, None), (1, 1, "not yet"), (2, 1, "busy"), (3, 1, "KeyError: 'amount'")]
     letter = gateway.dead_letter(id="a").dead_letter
@@ -33,7 +33,7 @@ def test_a_backlog_runs_once_each(orders, serve):
     sequences = orders.fill(2000)
     seen = []
     with working(gateway.address, as_async(seen.append), concurrency=32):
-        gateway.wait_books(succeeded=2000)
+        gateway.wait_counts(succeeded=2000)
     assert sorted(message.sequence for message in seen) == sequences
 
 
@@ -47,7 +47,7 @@ def test_a_handler_that_blocks_for_many_heartbeats_runs_once(orders, serve, capl
         time.sleep(3)
 
     with working(gateway.address, as_async(block), heartbeat_interval=0.4, reattach_grace=0):
-        gateway.wait_books(succeeded=1)
+        gateway.wait_counts(succeeded=1)
 
     assert [message.cancelled for message in seen] == [False]
     assert "reconnecting" not in caplog.text
@@ -58,7 +58,7 @@ def test_a_handler_that_hangs_is_cancelled_at_its_timeout(orders, serve):
     orders.publish(id="a")
     job = Job()
     with working(gateway.address, job.asynchronous):
-        gateway.wait_books(dead=1)
+        gateway.wait_counts(dead=1)
         eventually(lambda: len(job.cancelled) == 2)
 
     assert [(m.attempt, m.in_doubt) for m in job.cancelled] == [(1, False), (2, True)]
@@ -73,7 +73,7 @@ def test_progress_keeps_a_job_alive_past_its_timeout(orders, serve):
     with working(gateway.address, job.asynchronous):
         assert not job.wait_started().wait_cancelled(2.5)
         job.finish()
-        gateway.wait_books(succeeded=1)
+        gateway.wait_counts(succeeded=1)
     assert len(job.started) == 1
 
 
@@ -93,4 +93,4 @@ def test_serve_runs_handlers_on_the_callers_loop(orders, serve):
 
     assert [asyncio.run(main())] == loops
     wait_state(worker, "stopped")
-    gateway.wait_books(succeeded=1)
+    gateway.wait_counts(succeeded=1)

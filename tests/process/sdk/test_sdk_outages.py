@@ -15,7 +15,7 @@ def test_a_worker_waits_for_the_gateway_and_resumes(rig, nats, orders, caplog):
             eventually(lambda: f"reconnecting to {gateway.address}" in caplog.text)
             wait_state(worker, "connecting")
             orders.publish()
-            gateway.start().wait_books(succeeded=count)
+            gateway.start().wait_counts(succeeded=count)
             wait_state(worker, "ready")
             caplog.clear()
             assert gateway.terminate() == 0
@@ -35,7 +35,7 @@ def test_a_long_job_runs_once_through_a_restart(orders, serve, end):
         wait_state(worker, "ready")
         gateway.wait_status(workers=1, in_flight=1)
         job.finish()
-        gateway.wait_books(succeeded=1)
+        gateway.wait_counts(succeeded=1)
     assert (len(job.started), job.cancelled) == (1, [])
 
 
@@ -54,7 +54,7 @@ def test_a_long_job_runs_once_through_a_broken_connection(orders, serve, fault):
         eventually(lambda: network.connections > 1)
         wait_state(worker, "ready")
         job.finish()
-        gateway.wait_books(succeeded=1)
+        gateway.wait_counts(succeeded=1)
     assert (len(job.started), job.cancelled, rival.deliveries) == (1, [], [])
 
 
@@ -75,5 +75,5 @@ def test_a_job_whose_lease_has_moved_on_is_cancelled(orders, serve, grace):
         network.refusing = False
         eventually(lambda: job.cancelled)
         rival.answer(delivery, ack())
-        gateway.wait_books(succeeded=1)
+        gateway.wait_counts(succeeded=1)
     assert (len(job.started), delivery.attempt, delivery.in_doubt) == (1, 1, True)

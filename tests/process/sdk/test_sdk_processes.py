@@ -58,7 +58,7 @@ def test_the_worker_on_plain_stubs(rig, orders, serve):
     example = REPOSITORY / "clients/python/examples/plain_stubs.py"
     process.spawn(sys.executable, example, gateway.address, "billing")
 
-    gateway.wait_books(succeeded=25)
+    gateway.wait_counts(succeeded=25)
     assert process.output().split() == ids
 
 

@@ -2,7 +2,16 @@
 
 from harness import PATIENCE, ack, nak
 from harness.gateway import to_toml
-from harness.repairs import REDRIVE, REPLAY, bury, pages, publish_ids, repair, start, wait_repair
+from harness.repairs import (
+    REDRIVE,
+    REPLAY,
+    make_dead_letters,
+    pages,
+    publish_ids,
+    repair,
+    start,
+    wait_repair,
+)
 from harness.security import BILLING, apply, methods, token, with_tokens
 
 from ackgate.v1.admin_pb2 import PauseRequest
@@ -43,7 +52,7 @@ def test_each_change_has_one_entry_which_outlives_its_subscription(rig, nats, or
     for action in ("pause", "resume"):
         gateway.cli(action, "billing", "--note", f"why {action}")
     publish_ids(orders, 2)
-    bury(root, 2)
+    make_dead_letters(root, 2)
     worker = root.worker(lambda _: nak())
     orders.publish(id="e3")
     root.wait_status(waiting=1)
@@ -51,7 +60,7 @@ def test_each_change_has_one_entry_which_outlives_its_subscription(rig, nats, or
     worker.take_many(2)
     worker.leave()
     gateway.cli("skip", "billing", "--all", "--yes", "--note", "why skip")
-    root.wait_books(dead=3)
+    root.wait_counts(dead=3)
     gateway.cli("dead", "discard", "billing", "--cause", "skipped", "-y", "--note", "why discard")
     id = start(gateway, *REDRIVE, "--reason", "amount", "--note", "why redrive")
     gateway.cli("repairs", "cancel", id, "--note", "why cancel")
@@ -86,7 +95,7 @@ def test_each_change_has_one_entry_which_outlives_its_subscription(rig, nats, or
 def test_looking_and_dry_runs_leave_no_entry(orders, serve):
     gateway = serve()
     publish_ids(orders, 2)
-    bury(gateway, 2)
+    make_dead_letters(gateway, 2)
     for words in (REDRIVE, REPLAY, ("dead", "discard", "billing"), ("retry", "billing")):
         gateway.cli(*words, "--all", "--dry-run")
     gateway.cli("dead", "export", "billing")
@@ -118,7 +127,7 @@ def test_nothing_is_changed_while_the_log_cannot_be_written(rig, nats, js, order
     gateway = with_tokens(rig, nats, {})
     apply(gateway, BILLING)
     orders.publish()
-    bury(gateway, 1)
+    make_dead_letters(gateway, 1)
     config = js.stream("ackgate_audit").info()["config"]
     js.api("STREAM.UPDATE.ackgate_audit", **config | {"sealed": True})
 

@@ -69,7 +69,7 @@ def work_with_every_verdict(gateway, js) -> None:
         gateway.cli("publish", "orders.new", json.dumps({"id": name.removesuffix("-again")}))
     first = {"retried": nak(delay=0.3), "deferred": defer(delay=0.3), "bad": terminate()}
     worker = gateway.worker(lambda d: first.pop(d.id, ack()))
-    gateway.wait_books(succeeded=3, dead=1, duplicate=1)
+    gateway.wait_counts(succeeded=3, dead=1, duplicate=1)
     worker.leave()
 
     failed, retried = (d for d in worker.deliveries if d.id == "retried")
@@ -97,7 +97,7 @@ def repair(gateway, verdict, *words: str) -> list[str]:
 
 
 def repair_discard_and_audit(gateway) -> None:
-    """A repair has books of its own, so those of live traffic stay as they are."""
+    """A repair has counts of its own, so those of live traffic stay as they are."""
     redrive = ("dead", "redrive", "billing", "--all")
     assert repair(gateway, terminate(), *redrive) == ["failed_as_before"]
     assert repair(gateway, ack(), *redrive) == ["succeeded"]
@@ -127,7 +127,7 @@ def compact(gateway, js) -> None:
 def restart_and_remember(gateway) -> None:
     gateway.restart().cli("publish", "orders.new", '{"id": "good"}')
     worker = gateway.worker()
-    gateway.wait_books(succeeded=3, dead=1, duplicate=2)
+    gateway.wait_counts(succeeded=3, dead=1, duplicate=2)
     worker.leave()
 
 
@@ -140,7 +140,7 @@ def change_and_reset(gateway, js) -> None:
     gateway.cli("resume", "billing")
     gateway.cli("publish", "orders.new", '{"id": "worse"}')
     worker = gateway.worker(lambda _: terminate())
-    gateway.wait_books(dead=1)
+    gateway.wait_counts(dead=1)
     worker.leave()
     assert js.stream("ackgate_dead_billing").info()["config"]["max_age"] == 3600 * 10**9
 
@@ -152,7 +152,7 @@ def adopt_and_delete(gateway, js) -> None:
     stream.fill(2)
     apply(gateway, {"moved": {"stream": "OLD", "adopt_consumer": "legacy"}})
     gateway.worker(lambda _: ack(), subscription="moved")
-    gateway.wait_books("moved", succeeded=2)
+    gateway.wait_counts("moved", succeeded=2)
     stream.consumer("legacy").wait_settled()
     gateway.cli("delete", "moved", "--yes")
     assert stream.state()["consumer_count"] == 1
@@ -171,7 +171,7 @@ def discard_beside_an_old_replica(gateway, js) -> None:
         js.stream("MIXED").create().fill(1)
         apply(gateway, {"mixed": {"stream": "MIXED"}})
         gateway.worker(lambda _: terminate(), subscription="mixed")
-        gateway.wait_books("mixed", dead=1)
+        gateway.wait_counts("mixed", dead=1)
         gateway.cli("dead", "discard", "mixed", "--all", "--yes")
         assert js.stream("ackgate_dead_mixed").state()["messages"] == 0
         gateway.cli("delete", "mixed", "--yes")
@@ -182,7 +182,7 @@ def discard_beside_an_old_replica(gateway, js) -> None:
 def forward_and_take_over(gateway, other) -> None:
     other.start().cli("publish", "orders.new", '{"id": "forwarded"}')
     other.worker(lambda _: ack())
-    assert other.wait_books(succeeded=1, dead=1)["owner"] == gateway.address
+    assert other.wait_counts(succeeded=1, dead=1)["owner"] == gateway.address
     assert gateway.terminate() == 0
     other.wait_status(owner=other.address, succeeded=1)
 

@@ -40,7 +40,7 @@ def gateway(rig, nats, orders):
     gateway = with_tokens(rig, nats)
     orders.publish()
     worker = gateway.worker(lambda _: terminate())
-    gateway.wait_books(dead=1)
+    gateway.wait_counts(dead=1)
     worker.leave()
     return gateway
 

@@ -68,7 +68,7 @@ def test_the_sdk_gets_through(start, mutual):
     with Publisher(gateway.address, timeout=PATIENCE, **gateway.client) as publisher:
         assert publisher.publish("orders.new").sequence == 1
     with sdk_worker(gateway):
-        gateway.wait_books(succeeded=1)
+        gateway.wait_counts(succeeded=1)
 
 
 def test_a_command_takes_its_files_from_variables(start):
@@ -176,10 +176,10 @@ def test_a_worker_and_a_command_are_forwarded(rig, nats, orders, start, authorit
     orders.fill(2)
 
     with sdk_worker(other):
-        other.wait_books(succeeded=2)
+        other.wait_counts(succeeded=2)
     other.worker(lambda _: terminate())
     orders.publish()
-    other.wait_books(succeeded=2, dead=1)
+    other.wait_counts(succeeded=2, dead=1)
 
     assert other.cli_json("reset", "billing", "--dedupe", "--yes")[0]["ids"] == 2
     assert other.cli_json("status", "billing")[0]["owner"] == owner.address
@@ -214,7 +214,7 @@ def test_a_replica_forwards_nothing_over_flawed_tls(
     assert invoke(other, "ackgate.v1.AdminService/Reset", request)[0] == Code.UNAVAILABLE
     orders.publish()
     owner.worker(lambda _: ack())
-    owner.wait_books(succeeded=1)
+    owner.wait_counts(succeeded=1)
 
 
 def test_paths_are_relative_to_the_configuration_file(rig, nats, orders, authority, tmp_path):

@@ -95,7 +95,7 @@ def test_a_call_needs_its_permission_and_no_other(rig, nats, orders, name):
     apply(owner, BILLING)
     orders.publish()
     worker = owner.worker(lambda _: terminate())
-    owner.wait_books(dead=1)
+    owner.wait_counts(dead=1)
     worker.leave()
     if request is REPAIR:
         started = owner.admin.Redrive(RedriveRequest(**EVERY_LETTER), timeout=PATIENCE)
@@ -111,7 +111,7 @@ def test_a_call_needs_its_permission_and_no_other(rig, nats, orders, name):
         assert all(text and secret("") not in text for _, text in ends.values())
         assert all(one in ends[secret(f"no-{one}")][1] for one in needed)
 
-    assert owner.wait_books(dead=1)["state"] != "paused"
+    assert owner.wait_counts(dead=1)["state"] != "paused"
     assert (orders.state()["messages"], len(owner.dead_letters())) == (1, 1)
     assert json.loads(apply(owner, BILLING, "--dry-run", "--json").stdout)["action"] == "none"
     assert invoke(gateways[-1].holding("exact"), name, request) == (Code.OK, "")
@@ -186,7 +186,7 @@ def test_the_sdk_works_and_publishes_with_its_token(rig, nats, orders):
     with Publisher(gateway.address, token=secret("team"), timeout=PATIENCE) as publisher:
         publisher.publish("orders.new")
     with sdk_worker(gateway.holding("team")):
-        gateway.wait_books(succeeded=1)
+        gateway.wait_counts(succeeded=1)
 
 
 @pytest.mark.parametrize(

@@ -63,7 +63,7 @@ def test_a_rotation_ends_only_the_old_secrets_streams_and_blames_no_message(
     again = new.take()
     assert (again.attempt, again.in_doubt) == (1, True)
     new.answer(again, terminate())
-    gateway.wait_books(dead=1)
+    gateway.wait_counts(dead=1)
     assert [f.kind for f in gateway.dead_letter(sequence=1).dead_letter.failures] == ["terminate"]
 
 
@@ -79,7 +79,7 @@ def test_a_secret_that_only_the_forwarder_has_lost_ends_its_stream(
     write(tmp_path / "other", "new")
     assert worker.end()[0] == Code.UNAUTHENTICATED
     gateway.worker(lambda _: ack())
-    gateway.wait_books(succeeded=1)
+    gateway.wait_counts(succeeded=1)
 
 
 def test_a_worker_reattaches_with_the_new_secret_and_keeps_its_lease(orders, gateway, file):
@@ -93,7 +93,7 @@ def test_a_worker_reattaches_with_the_new_secret_and_keeps_its_lease(orders, gat
     after = gateway.holding("new").worker(held_leases=[delivery.lease], **terms)
     after.answer(delivery, ack())
 
-    gateway.wait_books(succeeded=1)
+    gateway.wait_counts(succeeded=1)
     assert (after.deliveries, after.revoked) == ([], [])
 
 

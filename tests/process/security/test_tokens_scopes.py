@@ -155,7 +155,7 @@ def test_payloads_and_headers_need_a_permission_of_their_own(orders, start):
     )
     orders.publish("private body", id="a", headers={"Card": "private header"})
     gateway.worker(lambda _: terminate("no such account"))
-    gateway.wait_books(dead=1)
+    gateway.wait_counts(dead=1)
     support, auditor = gateway.holding("support"), gateway.holding("auditor")
     show = ("dead", "show", "billing", "--id", "a")
 
@@ -205,7 +205,7 @@ def test_a_repair_needs_both_its_source_and_its_target_and_shows_to_no_other_tea
     gateway = with_tokens(rig, nats, BILLING | sandbox, **teams)
     orders.publish()
     gateway.worker(lambda _: terminate())
-    gateway.wait_books(dead=1)
+    gateway.wait_counts(dead=1)
     request = {"subscription": "billing", "filter": {"all": True}, "options": {"to": "sandbox"}}
 
     for name in teams:

@@ -174,7 +174,7 @@ def test_an_adoption_loses_nothing_and_repeats_no_more_than_it_said(rig, nats, j
     worker = other.worker(lambda _: ack())
     # Only the ack floor is known, so an acked message above it runs again if it is still there.
     again = [3, 4, 5, 6] if retention == "limits" else [3, 5, 6]
-    other.wait_books(succeeded=len(again) + 5)
+    other.wait_counts(succeeded=len(again) + 5)
     assert worker.sequences == [*again, 7, 8, 9, 10, 11]
     assert len(again) <= change["may_run_again"] <= 4
     assert legacy.wait_settled()["created"] == created
@@ -236,7 +236,7 @@ def test_what_max_deliver_stranded_on_a_work_queue_is_run_and_leaves_it(nats, js
     (change,) = apply(gateway, ADOPT)
 
     worker = gateway.worker(lambda d: terminate() if d.sequence == 3 else ack())
-    gateway.wait_books(succeeded=3, dead=1)
+    gateway.wait_counts(succeeded=3, dead=1)
     assert worker.sequences == [1, 3, 5, 7]
     assert change["may_run_again"] >= 3
     orders.wait_state(messages=0)

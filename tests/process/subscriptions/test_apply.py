@@ -36,7 +36,7 @@ def test_an_applied_subscription_runs_at_once_on_all_replicas_and_outlives_them(
     assert actions([change]) == [("billing", "create")]
     assert differences(change) == {"stream": (None, '"ORDERS"'), "max_attempts": (None, "3")}
     second.worker(lambda _: ack())
-    first.wait_books(succeeded=1)
+    first.wait_counts(succeeded=1)
     assert (first.terminate(), second.terminate()) == (0, 0)
     orders.publish()
     delivery = first.start().worker().take()
@@ -121,7 +121,7 @@ def test_a_subscription_of_a_running_replicas_file_is_refused_until_none_lists_i
     other = rig.gateway(nats, {}).start()
     orders.publish(id="a")
     lister.worker(lambda _: ack())
-    lister.wait_books(succeeded=1)
+    lister.wait_counts(succeeded=1)
 
     for gateway in (lister, other):
         assert "file" in refusal(gateway, billing(max_attempts=2))
@@ -156,14 +156,14 @@ def test_a_changed_start_is_refused_and_the_position_is_kept(orders, consumer, a
     orders.fill(12)
     owner, other = applied(start=11)
     worker = owner.worker(lambda _: ack())
-    owner.wait_books(succeeded=2)
+    owner.wait_counts(succeeded=2)
     created = consumer.info()["created"]
 
     said = refusal(other, billing(start="all"))
 
     assert all(word in said for word in ("start", "11", "all"))
     orders.publish()
-    owner.wait_books(succeeded=3)
+    owner.wait_counts(succeeded=3)
     assert (worker.sequences, consumer.info()["created"]) == ([11, 12, 13], created)
 
 
@@ -171,7 +171,7 @@ def test_a_start_changed_in_the_file_is_refused_and_the_position_is_kept(orders,
     orders.fill(12)
     gateway = serve(start=11)
     gateway.worker(lambda _: ack())
-    gateway.wait_books(succeeded=2)
+    gateway.wait_counts(succeeded=2)
 
     gateway.restart(start="all", max_attempts=2)
 
@@ -221,7 +221,7 @@ def test_a_setting_that_would_misread_the_ledger_is_refused_until_a_reset(
     owner, other = applied(**settings)
     orders.publish({"n": 1, "other": 1})
     worker = owner.worker(lambda _: ack())
-    owner.wait_books(succeeded=1)
+    owner.wait_counts(succeeded=1)
     worker.leave()
     changed = billing(**settings | {setting: value})
 
@@ -258,7 +258,7 @@ def test_max_in_flight_changes_under_running_work(orders, applied):
         worker.assert_nothing_new()
         worker.answer(last, ack())
 
-    owner.wait_books(succeeded=10)
+    owner.wait_counts(succeeded=10)
     assert (worker.sequences, worker.revoked) == ([*range(1, 11)], [])
 
 
@@ -274,7 +274,7 @@ def test_raising_max_keys_frees_new_keys_under_running_work(orders, applied):
     apply(other, billing(max_keys=2, **settings))
 
     worker.answer_all([running, worker.take()], ack())
-    owner.wait_books(succeeded=2, keys=2, blocked_by=None)
+    owner.wait_counts(succeeded=2, keys=2, blocked_by=None)
     assert (worker.sequences, worker.revoked) == ([1, 2], [])
 
 
@@ -302,7 +302,7 @@ def test_subjects_change_under_running_work(orders, applied):
     orders.publish(subject="orders.c")
     orders.publish(subject="orders.b")
     worker.answer_all([running, worker.take()], ack())
-    owner.wait_books(succeeded=2)
+    owner.wait_counts(succeeded=2)
     assert (worker.sequences, worker.revoked) == ([1, 3], [])
 
 
@@ -326,8 +326,8 @@ def test_a_change_of_stream_fails_if_a_message_is_admitted_after_its_check(
         proxy.lift(audit)
 
     assert b"--ledger" in applying.result().stderr
-    books = {"succeeded": int(done), "open": int(not done), "stream": "ORDERS"}
-    gateway.wait_books(**books, state="running")
-    gateway.restart().wait_books(**books)
+    counts = {"succeeded": int(done), "open": int(not done), "stream": "ORDERS"}
+    gateway.wait_counts(**counts, state="running")
+    gateway.restart().wait_counts(**counts)
     orders.publish(id="b")
     assert gateway.worker().take().id == "b"

@@ -94,10 +94,10 @@ def test_narrower_subjects_wait_for_the_open_messages_that_they_drop(js, consume
 
     worker = gateway.worker(lambda _: ack(), slots=10)
     gateway.cli("retry", "billing", "--all", "--yes")
-    gateway.wait_books(succeeded=8, blocked_by=None)
+    gateway.wait_counts(succeeded=8, blocked_by=None)
     assert sorted(d.payload.decode() for d in worker.deliveries) == [*dropped, "kept"]
     eventually(lambda: "orders.b" not in str(consumer.info()["config"]))
     publish(orders, ["unwanted"], subject="orders.b")
     publish(orders, ["wanted"], subject="orders.a")
-    gateway.wait_books(succeeded=9)
+    gateway.wait_counts(succeeded=9)
     assert worker.ids[8:] == ["wanted"]

@@ -30,7 +30,7 @@ def test_a_pause_stops_leasing_and_lets_running_work_end(rig, nats, orders, rout
 
     for _ in range(4):
         worker.answer(worker.take(), ack())
-    gateways[0].wait_books(succeeded=5, state="running")
+    gateways[0].wait_counts(succeeded=5, state="running")
     assert worker.revoked == []
 
 
@@ -97,7 +97,7 @@ def used(rig, nats, orders):
     orders.fill(6)
     verdicts = [ack(), ack(), ack(), terminate(), terminate(), None]
     gateways[1].worker(lambda delivery: verdicts[delivery.sequence - 1])
-    gateways[0].wait_books(succeeded=3, dead=2, open=1, in_flight=1)
+    gateways[0].wait_counts(succeeded=3, dead=2, open=1, in_flight=1)
     return gateways
 
 
@@ -106,7 +106,7 @@ def test_delete_shows_the_counts_and_asks(used):
     for answer in (b"n\n", b""):
         said = other.cli("delete", "billing", stdin=answer, code=1).stderr
         assert all(words in said for words in (b"3 done ids", b"2 dead letters", b"1 open"))
-    owner.wait_books(succeeded=3, dead=2, open=1, workers=1)
+    owner.wait_counts(succeeded=3, dead=2, open=1, workers=1)
 
     other.cli("delete", "billing", stdin=b"y\n")
     assert other.statuses() == []
@@ -138,7 +138,7 @@ def test_a_deleted_subscription_that_is_applied_again_starts_afresh(used):
     apply(other, billing())
 
     worker = eventually(lambda: owner.worker(lambda _: ack()))
-    other.wait_books(succeeded=6)
+    other.wait_counts(succeeded=6)
     assert [(d.attempt, d.in_doubt) for d in worker.deliveries] == [(1, False)] * 6
     assert other.dead_letters() == []
 

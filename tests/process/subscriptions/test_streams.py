@@ -20,11 +20,11 @@ def test_every_ending_works_on_every_kind_of_stream(js, consumer, serve, retenti
         return {"d": terminate(), "e": None}.get(delivery.id, ack())
 
     gateway.worker(handle, slots=10)
-    gateway.wait_books(succeeded=2, duplicate=1, stale=1, dead=1, open=1)
+    gateway.wait_counts(succeeded=2, duplicate=1, stale=1, dead=1, open=1)
     consumer.wait_info(num_ack_pending=1)
 
     worker = gateway.restart().worker(lambda _: ack())
-    gateway.wait_books(succeeded=3, duplicate=1, stale=1, dead=1)
+    gateway.wait_counts(succeeded=3, duplicate=1, stale=1, dead=1)
     assert worker.ids == ["e"]
     consumer.wait_settled()
     orders.wait_state(messages=6 if retention == "limits" else 0)
@@ -43,7 +43,7 @@ def test_start_says_where_a_new_subscription_begins(orders, consumer, serve, sta
     orders.publish()
     worker = gateway.start().worker(lambda _: ack())
 
-    gateway.wait_books(succeeded=5 - first)
+    gateway.wait_counts(succeeded=5 - first)
     assert worker.sequences == list(range(first, 5))
 
 
@@ -54,7 +54,7 @@ def test_a_start_beyond_the_streams_end_is_waited_for(orders, serve):
 
     orders.fill(5)
 
-    gateway.wait_books(succeeded=2)
+    gateway.wait_counts(succeeded=2)
     assert worker.sequences == [4, 5]
 
 
@@ -65,7 +65,7 @@ def test_a_work_queue_starts_only_at_its_beginning(js, serve):
     assert "start" in gateway.wait_status(state="halted", blocked_by="settings")["detail"]
 
     gateway.restart(start="all").worker(lambda _: ack())
-    gateway.wait_books(succeeded=2)
+    gateway.wait_counts(succeeded=2)
 
 
 def publish_to(stream, *subjects: str) -> None:
@@ -76,7 +76,7 @@ def test_subjects_filter_the_stream(orders, serve):
     gateway = serve(subjects=["orders.*.placed", "orders.us.paid.>"])
     publish_to(orders, "eu.placed", "eu.paid.card", "us.paid.card", "us.placed.x", "us.placed")
     worker = gateway.worker(lambda _: ack())
-    gateway.wait_books(succeeded=3)
+    gateway.wait_counts(succeeded=3)
     assert worker.sequences == [1, 3, 5]
 
 
@@ -84,7 +84,7 @@ def test_changed_subjects_apply_to_what_has_not_been_admitted(orders, consumer, 
     gateway = serve(subjects=["orders.a"])
     publish_to(orders, "b", "a", "a")
     before = gateway.worker(lambda d: ack() if d.sequence == 2 else None, slots=10)
-    gateway.wait_books(succeeded=1, open=1)
+    gateway.wait_counts(succeeded=1, open=1)
     consumer.wait_info(num_ack_pending=1)
     gateway.kill()
     # Until the server has dropped the dead gateway's pull, it may still deliver to it.
@@ -94,17 +94,17 @@ def test_changed_subjects_apply_to_what_has_not_been_admitted(orders, consumer, 
     after = gateway.restart(subjects=["orders.b"]).worker(lambda _: ack())
     publish_to(orders, "a", "b")
 
-    gateway.wait_books(succeeded=4)
+    gateway.wait_counts(succeeded=4)
     assert (before.sequences, sorted(after.sequences)) == ([2, 3], [3, 5, 7])
 
 
-def test_changed_subjects_find_what_the_consumer_passed_over_above_the_mark(
+def test_changed_subjects_find_what_the_consumer_passed_over_above_the_high_water_mark(
     orders, consumer, serve
 ):
     gateway = serve(subjects=["orders.a"])
     publish_to(orders, "a", "b", "b")
     gateway.worker(lambda _: ack(), slots=10)
-    gateway.wait_books(succeeded=1)
+    gateway.wait_counts(succeeded=1)
     consumer.wait_settled()
 
     after = gateway.restart(subjects=["orders.a", "orders.b"]).worker(lambda _: ack())
@@ -164,7 +164,7 @@ def test_a_message_that_the_stream_ages_out_is_expired(js, serve):
 
     worker.answer(delivery, nak("not yet", delay=0.1))
 
-    gateway.wait_books(expired=1)
+    gateway.wait_counts(expired=1)
     found = gateway.dead_letter(id="a")
     assert (found.dead_letter.cause, found.dead_letter.failures[0].reason) == ("expired", "not yet")
     assert not found.HasField("payload")
@@ -179,7 +179,7 @@ def test_a_deleted_consumer_loses_nothing_and_repeats_nothing(js, consumer, serv
     orders.fill(110)
     unfinished = list(range(5, 110, 11))
     worker = gateway.worker(lambda d: None if d.sequence in unfinished else ack(), slots=20)
-    gateway.wait_books(succeeded=100, open=10)
+    gateway.wait_counts(succeeded=100, open=10)
     consumer.wait_info(num_ack_pending=10)
 
     if down:
@@ -193,7 +193,7 @@ def test_a_deleted_consumer_loses_nothing_and_repeats_nothing(js, consumer, serv
         worker.leave()
     after = gateway.worker(lambda _: ack(), slots=20)
 
-    gateway.wait_books(succeeded=111)
+    gateway.wait_counts(succeeded=111)
     assert sorted(after.sequences) == [*unfinished, 111]
     # The server announces a deletion before it removes the files, so a consumer that is made at
     # once can inherit pending messages. Those come again, and are acked, after the ack wait.
@@ -210,7 +210,7 @@ def test_all_messages_of_a_recreated_stream_run(orders, consumer, serve, count, 
         return nak() if (delivery.payload, delivery.sequence) == (b"old", 2) else ack()
 
     worker = gateway.worker(handle, slots=5)
-    gateway.wait_books(succeeded=9, open=1)
+    gateway.wait_counts(succeeded=9, open=1)
 
     if down:
         gateway.kill()
@@ -219,7 +219,7 @@ def test_all_messages_of_a_recreated_stream_run(orders, consumer, serve, count, 
     if down:
         worker = gateway.start().worker(handle, slots=5)
 
-    gateway.wait_books(succeeded=9 + count, expired=1)
+    gateway.wait_counts(succeeded=9 + count, expired=1)
     assert [d.sequence for d in worker.deliveries if d.payload == b"new"] == [*range(1, count + 1)]
     found = gateway.dead_letter(sequence=2)
     assert (found.dead_letter.cause, found.HasField("payload")) == ("expired", False)
@@ -248,7 +248,7 @@ def test_sequences_as_versions_halt_on_a_recreated_stream_until_a_reset(orders, 
     gateway = serve(key="subject", version="sequence")
     orders.fill(5)
     worker = gateway.worker(lambda _: ack())
-    gateway.wait_books(succeeded=5)
+    gateway.wait_counts(succeeded=5)
 
     orders.delete()
     orders.create().fill(2)
@@ -258,4 +258,4 @@ def test_sequences_as_versions_halt_on_a_recreated_stream_until_a_reset(orders, 
     assert (status["received"], len(worker.deliveries)) == (5, 5)
 
     gateway.reset("--versions")
-    gateway.wait_books(succeeded=7)
+    gateway.wait_counts(succeeded=7)
