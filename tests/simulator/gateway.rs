@@ -12,6 +12,8 @@ use ackgate::{
     },
 };
 
+use prost::Message;
+
 use crate::{jetstream::Connection, world::World};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
@@ -68,6 +70,27 @@ impl World {
     pub fn status(&self) -> Option<SubscriptionStatus> {
         let owner = self.gateways[self.owner()].as_ref()?;
         (owner.frozen_until <= self.now).then(|| owner.engine.status())
+    }
+
+    /// What operators would be told counts too.
+    pub fn hash_answers(&mut self) {
+        let Some(gateway) = &self.gateways[self.owner()] else {
+            return;
+        };
+        let (engine, hash) = (&gateway.engine, &mut self.fingerprint);
+        hash.add(engine.status().encode_to_vec());
+        for (_, message) in engine.messages(Default::default(), |_, _| true) {
+            hash.add(message.encode_to_vec());
+        }
+        for (_, worker) in engine.workers(0) {
+            hash.add(worker.encode_to_vec());
+        }
+        for repair in (self.jetstream.repairs.keys()).filter_map(|&number| engine.repair(number)) {
+            hash.add((repair.detail, repair.filed_pages));
+        }
+        if let Some((_, message)) = self.jetstream.messages.last_key_value() {
+            hash.add(engine.explain(&message.message()).1.encode_to_vec());
+        }
     }
 
     /// A new owner. It reads the ledger now and fences it a moment later.
@@ -170,6 +193,7 @@ impl World {
                 "the engine asks to be woken in the past"
             );
             for action in actions {
+                self.fingerprint.add_action(now, id, &action);
                 if self.goes_wrong() && self.rng.u32(..40) == 0 {
                     self.count("crash within a step");
                     self.end_gateway(id);

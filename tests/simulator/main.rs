@@ -7,6 +7,7 @@
 
 mod checker;
 mod faults;
+mod fingerprint;
 mod gateway;
 mod jetstream;
 mod operator;
@@ -20,8 +21,14 @@ use std::{
     panic::{self, AssertUnwindSafe},
 };
 
+use fingerprint::Fingerprint;
 use scenario::{Nature, Retention};
 use world::World;
+
+const SEEDS: u64 = 3000;
+/// The hash of all actions in the first `SEEDS` seeds. Replace it only in a commit that means to
+/// change what the engine or the simulator does, and says so.
+const FINGERPRINT: &str = "a4acad79f8b757e6";
 
 fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |text| text.parse().expect(name))
@@ -31,19 +38,28 @@ fn setting(name: &str, default: u64) -> u64 {
 fn the_guarantees_hold_under_faults() {
     let (from, seeds) = (
         setting("ACKGATE_SIM_FROM", 0),
-        setting("ACKGATE_SIM_SEEDS", 3000),
+        setting("ACKGATE_SIM_SEEDS", SEEDS),
     );
     let mut total = BTreeMap::<_, u64>::new();
+    let mut fingerprint = Fingerprint::default();
     for seed in from..from + seeds {
         let run = AssertUnwindSafe(|| World::new(seed, seeds == 1).run());
-        let Ok(tally) = panic::catch_unwind(run) else {
+        let Ok((tally, actions)) = panic::catch_unwind(run) else {
             panic!("seed {seed} failed; replay it with `make simulate FROM={seed} SEEDS=1`");
         };
+        fingerprint.add(actions.value());
         for (what, n) in tally {
             *total.entry(what).or_default() += n;
         }
     }
-    println!("{seeds} seeds passed: {total:#?}");
+    let fingerprint = format!("{:016x}", fingerprint.value());
+    println!("{seeds} seeds passed, with fingerprint {fingerprint}: {total:#?}");
+    if (from, seeds) == (0, SEEDS) {
+        assert_eq!(
+            fingerprint, FINGERPRINT,
+            "the engine acts in another way than before"
+        );
+    }
     // A simulation that no longer reaches these proves nothing about them.
     let rare = [
         "append landed late",
@@ -87,7 +103,8 @@ fn the_guarantees_hold_under_faults() {
 #[test]
 fn a_seed_replays() {
     for seed in 0..20 {
-        assert_eq!(World::new(seed, false).run(), World::new(seed, false).run());
+        let run = || World::new(seed, false).run().1.value();
+        assert_eq!(run(), run());
     }
 }
 

@@ -10,6 +10,7 @@ use fastrand::Rng;
 
 use crate::{
     checker::Checker,
+    fingerprint::Fingerprint,
     gateway::Gateway,
     jetstream::{Consumer, JetStream},
     restores::Backup,
@@ -35,6 +36,7 @@ pub struct World {
     pub gateways: Vec<Option<Gateway>>,
     pub workers: Vec<Worker>,
     pub checker: Checker,
+    pub fingerprint: Fingerprint,
     /// The consumer as a crash of the server would bring it back.
     pub flushed_consumer: Option<Consumer>,
     pub backups: Vec<Backup>,
@@ -60,6 +62,7 @@ impl World {
         Self {
             now: START,
             checker: Checker::new(&policy, START),
+            fingerprint: Fingerprint::default(),
             policy,
             jetstream: JetStream::new(retention.unwrap()),
             gateways: Vec::new(),
@@ -95,7 +98,7 @@ impl World {
         self.run_until(self.now + Duration::from_secs(5));
     }
 
-    pub fn run(mut self) -> Tally {
+    pub fn run(mut self) -> (Tally, Fingerprint) {
         self.trace(|w| format!("{:?} {:?}", w.jetstream.retention, w.policy));
         self.start_gateway();
         (0..self.rng.usize(1..4)).for_each(|_| self.add_worker());
@@ -119,7 +122,7 @@ impl World {
         let steps = self.run_until(self.calm_from);
         self.checker.finish(&self.jetstream);
         self.checker.tally.insert("steps".into(), steps);
-        self.checker.tally
+        (self.checker.tally, self.fingerprint)
     }
 
     /// Returns the number of steps.
@@ -187,6 +190,7 @@ impl World {
     /// Once a second, holds the owner's status against what is really going on.
     fn look(&mut self) {
         self.checker.on_status(self.now, self.status());
+        self.hash_answers();
         if self.rng.bool() {
             self.flushed_consumer.clone_from(&self.jetstream.consumer);
         }
