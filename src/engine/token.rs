@@ -6,7 +6,7 @@ use crate::{ledger::Numbered, proto::store::Lease};
 
 /// The run of the owner that granted it, and how many that had granted by then. As text it is 16
 /// hexadecimal digits, and then the number's.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Token {
     pub run: u64,
     pub number: u64,

@@ -98,7 +98,9 @@ impl Worker {
     }
 
     pub fn leases(&self) -> impl Iterator<Item = &Held> {
-        self.leases.iter().map(|(_, held)| held)
+        let mut leases: Vec<_> = self.leases.iter().collect();
+        leases.sort_by_key(|&(token, _)| token);
+        leases.into_iter().map(|(_, held)| held)
     }
 
     pub fn would_lose_work(&self) -> bool {
@@ -133,7 +135,8 @@ impl Worker {
     /// Takes back the leases whose deliveries still wait for their commit.
     fn release_unsent(&mut self) -> Vec<Position> {
         let unsent = self.leases.iter().filter(|(_, held)| held.sent.is_none());
-        let tokens: Vec<_> = unsent.map(|(&token, _)| token).collect();
+        let mut tokens: Vec<_> = unsent.map(|(&token, _)| token).collect();
+        tokens.sort();
         let released = tokens.iter().filter_map(|&token| self.release(token));
         released.filter_map(|held| held.position).collect()
     }
