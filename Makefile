@@ -4,8 +4,12 @@ SHELL := bash
 export PATH := $(CURDIR)/.tools/bin:$(CURDIR)/.tools/venv/bin:$(PATH)
 
 TARGET_DIR := $(or $(CARGO_TARGET_DIR),target)
-export ACKGATE_BIN := $(if $(filter /%,$(TARGET_DIR)),,$(CURDIR)/)$(TARGET_DIR)/debug/ackgate
-RELEASE_BIN := $(patsubst %/debug/ackgate,%/release/ackgate,$(ACKGATE_BIN))
+TARGET_DIR := $(if $(filter /%,$(TARGET_DIR)),,$(CURDIR)/)$(TARGET_DIR)
+DEBUG_BIN := $(TARGET_DIR)/debug/ackgate
+RELEASE_BIN := $(TARGET_DIR)/release/ackgate
+# The gateway that the suites run. `build-for-tests` puts it there.
+SUITES_BIN := $(TARGET_DIR)/suites/ackgate
+export ACKGATE_BIN := $(SUITES_BIN)
 
 # How many processes pytest uses.
 JOBS ?= 4
@@ -33,7 +37,7 @@ each_sdk = set -e; $(foreach sdk,$(SDKS),$(MAKE) -C clients/$(sdk) $(1);)
 # The console's linters, and the accessibility checker of its tests.
 CONSOLE_TOOLS := tests/console/node_modules/.package-lock.json
 
-.PHONY: build build-sdks generate release-fixtures demo simulate chaos fuzz \
+.PHONY: build build-for-tests build-sdks check generate release-fixtures demo simulate chaos fuzz \
 	bench bench-growth bench-soak bench-tools bench-docs bench-failover lint-benches \
 	lint lint-rust lint-proto lint-python lint-sdks lint-console lint-fuzz lint-deploy test-console \
 	test test-rust test-sdks test-process test-conformance test-examples test-chaos test-install \
@@ -41,12 +45,24 @@ CONSOLE_TOOLS := tests/console/node_modules/.package-lock.json
 # Targets share .tools/ and the build directory.
 .NOTPARALLEL:
 
+# Unoptimised, so that it builds quickly.
 build:
 	cargo build --locked
+
+# The lightly optimised gateway that `cargo test` builds. Naming one Rust test, unlike
+# `cargo build --profile test`, turns on the same features, so nothing is compiled twice.
+# Both profiles write DEBUG_BIN, so the suites get a copy that no other build replaces.
+build-for-tests:
+	cargo test --locked --no-run --test parsers
+	@mkdir -p $(dir $(SUITES_BIN))
+	install $(DEBUG_BIN) $(SUITES_BIN)
 
 build-sdks:
 	@scripts/tools.sh buf
 	$(call each_sdk,build)
+
+# The quick checks of a change to the Rust code. They need only Rust and nats-server.
+check: lint-rust lint-fuzz test-rust
 
 test: lint test-rust test-sdks test-process test-conformance test-examples test-console test-chaos
 
@@ -58,21 +74,21 @@ test-sdks:
 	@scripts/tools.sh buf
 	$(call each_sdk,test)
 
-test-process: build
+test-process: build-for-tests
 	@scripts/tools.sh nats-server nats grpcurl python-dev
 	pytest -q -n $(JOBS) --timeout 300 tests/process
 
 # WORKER is the command of a conformance worker of your own, to run instead of the SDKs'.
-test-conformance: build $(if $(WORKER),,build-sdks)
+test-conformance: build-for-tests $(if $(WORKER),,build-sdks)
 	@scripts/tools.sh nats-server python-dev
 	pytest -q -n $(JOBS) --timeout 300 tests/conformance \
 		$(if $(WORKER),--worker="$$WORKER",$(SDKS:%=--sdk=%))
 
-test-examples: build build-sdks
+test-examples: build-for-tests build-sdks
 	@scripts/tools.sh nats-server redis-server python-dev
 	pytest -q -n $(JOBS) --timeout 300 $(SDKS:%=tests/examples/test_%.py)
 
-test-console: build $(CONSOLE_TOOLS)
+test-console: build-for-tests $(CONSOLE_TOOLS)
 	@scripts/tools.sh nats-server browser
 	pytest -q -n 2 --timeout 300 tests/console
 
@@ -80,17 +96,17 @@ $(CONSOLE_TOOLS): tests/console/package.json tests/console/package-lock.json
 	cd tests/console && npm ci --no-audit --no-fund --ignore-scripts --include=dev
 	@touch $@
 
-test-chaos: build
+test-chaos: build-for-tests
 	@scripts/tools.sh nats-server python-dev
 	pytest -q --timeout 600 tests/chaos
 
 # Not part of `test`: it downloads every package's dependencies, and builds the gateway for release.
-test-install: build build-sdks
+test-install: build-for-tests build-sdks
 	@scripts/tools.sh nats-server python-dev
 	pytest -q --timeout 1200 $(SDKS:%=tests/install/test_%.py) tests/install/test_gateway.py
 
 # Not part of `test`: it builds the last release, unless ACKGATE_OLD_BIN names a build of it.
-test-upgrade: build
+test-upgrade: build-for-tests
 	@scripts/tools.sh nats-server python-dev
 	old=$${ACKGATE_OLD_BIN:-$$(scripts/build-release.sh $(LAST_RELEASE))} && \
 		ACKGATE_OLD_BIN=$$old pytest -q -n 2 --timeout 300 tests/upgrade
@@ -155,7 +171,7 @@ release-fixtures:
 		'This replaces proto/released.binpb. To release $(VERSION), add RELEASE=$(VERSION)'; exit 1; }
 	@[[ ! -e tests/process/fixtures/$(VERSION) ]] || { echo >&2 \
 		'tests/process/fixtures/$(VERSION) exists, and a released store never changes'; exit 1; }
-	$(MAKE) build
+	$(MAKE) build-for-tests
 	@scripts/tools.sh nats-server buf python-dev
 	cd proto && buf build --exclude-source-info --output released.binpb
 	PYTHONPATH=tests python tests/process/recovery/write_released_store.py
@@ -200,6 +216,7 @@ simulate:
 		cargo test --locked --release --test simulator -- --nocapture
 
 # With STAY=1 it stays up, with a trickle of orders, until Ctrl-C.
-demo: build
-	@scripts/tools.sh nats-server python-sdk
-	python examples/demo/demo.py $(if $(filter-out 0,$(STAY)),--stay)
+# The pipe carries nothing. It lets the tools install while cargo builds, and Ctrl-C stop both.
+demo:
+	@set -o pipefail; scripts/tools.sh nats-server python-sdk >&2 | cargo build --locked
+	ACKGATE_BIN=$(DEBUG_BIN) python examples/demo/demo.py $(if $(filter-out 0,$(STAY)),--stay)

@@ -20,8 +20,9 @@ if [[ ! -x $folder/ackgate ]]; then
   trap 'rm -rf "$scratch"' EXIT
   git archive "$commit" | tar -x -C "$scratch"
 
-  # Most dependencies are the same as today's, so start from a copy of them. The build directory
-  # itself is not shared, since the old binary would replace the new one there.
+  # Most dependencies are the same as today's, so start from a copy of them, and optimise as today's
+  # test profile does. The build directory itself is not shared, since the old binary would replace
+  # the new one there.
   built=${CARGO_TARGET_DIR:-target}/debug
   if [[ -d $built/deps ]]; then
     mkdir -p "$scratch/target/debug"
@@ -29,7 +30,8 @@ if [[ ! -x $folder/ackgate ]]; then
       tar -x -C "$scratch/target/debug" || say "what could not be copied will be compiled"
   fi
 
-  (cd "$scratch" && CARGO_INCREMENTAL=0 cargo build --locked --target-dir target >&2)
+  (cd "$scratch" && CARGO_INCREMENTAL=0 CARGO_PROFILE_DEV_OPT_LEVEL=1 \
+    cargo build --locked --target-dir target >&2)
   mv "$scratch/target/debug/ackgate" "$folder/ackgate"
 fi
 echo "$folder/ackgate"

@@ -61,9 +61,10 @@ def test_the_quick_start(rig):
 
 
 def test_ci_runs_the_readmes_test_command():
-    _, demo, test = commands("make test")
+    _, demo, check, test = commands("make test")
     assert (REPOSITORY / ".ci/run").read_text().endswith(f"\nexec {shlex.join(test)}\n")
-    assert f"\n{demo[1]}:" in (REPOSITORY / "Makefile").read_text()
+    for _, target in (demo, check):
+        assert f"\n{target}:" in (REPOSITORY / "Makefile").read_text()
 
 
 def test_the_readme_lists_every_page():
