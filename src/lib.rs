@@ -15,8 +15,13 @@ pub mod model;
 pub mod nats;
 mod net;
 pub mod proto;
+mod server;
+mod service;
 mod store;
 mod subscription;
 mod telemetry;
 
-pub use self::{api::grpc::Cursor, model::RepairId};
+pub use self::{
+    model::RepairId,
+    service::{Cursor, publication},
+};

@@ -14,7 +14,7 @@ use crate::{
     json,
     model::text::{count, cut},
     proto::api::{get_dead_letter_request::By, *},
-    store::Groups,
+    service::Groups,
 };
 
 #[derive(clap::Subcommand)]

@@ -12,11 +12,12 @@ use super::{
     output,
 };
 use crate::{
-    model::{Message, Selector, Time, publication, text::count, time::duration_to_proto},
+    model::{Message, Selector, Time, text::count, time::duration_to_proto},
     proto::api::{
         Header, Publication, PublishRequest, PublishResult,
         publisher_service_client::PublisherServiceClient,
     },
+    service::publication,
 };
 
 /// A call holds 16 MiB.
@@ -92,8 +93,7 @@ impl Args {
             delay: self.delay.map(duration_to_proto),
         };
         // The gateway would refuse the whole batch, good lines and all.
-        publication::prepare(publication.clone(), Time(0), usize::MAX)
-            .map_err(|why| anyhow!(why))?;
+        publication::prepare(publication.clone(), Time(0), usize::MAX)?;
         Ok(publication)
     }
 }

@@ -7,7 +7,6 @@ mod json;
 mod message;
 mod names;
 mod policy;
-pub mod publication;
 mod repair_id;
 pub mod reset;
 mod selector;

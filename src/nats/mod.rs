@@ -21,6 +21,7 @@ pub use self::{
     consumer::Consumer,
     feed::{Feed, Outgoing},
     link::{Error, Link, PublishAck, Unfit, check_version},
+    publish::Outbound,
     raw::lossy_headers,
     reading::{STRETCH_BYTES, Stretch},
     source::{Sighting, Source},

@@ -1,6 +1,7 @@
 //! Publishes users' messages.
 
 use async_nats::{HeaderMap, HeaderName, StatusCode};
+use bytes::Bytes;
 use futures_util::StreamExt;
 use tokio::time::{Instant, timeout_at};
 
@@ -8,7 +9,14 @@ use super::{
     Error, Link, PublishAck,
     link::{API_TIMEOUT, read_answer},
 };
-use crate::{model::publication::Outbound, proto::api::Header};
+use crate::proto::api::Header;
+
+/// A user's message that has been checked, as it is sent.
+pub struct Outbound {
+    pub subject: String,
+    pub headers: Vec<Header>,
+    pub payload: Bytes,
+}
 
 impl Link {
     /// Sends all in order, then waits for the answers. The outer error means that none was sent.

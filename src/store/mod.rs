@@ -4,7 +4,6 @@ mod audit;
 mod bucket;
 pub(crate) mod dead_letters;
 mod filter;
-mod groups;
 mod journal;
 pub(crate) mod layout;
 mod records;
@@ -15,7 +14,6 @@ pub use self::{
     bucket::{Bucket, Change},
     dead_letters::{Collector, DeadLetters, Lookup},
     filter::Filter,
-    groups::Groups,
     journal::{Journal, JournalError},
     repairs::RepairStore,
 };

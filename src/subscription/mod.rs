@@ -17,5 +17,5 @@ pub use self::{
     handle::{Attachment, Handle, Unavailable},
     mailbox::Assignment,
     outbox::{Inbox, Parting},
-    query::{Query, Reply, RunningRepair},
+    query::{Query, Reply},
 };

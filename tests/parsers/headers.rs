@@ -1,9 +1,10 @@
 //! Header blocks, and the messages that are made of them.
 
 use ackgate::{
-    model::{Message, Time, publication},
+    model::{Message, Time},
     nats::raw::{Raw, header_block, lossy_headers},
     proto::api::{Delivery, Header, Publication},
+    publication,
 };
 use async_nats::{HeaderName, StatusCode};
 

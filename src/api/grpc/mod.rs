@@ -1,18 +1,12 @@
-//! The gRPC services.
+//! The gRPC server, and the gRPC client with which one replica calls another.
 
-mod admin;
-
-mod auth;
-mod call;
-
-mod keyring;
-mod local;
-mod open;
+mod guard;
 mod peers;
-mod publisher;
-mod relay;
 mod server;
-mod session;
-mod work;
+mod services;
+mod status;
 
-pub use self::{admin::Cursor, keyring::Keyring, local::LocalAdmin, server::Server};
+pub use self::{
+    peers::GrpcPeers,
+    server::{ServeError, Server},
+};

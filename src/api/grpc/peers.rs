@@ -1,30 +1,42 @@
-//! Connections to other replicas.
+//! Calls other replicas over gRPC, and tells a replica's answer from a failure to reach it.
 
-use std::time::Duration;
+use std::{error::Error as StdError, time::Duration};
 
+use bytes::{Buf, BufMut, Bytes};
 use dashmap::DashMap;
+use futures_util::{FutureExt, StreamExt, future::BoxFuture};
+use tokio::sync::mpsc;
+use tokio_rustls::rustls;
+use tokio_stream::wrappers::ReceiverStream;
 use tonic::{
     Code, Request, Status,
     client::Grpc,
-    codegen::http::uri::PathAndQuery,
+    codec::{Codec, DecodeBuf, Decoder, EncodeBuf, Encoder},
+    metadata::MetadataValue,
     transport::{Channel, ClientTlsConfig, Endpoint},
 };
 
-use super::call::Miss;
+use super::{guard::FORWARDED, status::foreign};
 use crate::{
     engine::{BlockedBy, Blocker},
     net::tls,
+    proto::{
+        api::{WorkResponse, admin_service_server::SERVICE_NAME},
+        relay::{RelayRequest, relay_service_client::RelayServiceClient},
+    },
+    service::{Caller, Error, Frames, Miss, Peers, error::Unavailable},
 };
 
 /// Replicas come and go with their addresses. Past this many, all are connected anew.
 const MAX_CHANNELS: usize = 256;
 
-pub(super) struct Peers {
+pub struct GrpcPeers {
     tls: Option<ClientTlsConfig>,
+    /// The connections for admin calls, by address.
     channels: DashMap<String, Channel>,
 }
 
-impl Peers {
+impl GrpcPeers {
     pub fn new(tls: Option<ClientTlsConfig>) -> Self {
         let channels = DashMap::new();
         Self { tls, channels }
@@ -50,68 +62,96 @@ impl Peers {
         Ok(channel.clone())
     }
 
-    /// Makes the admin call that its request is named after.
-    pub async fn admin<Q, A>(&self, address: &str, request: Request<Q>) -> Result<A, Miss>
-    where
-        Q: prost::Name + 'static,
-        A: prost::Message + Default + 'static,
-    {
-        let mut client = Grpc::new(self.channel(address)?).max_decoding_message_size(usize::MAX);
-        client
-            .ready()
-            .await
-            .map_err(|error| self.unreachable(address, &error))?;
-        let answer = client
-            .unary(
-                request,
-                admin_path(Q::NAME.trim_end_matches("Request"))?,
-                tonic_prost::ProstCodec::default(),
-            )
-            .await;
-        answer
-            .map(tonic::Response::into_inner)
-            .map_err(|status| match is_broken(&status) {
-                true => self.unreachable(address, &status),
-                false => miss(address)(status),
-            })
-    }
-
-    /// A replica that refuses our certificate just hangs up.
-    fn unreachable(&self, address: &str, error: &dyn std::error::Error) -> Miss {
-        let mut miss = unreachable(address, error);
-        if let (Miss::Unavailable(Some(blocker)), Some(_)) = (&mut miss, &self.tls)
-            && !blocker.detail.contains("certificate")
-        {
-            blocker.detail += "; if it is running, it may not trust this replica's certificate";
+    /// A replica that refuses our certificate just hangs up, so the reason gets a hint.
+    fn unreachable_with_hint(&self, address: &str, error: &(dyn StdError + 'static)) -> Miss {
+        let mut why = tls::root_cause(error);
+        if self.tls.is_some() && !is_about_their_certificate(error) {
+            why += "; if it is running, it may not trust this replica's certificate";
         }
-        miss
-    }
-
-    /// A connection for one stream. On a shared one, a worker that does not read would use up the
-    /// flow-control window of all.
-    pub async fn connect(&self, address: &str) -> Result<Channel, Miss> {
-        let connected = self.endpoint(address)?.connect().await;
-        connected.map_err(|error| unreachable(address, &error))
+        Miss::unreachable(address, why)
     }
 }
 
-pub(super) fn admin_path(method: &str) -> Result<PathAndQuery, Status> {
-    format!("/ackgate.v1.AdminService/{method}")
-        .parse()
-        .map_err(|_| Status::unimplemented("this gateway has no such call"))
+impl Peers for GrpcPeers {
+    fn admin<'a>(
+        &'a self,
+        address: &'a str,
+        caller: &'a Caller,
+        method: &'a str,
+        request: Bytes,
+    ) -> BoxFuture<'a, Result<Bytes, Miss>> {
+        let call = async move {
+            let path = format!("/{SERVICE_NAME}/{method}").parse();
+            let path = path.map_err(|_| Error::NoSuchCall)?;
+            let mut client =
+                Grpc::new(self.channel(address)?).max_decoding_message_size(usize::MAX);
+            let ready = client.ready().await;
+            ready.map_err(|error| self.unreachable_with_hint(address, &error))?;
+            match client.unary(forward(caller, request), path, Encoded).await {
+                Ok(response) => Ok(response.into_inner()),
+                Err(status) if is_broken(&status) => {
+                    Err(self.unreachable_with_hint(address, &status))
+                }
+                Err(status) => Err(miss(address, status)),
+            }
+        };
+        call.boxed()
+    }
+
+    fn relay<'a>(
+        &'a self,
+        address: &'a str,
+        caller: &'a Caller,
+        requests: mpsc::Receiver<RelayRequest>,
+    ) -> BoxFuture<'a, Result<(WorkResponse, Frames), Miss>> {
+        let open = async move {
+            // Each stream has a connection of its own. On a shared one, a worker that does not
+            // read would use up the flow-control window of all.
+            let channel = self.endpoint(address)?.connect().await;
+            let channel = channel.map_err(|error| unreachable(address, &error))?;
+            // The owner keeps each frame within the worker's own limit.
+            let mut client = RelayServiceClient::new(channel).max_decoding_message_size(usize::MAX);
+            let miss = |status| miss(address, status);
+            let requests = ReceiverStream::new(requests);
+            let opened = client.relay(forward(caller, requests)).await;
+            let mut responses = opened.map_err(miss)?.into_inner();
+            let first = responses.message().await.map_err(miss)?;
+            let first = first.and_then(|response| response.frame);
+            let frames = responses.map(move |response| {
+                // The connection lasts as long as the stream.
+                let _connection = &client;
+                match response {
+                    Ok(response) => Ok(response.frame.unwrap_or_default()),
+                    Err(status) if is_broken(&status) => Err(Unavailable::OwnerGone.into()),
+                    Err(status) => Err(foreign(status)),
+                }
+            });
+            Ok((first.ok_or(Miss::NoOwner(None))?, frames.boxed()))
+        };
+        open.boxed()
+    }
 }
 
-fn unreachable(address: &str, error: &dyn std::error::Error) -> Miss {
-    let detail = format!(
-        "its owner at {address} cannot be reached from here: {}",
-        tls::root_cause(error)
-    );
-    Miss::Unavailable(Some(Blocker::new(BlockedBy::Owner, detail)))
+/// A request to another replica, on the caller's own authority.
+fn forward<T>(caller: &Caller, message: T) -> Request<T> {
+    let mut request = Request::new(message);
+    let metadata = request.metadata_mut();
+    metadata.insert(FORWARDED, MetadataValue::from_static("1"));
+    for (name, value) in &caller.credentials {
+        if let Ok(value) = value.parse() {
+            metadata.insert(*name, value);
+        }
+    }
+    request
 }
 
-/// Whether it comes from the transport, and not from the other replica.
-pub(super) fn is_broken(status: &Status) -> bool {
-    std::error::Error::source(status).is_some()
+fn unreachable(address: &str, error: &dyn StdError) -> Miss {
+    Miss::unreachable(address, tls::root_cause(error))
+}
+
+/// Whether a status comes from the transport, and not from the other replica.
+fn is_broken(status: &Status) -> bool {
+    status.source().is_some()
         || matches!(
             status.code(),
             Code::Unknown | Code::Internal | Code::Cancelled
@@ -119,12 +159,60 @@ pub(super) fn is_broken(status: &Status) -> bool {
 }
 
 /// Sorts out what a call to the owner at `address` has failed with.
-pub(super) fn miss(address: &str) -> impl Fn(Status) -> Miss {
-    move |status| match status.code() {
+fn miss(address: &str, status: Status) -> Miss {
+    match status.code() {
         _ if is_broken(&status) => unreachable(address, &status),
-        Code::Unavailable => {
-            Miss::Unavailable(Some(Blocker::new(BlockedBy::Owner, status.message())))
-        }
-        code => Miss::Failed(Status::new(code, status.message())),
+        Code::Unavailable => Miss::NoOwner(Some(Blocker::new(BlockedBy::Owner, status.message()))),
+        _ => Miss::Failed(foreign(status)),
+    }
+}
+
+/// Whether this replica has refused the other replica's certificate.
+fn is_about_their_certificate(error: &(dyn StdError + 'static)) -> bool {
+    let mut causes = std::iter::successors(Some(error), |&error| error.source());
+    causes.any(|cause| {
+        // An I/O error does not give the error that it wraps as its source.
+        let wrapped = cause.downcast_ref().and_then(std::io::Error::get_ref);
+        matches!(
+            wrapped.and_then(|error| error.downcast_ref()),
+            Some(rustls::Error::InvalidCertificate(_) | rustls::Error::NoCertificatesPresented)
+        )
+    })
+}
+
+/// A codec for messages that are encoded already.
+struct Encoded;
+
+impl Codec for Encoded {
+    type Encode = Bytes;
+    type Decode = Bytes;
+    type Encoder = Self;
+    type Decoder = Self;
+
+    fn encoder(&mut self) -> Self {
+        Self
+    }
+
+    fn decoder(&mut self) -> Self {
+        Self
+    }
+}
+
+impl Encoder for Encoded {
+    type Item = Bytes;
+    type Error = Status;
+
+    fn encode(&mut self, message: Bytes, out: &mut EncodeBuf<'_>) -> Result<(), Status> {
+        out.put_slice(&message);
+        Ok(())
+    }
+}
+
+impl Decoder for Encoded {
+    type Item = Bytes;
+    type Error = Status;
+
+    fn decode(&mut self, message: &mut DecodeBuf<'_>) -> Result<Option<Bytes>, Status> {
+        Ok(Some(message.copy_to_bytes(message.remaining())))
     }
 }

@@ -3,17 +3,11 @@
 use std::{sync::Arc, time::Duration};
 
 use futures_util::stream;
-use tokio_util::task::TaskTracker;
-use tonic::transport::ClientTlsConfig;
 use tonic_health::{ServingStatus, server::HealthReporter};
 
-use super::{
-    Keyring, LocalAdmin, admin::Admin, auth::Guard, call::Gateway, peers::Peers,
-    publisher::Publisher, work::Workers,
-};
+use super::{guard::Guard, services::Grpc};
 use crate::{
-    cluster::Replica,
-    nats::Link,
+    api::keyring::Keyring,
     net::Listener,
     proto::{
         api::{
@@ -22,6 +16,7 @@ use crate::{
         },
         relay::relay_service_server::RelayServiceServer,
     },
+    service::{Admin, Monitor, Publisher, Workers},
 };
 
 const MAX_FRAME: usize = 4 << 20;
@@ -38,64 +33,34 @@ pub enum ServeError {
 }
 
 pub struct Server {
-    gateway: Arc<Gateway>,
-    keyring: Arc<Keyring>,
-    publishing: Link,
+    pub admin: Admin,
+    pub workers: Workers,
+    pub publisher: Publisher,
+    pub monitor: Monitor,
+    pub keyring: Arc<Keyring>,
 }
 
 impl Server {
-    /// `peer_tls` is for calls to other replicas. Users' messages go out on `publishing`, where they
-    /// cannot hold up a commit. `relays` counts the streams that are passed on to other replicas.
-    pub fn new(
-        replica: Arc<Replica>,
-        keyring: Keyring,
-        peer_tls: Option<ClientTlsConfig>,
-        publishing: Link,
-        relays: TaskTracker,
-    ) -> Self {
-        let gateway = Gateway {
-            replica,
-            peers: Peers::new(peer_tls),
-            relays,
-        };
-        Self {
-            gateway: Arc::new(gateway),
-            keyring: Arc::new(keyring),
-            publishing,
-        }
-    }
-
-    pub fn local_admin(&self) -> LocalAdmin {
-        let inner = admin::AdminServiceServer::new(Admin(self.gateway.clone()));
-        LocalAdmin(Guard {
-            inner,
-            keyring: self.keyring.clone(),
-        })
-    }
-
     /// Serves until `closing` resolves and the open calls have ended.
     pub async fn serve(
         self,
         listener: Listener,
         closing: impl Future<Output = ()>,
     ) -> Result<(), ServeError> {
-        let (replica, keyring, gateway) =
-            (self.gateway.replica.clone(), self.keyring, self.gateway);
         let (reporter, health) = tonic_health::server::health_reporter();
         let reflection = || {
             tonic_reflection::server::Builder::configure()
                 .register_encoded_file_descriptor_set(api::DESCRIPTOR)
                 .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
         };
-        let (workers, publisher) = (Workers(gateway.clone()), Publisher::new(self.publishing));
-        let guarded = keyring.clone();
+        let (workers, keyring) = (Grpc(self.workers), self.keyring.clone());
         let server = tonic::transport::Server::builder()
             .max_concurrent_streams(CALLS_PER_CONNECTION)
             .http2_keepalive_interval(Some(PING_EVERY))
             .http2_keepalive_timeout(Some(PING_EVERY))
             .layer(tower::layer::layer_fn(move |inner| Guard {
                 inner,
-                keyring: guarded.clone(),
+                keyring: keyring.clone(),
             }))
             .add_service(health)
             .add_service(reflection().build_v1()?)
@@ -108,29 +73,29 @@ impl Server {
                 RelayServiceServer::new(workers).max_decoding_message_size(MAX_FRAME + 1024),
             )
             .add_service(
-                publisher::PublisherServiceServer::new(publisher)
+                publisher::PublisherServiceServer::new(Grpc(self.publisher))
                     .max_decoding_message_size(MAX_PUBLISH),
             )
-            .add_service(admin::AdminServiceServer::new(Admin(gateway)));
+            .add_service(admin::AdminServiceServer::new(Grpc(self.admin)));
         let incoming = stream::unfold(listener, async |mut listener| {
             Some((Ok::<_, std::io::Error>(listener.next().await.0), listener))
         });
         tokio::select! {
             biased;
-            () = report_health(&replica, reporter) => Ok(()),
-            () = keyring.follow() => Ok(()),
+            () = report_health(&self.monitor, reporter) => Ok(()),
+            () = self.keyring.follow() => Ok(()),
             served = server.serve_with_incoming_shutdown(incoming, closing) => Ok(served?),
         }
     }
 }
 
 /// gRPC health follows `/readyz`.
-async fn report_health(replica: &Replica, reporter: HealthReporter) {
+async fn report_health(monitor: &Monitor, reporter: HealthReporter) {
     let mut reported = None;
     loop {
-        let status = match replica.readiness() {
-            Ok(()) => ServingStatus::Serving,
-            Err(_) => ServingStatus::NotServing,
+        let status = match monitor.why_not_ready() {
+            None => ServingStatus::Serving,
+            Some(_) => ServingStatus::NotServing,
         };
         if reported.replace(status) != Some(status) {
             for service in [

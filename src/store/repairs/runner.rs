@@ -70,7 +70,6 @@ impl Runner {
             let filter = Filter {
                 criteria: record.criteria.clone().unwrap_or_default(),
                 ids: self.store.ids(&record).await?,
-                ..Filter::default()
             };
             Reader::new(&self.link, &record, filter).map(|reader| (record, reader))
         };

@@ -1,0 +1,94 @@
+//! The generated gRPC traits, each implemented by calling the service.
+
+use futures_util::{StreamExt, TryStreamExt, stream::BoxStream};
+use tonic::{Request, Response, Status, Streaming};
+
+use super::{guard::admitted, status::foreign};
+use crate::{
+    proto::{
+        api::{
+            admin_service_server::AdminService, publisher_service_server::PublisherService,
+            worker_service_server::WorkerService, *,
+        },
+        relay::{RelayRequest, RelayResponse, relay_service_server::RelayService},
+    },
+    service::{Admin, Publisher, Workers},
+};
+
+type Answer<T> = Result<Response<T>, Status>;
+
+/// Has one of the service's entries answer gRPC calls.
+#[derive(Clone)]
+pub struct Grpc<T>(pub T);
+
+#[tonic::async_trait]
+impl WorkerService for Grpc<Workers> {
+    type WorkStream = BoxStream<'static, Result<WorkResponse, Status>>;
+
+    async fn work(&self, request: Request<Streaming<WorkRequest>>) -> Answer<Self::WorkStream> {
+        let (caller, requests) = admitted(request)?;
+        let frames = self.0.work(caller, requests.map_err(foreign).boxed());
+        Ok(Response::new(frames.err_into().boxed()))
+    }
+}
+
+#[tonic::async_trait]
+impl RelayService for Grpc<Workers> {
+    type RelayStream = BoxStream<'static, Result<RelayResponse, Status>>;
+
+    async fn relay(&self, request: Request<Streaming<RelayRequest>>) -> Answer<Self::RelayStream> {
+        let (caller, requests) = admitted(request)?;
+        let frames = self.0.relay(caller, requests.map_err(foreign).boxed());
+        let responses = frames.map_ok(|frame| RelayResponse { frame: Some(frame) });
+        Ok(Response::new(responses.err_into().boxed()))
+    }
+}
+
+#[tonic::async_trait]
+impl PublisherService for Grpc<Publisher> {
+    async fn publish(&self, request: Request<PublishRequest>) -> Answer<PublishResponse> {
+        let (caller, request) = admitted(request)?;
+        Ok(Response::new(self.0.publish(caller, request).await?))
+    }
+}
+
+/// Each call of `AdminService` is answered by the method of `Admin` that has the same name.
+macro_rules! admin_service {
+    ($($method:ident($request:ty) -> $response:ty;)*) => {
+        #[tonic::async_trait]
+        impl AdminService for Grpc<Admin> {
+            $(async fn $method(&self, request: Request<$request>) -> Answer<$response> {
+                let (caller, request) = admitted(request)?;
+                Ok(Response::new(self.0.$method(caller, request).await?))
+            })*
+        }
+    };
+}
+
+admin_service! {
+    get_status(GetStatusRequest) -> GetStatusResponse;
+    get_settings(GetSettingsRequest) -> GetSettingsResponse;
+    apply(ApplyRequest) -> ApplyResponse;
+    delete(DeleteRequest) -> DeleteResponse;
+    pause(PauseRequest) -> PauseResponse;
+    resume(ResumeRequest) -> ResumeResponse;
+    reset(ResetRequest) -> ResetResponse;
+    list_workers(ListWorkersRequest) -> ListWorkersResponse;
+    list_messages(ListMessagesRequest) -> ListMessagesResponse;
+    explain(ExplainRequest) -> ExplainResponse;
+    peek(PeekRequest) -> PeekResponse;
+    retry(RetryRequest) -> RetryResponse;
+    skip(SkipRequest) -> SkipResponse;
+    list_dead_letters(ListDeadLettersRequest) -> ListDeadLettersResponse;
+    group_dead_letters(GroupDeadLettersRequest) -> GroupDeadLettersResponse;
+    get_dead_letter(GetDeadLetterRequest) -> GetDeadLetterResponse;
+    export_dead_letters(ExportDeadLettersRequest) -> ExportDeadLettersResponse;
+    discard_dead_letters(DiscardDeadLettersRequest) -> DiscardDeadLettersResponse;
+    redrive(RedriveRequest) -> RedriveResponse;
+    replay(ReplayRequest) -> ReplayResponse;
+    list_repairs(ListRepairsRequest) -> ListRepairsResponse;
+    get_repair(GetRepairRequest) -> GetRepairResponse;
+    get_repair_report(GetRepairReportRequest) -> GetRepairReportResponse;
+    cancel_repair(CancelRepairRequest) -> CancelRepairResponse;
+    list_audit(ListAuditRequest) -> ListAuditResponse;
+}

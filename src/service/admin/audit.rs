@@ -1,0 +1,185 @@
+//! Writes the audit log around each change, and lists it.
+//!
+//! A change's entry is written before the change, with the result `started`, and again after it. If
+//! the first write fails, the change is not made.
+
+use crate::{
+    config::is_name,
+    ledger::Stored,
+    model::{
+        RepairId, Time,
+        text::{MAX_TEXT, cut},
+    },
+    nats::Link,
+    proto::{
+        api::{AuditEntry, ListAuditRequest, ListAuditResponse},
+        store::AuditRecord,
+    },
+    service::{
+        caller::Caller,
+        error::{Error, Invalid, Unavailable},
+        paging::{self, Cursor},
+        router::{Call, Router},
+    },
+    store::AuditLog,
+    subscription::{Command, Reply, wall_clock},
+};
+
+/// A page of the largest entries stays within what any client accepts.
+pub const MAX_PAGE: usize = 500;
+
+/// One change's entry.
+#[derive(Clone)]
+pub struct Audit {
+    log: AuditLog,
+    pub record: AuditRecord,
+}
+
+pub fn check_note(note: &str) -> Result<(), Error> {
+    match note.len() {
+        ..=MAX_TEXT => Ok(()),
+        _ => Err(Invalid::LongNote.into()),
+    }
+}
+
+impl Audit {
+    pub fn new(
+        link: &Link,
+        caller: &Caller,
+        subscription: &str,
+        action: &str,
+        filter: &str,
+        note: &str,
+    ) -> Result<Self, Error> {
+        check_note(note)?;
+        let record = AuditRecord {
+            format: AuditRecord::FIRST,
+            entry: fastrand::u64(..),
+            time: wall_clock().0,
+            token: caller.name().unwrap_or_default().into(),
+            user: caller.user.clone(),
+            action: action.into(),
+            subscription: subscription.into(),
+            filter: cut(filter, 2 * MAX_TEXT),
+            note: note.into(),
+            result: "started".into(),
+            repair: 0,
+        };
+        Ok(Self {
+            log: AuditLog::new(link.clone()),
+            record,
+        })
+    }
+
+    pub fn of(call: &Call, action: &str, filter: &str, note: &str) -> Result<Self, Error> {
+        Self::new(
+            &call.replica().link,
+            &call.caller,
+            &call.name,
+            action,
+            filter,
+            note,
+        )
+    }
+
+    /// If this fails, the change must not be made.
+    pub async fn begin(&self) -> Result<(), Error> {
+        let written = self.log.write(&self.record).await;
+        written.map_err(|error| Unavailable::AuditLog(error).into())
+    }
+
+    pub async fn end(mut self, result: Result<String, &Error>) {
+        let result = result.unwrap_or_else(|error| format!("failed: {error}"));
+        self.record.result = cut(&result, MAX_TEXT);
+        let AuditRecord {
+            subscription,
+            action,
+            token,
+            result,
+            ..
+        } = &self.record;
+        let by = Some(token).filter(|token| !token.is_empty());
+        tracing::info!(subscription, action, by, result, "an operator's change");
+        if let Err(error) = self.log.write(&self.record).await {
+            tracing::warn!(subscription, action, %error, "the audit log lacks this result");
+        }
+    }
+
+    /// Makes the change between the two writes. `words` puts its result into words.
+    pub async fn around<T>(
+        self,
+        change: impl Future<Output = Result<T, impl Into<Error>>>,
+        words: impl FnOnce(&T) -> String,
+    ) -> Result<T, Error> {
+        self.begin().await?;
+        let result = change.await.map_err(Into::into);
+        self.end(result.as_ref().map(words)).await;
+        result
+    }
+
+    /// Has the owner run a command, and write this entry around it. `change` makes the command,
+    /// given whether it is a dry run. A dry run leaves no entry.
+    pub async fn at_owner<Q, A>(
+        self,
+        call: &Call,
+        request: &Q,
+        dry_run: bool,
+        change: impl Fn(bool, Reply<A>) -> Command + Sync,
+        words: fn(&A) -> String,
+    ) -> Result<A, Error>
+    where
+        Q: prost::Name,
+        A: prost::Message + Default,
+    {
+        call.ask_owner(request, async |handle| {
+            // Before the entry, so that an owner who is not ready writes none.
+            let counted = handle.command(|reply| change(true, reply)).await?;
+            if dry_run {
+                return Ok(counted);
+            }
+            let change = handle.command(|reply| change(false, reply));
+            Ok(self.clone().around(change, words).await?)
+        })
+        .await
+    }
+}
+
+/// The subject token that a listing reads: a subscription, which need not exist any more, or all.
+pub fn scope<'a>(caller: &Caller, subscription: &'a str) -> Result<&'a str, Error> {
+    match subscription {
+        "" => Ok("*"),
+        name if is_name(name) => caller.check_subscription(name).map(|()| name),
+        _ => Err(Invalid::SubscriptionName.into()),
+    }
+}
+
+pub async fn list(
+    router: Router,
+    caller: Caller,
+    request: ListAuditRequest,
+) -> Result<ListAuditResponse, Error> {
+    let log = AuditLog::new(router.replica.link.clone());
+    let scope = scope(&caller, &request.subscription)?;
+    let size = paging::size(request.page_size).min(MAX_PAGE);
+    let (records, rest) = log
+        .recent(scope, paging::newest(&request.page_token)?, size)
+        .await?;
+    let seen = records
+        .into_iter()
+        .filter(|record| caller.reaches(&record.subscription));
+    let entries = seen.map(|record| AuditEntry {
+        at: Some(Time(record.time).to_proto()),
+        repair_id: RepairId::in_words(&record.subscription, record.repair),
+        token: record.token,
+        user: record.user,
+        action: record.action,
+        subscription: record.subscription,
+        filter: record.filter,
+        note: record.note,
+        result: record.result,
+    });
+    Ok(ListAuditResponse {
+        entries: entries.collect(),
+        next_page_token: Cursor::between(1, rest).token_if_more(),
+    })
+}

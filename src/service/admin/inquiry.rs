@@ -1,0 +1,65 @@
+//! Puts together what the engine, the dead letters and the stream know of one message.
+
+use crate::{
+    model::{Message, Policy, Time},
+    nats::{self, Source},
+    proto::{api::MessageStatus, store},
+    service::{peers::Miss, router::Call},
+    store::{DeadLetters, Lookup},
+    subscription::{Handle, Query},
+};
+
+/// The three places that know of a subscription's messages, as its owner reaches them.
+pub struct Inquiry {
+    pub handle: Handle,
+    pub policy: Policy,
+    pub source: Source,
+    pub letters: DeadLetters,
+}
+
+impl Inquiry {
+    pub fn new(call: &Call, handle: Handle) -> Self {
+        let policy = handle.policy();
+        Self {
+            source: Source::new(call.link(), &policy.stream),
+            letters: DeadLetters::new(call.link(), &call.name),
+            handle,
+            policy,
+        }
+    }
+
+    /// Where a message that was read from the stream is.
+    pub async fn status(&self, message: Message) -> Result<MessageStatus, Miss> {
+        let explain = |reply| Query::Explain { message, reply };
+        let explained = self.handle.query(explain).await?;
+        let lookup = Lookup::Of(&explained.admission);
+        if explained.has_ended
+            && let Some((_, letter)) = self.letters.find(lookup).await?
+        {
+            return Ok(dead(letter));
+        }
+        Ok(explained.status)
+    }
+
+    /// The stream's first and last sequences. A stream that does not exist counts as empty.
+    pub async fn bounds(&self) -> Result<(u64, u64), nats::Error> {
+        match self.source.readable().await {
+            Ok(info) => Ok((info.state.first_seq.max(1), info.state.last_seq)),
+            Err(error) if error.is(nats::Error::STREAM_NOT_FOUND) => Ok((1, 0)),
+            Err(error) => Err(error),
+        }
+    }
+}
+
+/// The status of a message that has a dead letter.
+pub fn dead(letter: store::DeadLetter) -> MessageStatus {
+    let death = letter.doom.unwrap_or_default();
+    let (cause, time) = (death.cause().name(), Time(death.time));
+    let detail = format!("{cause} at {time:.0}: {}", death.reason);
+    let status = MessageStatus {
+        attempts: letter.attempts,
+        last_error: death.reason,
+        ..MessageStatus::of(&letter.message.unwrap_or_default())
+    };
+    status.saying("dead", detail.trim_end_matches(": "))
+}

@@ -1,0 +1,255 @@
+//! Checks an order for a redrive or a replay, and plans or starts it at the target's owner.
+//!
+//! A repair starts in three steps: its entry in the audit log, its record, and last its progress in
+//! the ledger, which makes it run. Its id follows from the `request_id`, so an order that is
+//! repeated after any of those steps starts no second repair.
+
+use tokio::time::Instant;
+
+use super::{
+    audit::{Audit, check_note},
+    extent::Extent,
+    repair_state::RepairState,
+};
+use crate::{
+    engine::Reach,
+    ledger::Stored,
+    model::{Policy, RepairId, Selector},
+    proto::{
+        api::{RedriveResponse, Repair, RepairOptions, RepairPlan},
+        store::{RepairProgress, RepairRecord},
+    },
+    service::{
+        caller::Caller,
+        error::{Error, Exhausted, Invalid},
+        filter::{Choice, FilterError},
+        paging::{Cursor, PAGE_TIME},
+        peers::Miss,
+        router::{Call, Router},
+    },
+    store::{DeadLetters, RepairStore, repairs::Reader},
+    subscription::{Command, Handle, Query, RepairRoom},
+};
+
+/// Where a repair reads its messages.
+#[derive(Clone, Copy)]
+pub enum Origin {
+    DeadLetters,
+    /// The sequences asked for, with zero for no bound.
+    Stream {
+        from: u64,
+        to: u64,
+    },
+}
+
+/// A redrive or a replay that has been checked.
+pub struct Order {
+    /// The subscription whose workers run the messages.
+    pub target: Call,
+    /// The subscription whose dead letters or stream are read, and its settings.
+    subscription: String,
+    policy: Policy,
+    origin: Origin,
+    choice: Choice,
+    options: RepairOptions,
+}
+
+impl Order {
+    /// Gives `options` a `request_id` if it has none, since a call that is passed on to the owner
+    /// may have to be repeated.
+    pub async fn new(
+        router: &Router,
+        caller: Caller,
+        subscription: &str,
+        origin: Origin,
+        choice: Result<Choice, FilterError>,
+        options: &mut RepairOptions,
+    ) -> Result<Self, Error> {
+        // A caller who may not reach the subscription hears that first.
+        let source = router.call(caller.clone(), subscription).await?;
+        let choice = choice?;
+        choice.check_not_empty()?;
+        if !(options.rate == 0.0 || (0.001..=1e9).contains(&options.rate)) {
+            return Err(Invalid::Rate.into());
+        }
+        check_note(&options.note)?;
+        if options.request_id.is_empty() {
+            options.request_id = format!("{:032x}", fastrand::u128(..));
+        }
+        let target = match options.to.as_str() {
+            "" => source,
+            other => router.call(caller, other).await?,
+        };
+        let (policy, _) = router.replica.policy(subscription)?;
+        Ok(Self {
+            target,
+            subscription: subscription.into(),
+            policy,
+            origin,
+            choice,
+            options: options.clone(),
+        })
+    }
+
+    /// `handle` is the target's.
+    pub async fn carry_out(&self, handle: Handle) -> Result<RedriveResponse, Miss> {
+        if self.options.dry_run {
+            return self.plan(&handle).await;
+        }
+        Ok(RedriveResponse {
+            repair: Some(self.start(&handle).await?),
+            ..RedriveResponse::default()
+        })
+    }
+
+    fn progress(&self) -> RepairProgress {
+        RepairProgress {
+            force: self.options.force || self.options.include_stale,
+            include_stale: self.options.include_stale,
+            rate: self.options.rate,
+            ..RepairProgress::default()
+        }
+    }
+
+    fn record(&self) -> RepairRecord {
+        RepairRecord {
+            format: RepairRecord::FIRST,
+            subscription: self.subscription.clone(),
+            stream: self.policy.stream.clone(),
+            subjects: self.policy.subjects.clone(),
+            id_selector: self.policy.id.iter().map(Selector::to_string).collect(),
+            criteria: Some(self.choice.filter.criteria.clone()),
+            progress: Some(self.progress()),
+            ..RepairRecord::default()
+        }
+    }
+
+    async fn extent(&self) -> Result<Extent, Error> {
+        let (link, criteria) = (self.target.link(), &self.choice.filter.criteria);
+        match self.origin {
+            Origin::DeadLetters => {
+                Extent::of_letters(&DeadLetters::new(link, &self.subscription), criteria).await
+            }
+            Origin::Stream { from, to } => {
+                Extent::of_stream(link, &self.policy.stream, (from, to), criteria).await
+            }
+        }
+    }
+
+    /// Counts what the repair would do, for one page's time. The page token carries the counts.
+    async fn plan(&self, handle: &Handle) -> Result<RedriveResponse, Miss> {
+        let mut cursor = match Cursor::read(&self.options.page_token).map_err(Error::from)? {
+            Some(cursor) => cursor,
+            None => {
+                let extent = self.extent().await?;
+                let mut cursor = Cursor::between(extent.next, extent.last);
+                cursor.plan.insert(RepairPlan::default()).removed = extent.removed;
+                cursor
+            }
+        };
+        let (filter, reach) = (&self.choice.filter, Reach::of(&self.progress()));
+        let reader = Reader::new(&self.target.link(), &self.record(), filter.clone())?;
+        let (mut plan, deadline) = (cursor.plan.unwrap_or_default(), Instant::now() + PAGE_TIME);
+        while cursor.next <= cursor.last && Instant::now() < deadline {
+            let batch = reader.read(cursor.next, cursor.last).await?;
+            for candidate in &batch.candidates {
+                cursor.find(filter.index(&candidate.known_as()));
+            }
+            cursor.next = batch.next;
+            let query = |reply| Query::PlanRepair {
+                candidates: batch.candidates,
+                reach,
+                plan,
+                reply,
+            };
+            plan = handle.query(query).await?;
+        }
+        plan.ids_not_found = cursor.not_found(&filter.ids).count() as u64;
+        cursor.plan = Some(plan);
+        Ok(RedriveResponse {
+            repair: None,
+            plan: Some(plan),
+            next_page_token: cursor.token_if_more(),
+        })
+    }
+
+    async fn start(&self, handle: &Handle) -> Result<Repair, Miss> {
+        let id = RepairId::of_request(&self.target.name, &self.options.request_id);
+        let store = RepairStore::new(self.target.link(), &id.target, id.number);
+        let _one_at_a_time = handle.starting.lock().await;
+        let number = id.number;
+        let prepare = |reply| Command::PrepareRepair { number, reply };
+        let room = handle.command(prepare).await?;
+        let stored = store.record().await?;
+        // A repair that has rows, and does not run, was lost with its ledger.
+        let has_started = room == RepairRoom::Running
+            || stored.as_ref().is_some_and(|record| record.ended > 0)
+            || store.page(1).await?.is_some();
+        if !has_started {
+            let target = id.target.clone();
+            let full = Miss::Failed(Exhausted::Repairs { target }.into());
+            let record = match stored {
+                _ if room == RepairRoom::Full => return Err(full),
+                Some(record) => record,
+                None => self.store(&store, &id).await?,
+            };
+            let progress = record.progress.unwrap_or_default();
+            let start = |reply| Command::StartRepair { progress, reply };
+            if !handle.command(start).await? {
+                return Err(full);
+            }
+            let by = self.target.caller.name();
+            tracing::info!(subscription = id.target, repair = %id, by, "a repair has started");
+        }
+        Ok(RepairState::at_owner(handle, &store, &id).await?.summary())
+    }
+
+    /// Writes the audit log's entry, and then the repair's record.
+    async fn store(&self, store: &RepairStore, id: &RepairId) -> Result<RepairRecord, Error> {
+        let (extent, filter) = (self.extent().await?, &self.choice.filter);
+        let action = match self.origin {
+            Origin::DeadLetters => "redrive",
+            Origin::Stream { .. } => "replay",
+        };
+        let mut audit = Audit::of(&self.target, action, &self.words(), &self.options.note)?;
+        audit.record.repair = id.number;
+        let lists = [filter.ids.len(), filter.criteria.sequences.len()];
+        let lists = lists.into_iter().filter(|&listed| listed > 0);
+        let mut record = self.record();
+        record.audit = Some(audit.record.clone());
+        record.criteria.get_or_insert_default().until = extent.until;
+        record.progress = Some(RepairProgress {
+            number: id.number,
+            id: id.to_string(),
+            next: extent.next,
+            last: extent.last,
+            most: lists.fold(extent.most, |most, listed| most.min(listed as u64)),
+            ..self.progress()
+        });
+        audit.begin().await?;
+        let stored = async {
+            record.id_parts = store.put_ids(&filter.ids).await?;
+            store.put_record(&record).await
+        };
+        if let Err(error) = stored.await.map_err(Error::from) {
+            audit.end(Err(&error)).await;
+            return Err(error);
+        }
+        Ok(record)
+    }
+
+    /// The order for the audit log, as in `from billing, key "a", forced`.
+    fn words(&self) -> String {
+        let mut words = Vec::new();
+        if self.subscription != self.target.name {
+            words.push(format!("from {}", self.subscription));
+        }
+        words.push(self.choice.words.clone());
+        if self.options.include_stale {
+            words.push("including stale".into());
+        } else if self.options.force {
+            words.push("forced".into());
+        }
+        words.join(", ")
+    }
+}

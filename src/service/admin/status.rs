@@ -1,0 +1,117 @@
+//! What subscriptions are doing, and under which settings. A status is given even when no owner
+//! answers, and then says why.
+
+use futures_util::future::join_all;
+use tokio::time::timeout;
+
+use crate::{
+    cluster::Route,
+    config,
+    engine::{BlockedBy, Blocker},
+    proto::api::*,
+    service::{
+        caller::Caller,
+        error::{Error, Kind, Unavailable},
+        peers::Miss,
+        router::{BRIEFLY_WITHIN, Call, Router},
+    },
+};
+
+pub async fn get(
+    router: Router,
+    caller: Caller,
+    request: GetStatusRequest,
+) -> Result<GetStatusResponse, Error> {
+    let one = async |name: String| status(&router.call(caller.clone(), &name).await?).await;
+    if !request.subscription.is_empty() {
+        let subscriptions = vec![one(request.subscription).await?];
+        return Ok(GetStatusResponse { subscriptions });
+    }
+    router.replica.refresh().await;
+    let names = router.replica.names().into_iter();
+    let mut all = join_all(names.filter(|name| caller.reaches(name)).map(&one)).await;
+    // A subscription may have been deleted meanwhile.
+    all.retain(|status| !status.as_ref().is_err_and(|e| e.kind() == Kind::NotFound));
+    let subscriptions = all.into_iter().collect::<Result<_, _>>()?;
+    Ok(GetStatusResponse { subscriptions })
+}
+
+pub async fn status(call: &Call) -> Result<SubscriptionStatus, Error> {
+    let (replica, name) = (call.replica(), &call.name);
+    let request = GetStatusRequest {
+        subscription: name.clone(),
+    };
+    let asked = call.ask_owner_briefly(&request, async |handle| {
+        let mut status = handle.status().await?;
+        status.owner.clone_from(&replica.address);
+        let subscriptions = vec![status];
+        Ok(GetStatusResponse { subscriptions })
+    });
+    let mut status = match timeout(BRIEFLY_WITHIN, asked).await {
+        Ok(Ok(mut answer)) => answer.subscriptions.pop().unwrap_or_default(),
+        Ok(Err(Miss::Failed(error))) => return Err(error),
+        Ok(Err(Miss::NoOwner(blocker))) => without_owner(call, blocker),
+        Err(_) => {
+            let silent = Blocker::new(BlockedBy::Owner, "its owner does not answer");
+            without_owner(call, Some(silent))
+        }
+    };
+    status.name.clone_from(name);
+    let is_held_up = matches!(status.state.as_str(), "starting" | "blocked");
+    let refusal = replica.link.refusal().filter(|_| is_held_up);
+    for remark in refusal.into_iter().chain(replica.remarks(name)) {
+        prepend(&mut status.detail, &remark);
+    }
+    Ok(status)
+}
+
+fn without_owner(call: &Call, blocker: Option<Blocker>) -> SubscriptionStatus {
+    let mut status = SubscriptionStatus {
+        stream: call.replica().stream(&call.name).unwrap_or_default(),
+        state: "starting".into(),
+        counts: Some(Counts::default()),
+        ..SubscriptionStatus::default()
+    };
+    if let Some(blocker) = blocker {
+        blocker.show(&mut status);
+        if let Route::Remote(address) = call.replica().route(&call.name) {
+            status.owner = address;
+        }
+    }
+    status
+}
+
+/// Puts a remark in front of a status's detail, unless the detail has that remark already. The
+/// owner may have made the same remark, and its detail arrives as text.
+fn prepend(detail: &mut String, remark: &str) {
+    if !detail.contains(remark) {
+        let separator = if detail.is_empty() { "" } else { "; " };
+        *detail = format!("{remark}{separator}{detail}");
+    }
+}
+
+/// Refuses a status whose figures are zero or stale, since an autoscaler must not act on them.
+pub fn check_live(status: SubscriptionStatus) -> Result<SubscriptionStatus, Error> {
+    let cut_off = [BlockedBy::Owner, BlockedBy::Nats].map(BlockedBy::name);
+    if !status.owner.is_empty() && !cut_off.contains(&status.blocked_by.as_str()) {
+        return Ok(status);
+    }
+    Err(match status.detail {
+        detail if detail.is_empty() => Unavailable::ChangingOwner.into(),
+        detail => Unavailable::Blocked { detail }.into(),
+    })
+}
+
+pub async fn settings(
+    router: Router,
+    caller: Caller,
+    request: GetSettingsRequest,
+) -> Result<GetSettingsResponse, Error> {
+    let call = router.call(caller, &request.subscription).await?;
+    call.replica().refresh().await;
+    let (policy, in_file) = call.replica().policy(&call.name)?;
+    Ok(GetSettingsResponse {
+        settings: config::subscription::store(&policy),
+        managed_by: if in_file { "file" } else { "apply" }.into(),
+    })
+}

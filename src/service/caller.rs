@@ -1,0 +1,119 @@
+//! Who makes a call, and what that caller may do.
+//!
+//! A gateway that has no tokens lets anyone do anything. Otherwise a caller may do only what its
+//! token lists: its permissions, subscriptions, streams and subjects.
+
+use std::sync::Arc;
+
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio_util::sync::CancellationToken;
+
+use super::error::{Denied, Error, Exhausted, Unauthenticated};
+use crate::{
+    config::{Permission, Token},
+    model::{subjects, text::fits},
+};
+
+/// A token whose secret the caller has shown.
+#[derive(Clone)]
+pub struct Identity {
+    pub token: Arc<Token>,
+    /// Is cancelled when that secret is removed.
+    pub revoked: CancellationToken,
+}
+
+#[derive(Clone)]
+pub struct Caller {
+    /// `None` where the gateway has no tokens.
+    pub identity: Option<Identity>,
+    /// Bounds the workers' streams that are open under the caller's token.
+    pub worker_slots: Arc<Semaphore>,
+    /// What the caller says of itself, for the audit log. Nothing checks it.
+    pub user: String,
+    /// The headers that say who calls. A call that is passed on to another replica carries them,
+    /// so it runs there on the caller's own authority.
+    pub credentials: Vec<(&'static str, String)>,
+    /// Whether another replica has passed the call on. Such a call is never passed on again.
+    pub forwarded: bool,
+}
+
+impl Caller {
+    /// The token's name, for logs.
+    pub fn name(&self) -> Option<&str> {
+        Some(&self.identity.as_ref()?.token.name)
+    }
+
+    fn may(&self, test: impl Fn(&Token) -> bool) -> bool {
+        let identity = self.identity.as_ref();
+        identity.is_none_or(|identity| test(&identity.token))
+    }
+
+    /// `denial` is given the token's name.
+    fn check(&self, allowed: bool, denial: impl FnOnce(String) -> Denied) -> Result<(), Error> {
+        match allowed {
+            true => Ok(()),
+            false => Err(denial(self.name().unwrap_or_default().to_owned()).into()),
+        }
+    }
+
+    pub fn has(&self, permission: Permission) -> bool {
+        self.may(|token| token.allow.contains(&permission))
+    }
+
+    pub fn check_permission(&self, needed: Permission) -> Result<(), Error> {
+        self.check(self.has(needed), |token| Denied::Permission {
+            token,
+            needed,
+        })
+    }
+
+    pub fn reaches(&self, subscription: &str) -> bool {
+        self.may(|token| any_fits(&token.subscriptions, subscription))
+    }
+
+    pub fn check_subscription(&self, name: &str) -> Result<(), Error> {
+        self.check(self.reaches(name), |token| Denied::Subscription {
+            token,
+            name: name.to_owned(),
+        })
+    }
+
+    /// Whether the caller may make a subscription to this stream.
+    pub fn check_stream(&self, stream: &str) -> Result<(), Error> {
+        let allowed = self.may(|token| any_fits(&token.streams, stream));
+        self.check(allowed, |token| Denied::Stream {
+            token,
+            stream: stream.to_owned(),
+        })
+    }
+
+    /// Whether the caller may publish to any subject at all.
+    pub fn check_publisher(&self) -> Result<(), Error> {
+        let allowed = self.may(|token| !token.publish.is_empty());
+        self.check(allowed, |token| Denied::Publishing { token })
+    }
+
+    pub fn may_publish(&self, subject: &str) -> bool {
+        let covers = |filter: &String| subjects::covers(filter, subject);
+        self.may(|token| token.publish.iter().any(covers))
+    }
+
+    /// Takes room for one more worker's stream, for as long as the permit is kept.
+    pub fn take_worker_slot(&self) -> Result<OwnedSemaphorePermit, Error> {
+        let permit = self.worker_slots.clone().try_acquire_owned();
+        permit.map_err(|_| Exhausted::Workers.into())
+    }
+
+    /// Resolves when the secret that the caller came with has been removed.
+    pub async fn revoked(&self) -> Error {
+        match &self.identity {
+            Some(identity) => identity.revoked.cancelled().await,
+            None => std::future::pending().await,
+        }
+        Unauthenticated::Revoked.into()
+    }
+}
+
+fn any_fits(patterns: &[String], name: &str) -> bool {
+    patterns.iter().any(|pattern| fits(pattern, name))
+}

@@ -1,0 +1,185 @@
+//! Checks an operator's filter for dead letters or for a stream's messages, and puts the filter
+//! into words for the audit log.
+
+use crate::{
+    model::{
+        Time, subjects,
+        text::{MAX_TEXT, count, cut},
+    },
+    proto::{
+        api::{DeadLetterFilter, ReplayFilter},
+        store::{Cause, Criteria},
+    },
+    store::Filter,
+};
+
+const MAX_IDS: usize = 50_000;
+const MAX_ID_BYTES: usize = 2 << 20;
+const MAX_SEQUENCES: usize = 1000;
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum FilterError {
+    #[error("the filter is empty; set `all` if that is meant")]
+    Empty,
+    #[error("a filter holds at most {MAX_SEQUENCES} sequences")]
+    TooManySequences,
+    #[error("a filter holds at most {MAX_IDS} ids, and 2 MiB of them")]
+    TooManyIds,
+    #[error("an id has 1 to 1,024 bytes")]
+    IdLength,
+    #[error("the filter's {0} is longer than 1 KiB")]
+    LongText(&'static str),
+    #[error("the filter's subject is not a NATS filter: {0}")]
+    Subject(&'static str),
+    #[error("there is no cause {:?}; there are {}", cut(.0, 100), cause_names())]
+    Cause(String),
+    #[error("the first sequence, {from}, is after the last, {to}")]
+    SequencesReversed { from: u64, to: u64 },
+    #[error("`since` is after `until`")]
+    TimesReversed,
+}
+
+/// A filter that has been checked.
+#[derive(Debug)]
+pub struct Choice {
+    pub filter: Filter,
+    /// As in `key "a", cause terminated`. Empty if nothing is set, not even `all`.
+    pub words: String,
+}
+
+impl Choice {
+    pub fn of_letters(filter: Option<&DeadLetterFilter>) -> Result<Self, FilterError> {
+        let filter = filter.cloned().unwrap_or_default();
+        if filter.sequences.len() > MAX_SEQUENCES {
+            return Err(FilterError::TooManySequences);
+        }
+        let criteria = Criteria {
+            dead_letters: true,
+            cause: cause(&filter.cause)?.into(),
+            sequences: filter.sequences,
+            key: filter.key,
+            subject: filter.subject,
+            reason: filter.reason.to_lowercase(),
+            exact_reason: filter.exact_reason,
+            handler_version: filter.handler_version,
+            since: filter.since.map_or(0, |time| Time::from_proto(time).0),
+            until: filter.until.map(|time| Time::from_proto(time).0),
+        };
+        Self::new(criteria, filter.ids, Vec::new(), filter.all)
+    }
+
+    /// The range of sequences is checked and put into words, but the caller has to apply it.
+    pub fn of_stream(filter: &ReplayFilter) -> Result<Self, FilterError> {
+        let (from, to) = (filter.from_sequence, filter.to_sequence);
+        if to > 0 && from > to {
+            return Err(FilterError::SequencesReversed { from, to });
+        }
+        let criteria = Criteria {
+            subject: filter.subject.clone(),
+            since: filter.since.map_or(0, |time| Time::from_proto(time).0),
+            until: filter.until.map(|time| Time::from_proto(time).0),
+            ..Criteria::default()
+        };
+        let words = [("from", from), ("to", to)]
+            .into_iter()
+            .filter(|&(_, bound)| bound > 0)
+            .map(|(name, bound)| format!("{name} sequence {bound}"))
+            .collect();
+        Self::new(criteria, filter.ids.clone(), words, filter.all)
+    }
+
+    fn new(
+        criteria: Criteria,
+        mut ids: Vec<String>,
+        mut words: Vec<String>,
+        all: bool,
+    ) -> Result<Self, FilterError> {
+        check(&criteria, &ids)?;
+        ids.sort();
+        ids.dedup();
+        describe(&criteria, &ids, &mut words);
+        if all && words.is_empty() {
+            words.push("all".into());
+        }
+        Ok(Self {
+            filter: Filter { criteria, ids },
+            words: words.join(", "),
+        })
+    }
+
+    /// A change to everything needs `all`, so that it is never made by leaving a filter out.
+    pub fn check_not_empty(&self) -> Result<(), FilterError> {
+        match self.words.is_empty() {
+            true => Err(FilterError::Empty),
+            false => Ok(()),
+        }
+    }
+}
+
+/// The texts that are set, each with its name.
+fn texts(criteria: &Criteria) -> impl Iterator<Item = (&'static str, &String)> {
+    let texts = [
+        ("key", &criteria.key),
+        ("subject", &criteria.subject),
+        ("reason containing", &criteria.reason),
+        ("handler version", &criteria.handler_version),
+    ];
+    let exact = criteria.exact_reason.iter().map(|text| ("reason", text));
+    let set = texts.into_iter().filter(|(_, text)| !text.is_empty());
+    set.chain(exact)
+}
+
+fn check(criteria: &Criteria, ids: &[String]) -> Result<(), FilterError> {
+    if ids.len() > MAX_IDS || ids.iter().map(String::len).sum::<usize>() > MAX_ID_BYTES {
+        return Err(FilterError::TooManyIds);
+    }
+    if ids.iter().any(|id| id.is_empty() || id.len() > MAX_TEXT) {
+        return Err(FilterError::IdLength);
+    }
+    if let Some((name, _)) = texts(criteria).find(|(_, text)| text.len() > MAX_TEXT) {
+        return Err(FilterError::LongText(name));
+    }
+    if !criteria.subject.is_empty() {
+        subjects::check_filter(&criteria.subject).map_err(FilterError::Subject)?;
+    }
+    if criteria.until.is_some_and(|until| until < criteria.since) {
+        return Err(FilterError::TimesReversed);
+    }
+    Ok(())
+}
+
+fn describe(criteria: &Criteria, ids: &[String], words: &mut Vec<String>) {
+    match ids {
+        [] => {}
+        [id] => words.push(format!("id {:?}", cut(id, 200))),
+        few if few.len() <= 5 => words.push(cut(&format!("ids {few:?}"), 400)),
+        many => words.push(count(many.len(), "id")),
+    }
+    match &criteria.sequences[..] {
+        [] => {}
+        [sequence] => words.push(format!("sequence {sequence}")),
+        many => words.push(count(many.len(), "sequence")),
+    }
+    words.extend(texts(criteria).map(|(name, text)| format!("{name} {:?}", cut(text, 200))));
+    if criteria.cause() != Cause::Unspecified {
+        words.push(format!("cause {}", criteria.cause().name()));
+    }
+    words.extend((criteria.since > 0).then(|| format!("since {}", Time(criteria.since))));
+    words.extend(criteria.until.map(|until| format!("until {}", Time(until))));
+}
+
+fn causes() -> impl Iterator<Item = Cause> {
+    (1..).map_while(|number| Cause::try_from(number).ok())
+}
+
+fn cause_names() -> String {
+    causes().map(Cause::name).collect::<Vec<_>>().join(", ")
+}
+
+fn cause(name: &str) -> Result<Cause, FilterError> {
+    if name.is_empty() {
+        return Ok(Cause::Unspecified);
+    }
+    let cause = causes().find(|cause| cause.name() == name);
+    cause.ok_or_else(|| FilterError::Cause(name.to_owned()))
+}
