@@ -83,7 +83,7 @@ pub(super) async fn run(replica: Arc<Replica>) -> Unfit {
             () = tokio::time::sleep(LOOK_EVERY) => None,
         };
         while let Some(nudge) = heard {
-            replica.sites().hear(&nudge.payload);
+            replica.sites().hear(&nudge);
             heard = (nudges.as_mut()).and_then(|n| n.next().now_or_never().flatten());
         }
     }

@@ -5,10 +5,9 @@ use std::{
     time::Duration,
 };
 
-use async_nats::{StatusCode, Subject, Subscriber};
+use async_nats::{Subject, Subscriber};
 use bytes::Bytes;
 use futures_util::StreamExt;
-use serde_json::json;
 use tokio::{
     sync::{mpsc, oneshot},
     task::JoinHandle,
@@ -18,8 +17,8 @@ use tokio_stream::wrappers::WatchStream;
 use super::{
     Consumer, Error, Link,
     ack_subject::{AckSubjects, Delivered},
+    api::{Pull, PullStatus, nanos, to_json},
     raw,
-    streams::nanos,
 };
 use crate::engine::{Coordinates, Event, Pulled, Reply};
 
@@ -44,7 +43,7 @@ pub struct Feed {
     inbox: Subscriber,
     link_events: WatchStream<Option<String>>,
     connects: u64,
-    /// That of the last delivery.
+    /// How the last delivery's ack subject started.
     ack_root: String,
     batches: mpsc::Sender<Vec<Outgoing>>,
     writer: JoinHandle<()>,
@@ -111,16 +110,14 @@ impl Feed {
             .rsplit('.')
             .next()
             .and_then(|n| n.parse().ok());
-        let description = message.description.as_deref().unwrap_or_default();
-        let ran_out = ["Batch Completed", "Message Size Exceeds MaxBytes"].contains(&description);
-        Poll::Ready(Some(match (message.status, number) {
-            (Some(StatusCode::IDLE_HEARTBEAT), Some(number)) => Event::PullAlive(number),
-            (Some(StatusCode::TIMEOUT), Some(number)) => Event::PullEnded(number),
-            (_, Some(number)) if ran_out => Event::PullEnded(number),
-            (status, _) => {
-                tracing::debug!(?status, description, "a pull was cut short");
+        Poll::Ready(Some(match (PullStatus::of(&message), number) {
+            (PullStatus::CutShort, _) | (_, None) => {
+                let description = message.description.as_deref().unwrap_or_default();
+                tracing::debug!(status = ?message.status, description, "a pull was cut short");
                 Event::Disturbed
             }
+            (PullStatus::Heartbeat, Some(number)) => Event::PullAlive(number),
+            (_, Some(number)) => Event::PullEnded(number),
         }))
     }
 
@@ -137,13 +134,10 @@ impl Feed {
 }
 
 async fn write(consumer: Consumer, inbox: String, mut queue: mpsc::Receiver<Vec<Outgoing>>) {
-    let (link, path) = (
-        consumer.link(),
-        format!("{}.{}", consumer.source.stream, consumer.name),
-    );
-    let next = format!("{}.CONSUMER.MSG.NEXT.{path}", link.api_prefix);
+    let (link, stream, name) = (consumer.link(), consumer.stream(), consumer.name());
+    let next = link.api_subject(&Pull::subject(stream, name));
     let mut root = link.site.ack_root.subscribe();
-    let subjects = |root: &str| AckSubjects::new(root, &consumer.source.stream, &consumer.name);
+    let subjects = |root: &str| AckSubjects::new(root, stream, name);
     let mut acks = subjects(&root.borrow_and_update());
     while let Some(batch) = queue.recv().await {
         if root.has_changed().unwrap_or(false) {
@@ -159,7 +153,7 @@ async fn write(consumer: Consumer, inbox: String, mut queue: mpsc::Receiver<Vec<
                     link.client.publish(subject, reply_body(reply)).await
                 }
                 Outgoing::Pull { number, batch } => {
-                    let request = pull_request(batch, pull_bytes(link));
+                    let request = to_json(&pull(link, batch));
                     let reply = format!("{inbox}.{number}");
                     link.client
                         .publish_with_reply(next.clone(), reply, request)
@@ -175,19 +169,14 @@ async fn write(consumer: Consumer, inbox: String, mut queue: mpsc::Receiver<Vec<
     let _ = link.client.flush().await;
 }
 
-/// The largest message must fit, with its subject and ack subject.
-pub(crate) fn pull_bytes(link: &Link) -> usize {
-    PULL_BYTES.max(link.max_payload() + (128 << 10))
-}
-
-pub(crate) fn pull_request(batch: usize, max_bytes: usize) -> Bytes {
-    let request = json!({
-        "batch": batch,
-        "max_bytes": max_bytes,
-        "expires": nanos(PULL_EXPIRES),
-        "idle_heartbeat": nanos(PULL_HEARTBEAT),
-    });
-    request.to_string().into()
+pub(super) fn pull(link: &Link, batch: usize) -> Pull {
+    Pull {
+        batch,
+        // The largest message must fit, with its subject and ack subject.
+        max_bytes: PULL_BYTES.max(link.max_payload() + (128 << 10)),
+        expires: PULL_EXPIRES.into(),
+        idle_heartbeat: PULL_HEARTBEAT.into(),
+    }
 }
 
 fn reply_body(reply: Reply) -> Bytes {

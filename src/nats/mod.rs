@@ -1,29 +1,37 @@
-//! Connections to NATS, and JetStream's API.
+//! Connections to NATS, and JetStream's API. No other folder builds a request or reads an answer.
 //!
-//! It speaks JetStream's JSON API directly. The client's typed helpers hide what we have to
-//! tell apart: a refusal from a timeout, and one header from its repeats.
+//! It speaks JetStream's JSON API directly, with the types in `api/`. The client's own helpers hide
+//! what Ackgate has to tell apart: a refusal from a timeout, and one header from its repeats.
 
 pub mod ack_subject;
-mod adoption;
+mod api;
+mod connect;
 mod consumer;
-pub(crate) mod feed;
-pub(crate) mod link;
+mod error;
+mod feed;
+mod link;
+mod per_stream;
 mod publish;
 pub mod raw;
-pub(crate) mod reader;
+mod reader;
 mod reading;
+mod requests;
 mod site;
-pub(crate) mod source;
-pub(crate) mod streams;
+mod source;
+mod stream_info;
+mod streams;
+mod version;
 
 pub use self::{
-    adoption::Adoption,
-    consumer::Consumer,
+    api::{Discard, Get, NO_LIMIT, PublishAck, StreamConfig, StreamInfo, StreamState, nanos},
+    consumer::{Adoption, Consumer},
+    error::{Error, ErrorCode, unless},
     feed::{Feed, Outgoing},
-    link::{Error, Link, PublishAck, Unfit, check_version},
+    link::Link,
     publish::Outbound,
-    raw::lossy_headers,
+    raw::{Raw, header_block, lossy_headers},
+    reader::Reader,
     reading::{STRETCH_BYTES, Stretch},
-    source::{Sighting, Source},
-    streams::StreamInfo,
+    source::{Found, Sighting, Source},
+    version::{Unfit, check_version},
 };

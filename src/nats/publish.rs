@@ -6,8 +6,9 @@ use futures_util::StreamExt;
 use tokio::time::{Instant, timeout_at};
 
 use super::{
-    Error, Link, PublishAck,
-    link::{API_TIMEOUT, read_answer},
+    Error, Link,
+    api::{PublishAck, read_answer},
+    requests::API_TIMEOUT,
 };
 use crate::proto::api::Header;
 

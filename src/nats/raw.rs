@@ -19,8 +19,14 @@ pub struct Raw {
     pub headers: Bytes,
     #[serde(rename = "data", default, deserialize_with = "base64")]
     pub payload: Bytes,
-    #[serde(deserialize_with = "super::streams::time")]
+    #[serde(deserialize_with = "time")]
     pub time: Time,
+}
+
+/// Reads a time in RFC 3339, as the server writes all of its times.
+pub(super) fn time<'de, D: Deserializer<'de>>(reader: D) -> Result<Time, D::Error> {
+    let text = String::deserialize(reader)?;
+    Time::parse(&text).ok_or_else(|| serde::de::Error::custom("not a time"))
 }
 
 fn base64<'de, D: Deserializer<'de>>(reader: D) -> Result<Bytes, D::Error> {
@@ -121,7 +127,7 @@ pub fn header_block(headers: &[Header]) -> Bytes {
     format!("NATS/1.0\r\n{}\r\n", lines.collect::<String>()).into()
 }
 
-pub(crate) fn delivered(message: &async_nats::Message, position: Position) -> Message {
+pub(super) fn delivered(message: &async_nats::Message, position: Position) -> Message {
     let mut headers = Vec::new();
     for (name, values) in message.headers.iter().flat_map(|map| map.iter()) {
         headers.extend(values.iter().map(|value| (name.as_ref(), value.as_str())));

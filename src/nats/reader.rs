@@ -1,69 +1,135 @@
-//! A consumer that lasts for one reading, and takes no acks.
+//! Reads a stream quickly, through a consumer that lasts for one reading and takes no acks.
 
 use std::time::Duration;
 
 use async_nats::{Message, Subscriber};
+use bytes::Bytes;
 use futures_util::StreamExt;
-use serde::{Deserialize, de::IgnoredAny};
-use serde_json::{Value, json};
 
 use super::{
     Error, Link,
-    feed::{pull_bytes, pull_request},
-    link::API_TIMEOUT,
-    streams::nanos,
+    ack_subject::Delivered,
+    api::{AckPolicy, ConsumerConfig, CreateConsumer, DeleteConsumer, Pull, PullStatus, to_json},
+    feed::pull,
+    requests::API_TIMEOUT,
 };
 
-/// It is deleted when this is dropped.
-pub(crate) struct Reader {
+/// How many messages one pull asks for.
+const BATCH: usize = 8192;
+/// The server removes the consumer once it has been idle for this long.
+const IDLE_LIMIT: Duration = Duration::from_secs(15);
+
+/// Its consumer is deleted when it is dropped.
+pub struct Reader {
     link: Link,
-    /// `STREAM.CONSUMER`.
-    path: String,
+    stream: String,
+    name: String,
     inbox: String,
     messages: Subscriber,
-    /// How many messages it had before it when it was made.
-    pub pending: u64,
+    /// How many messages the consumer had before it when it was made.
+    pending: u64,
+    /// What the pull under way may still bring. A pull that uses up its bytes exactly ends without
+    /// a word, so the reader has to count.
+    messages_left: usize,
+    bytes_left: usize,
 }
 
 impl Reader {
-    /// `config` says where it starts, and on which subjects.
-    pub async fn open(link: &Link, stream: &str, mut config: Value) -> Result<Self, Error> {
-        #[derive(Deserialize)]
-        struct Created {
-            num_pending: u64,
-        }
-        config["ack_policy"] = "none".into();
-        config["mem_storage"] = true.into();
-        config["num_replicas"] = 1.into();
-        config["inactive_threshold"] = nanos(Duration::from_secs(15)).into();
-        let (path, inbox) = (
-            format!("{stream}.load_{:016x}", fastrand::u64(..)),
-            link.client.new_inbox(),
-        );
-        let request = json!({ "stream_name": stream, "config": config });
-        let created: Created = link
-            .api(&format!("CONSUMER.CREATE.{path}"), request)
-            .await?;
+    /// Starts at the stream's first message.
+    pub async fn open(link: &Link, stream: &str) -> Result<Self, Error> {
+        Self::open_with(link, stream, ConsumerConfig::starting_at(None)).await
+    }
+
+    /// How many messages on these subjects the stream has from a sequence on.
+    pub(super) async fn count(
+        link: &Link,
+        stream: &str,
+        subjects: &[String],
+        from: u64,
+    ) -> Result<u64, Error> {
+        let mut config = ConsumerConfig::starting_at(Some(from));
+        config.set_subjects(subjects);
+        Ok(Self::open_with(link, stream, config).await?.pending)
+    }
+
+    /// Has one message of a stream delivered, to learn the form of the server's ack subjects.
+    pub async fn learn_ack_root(link: &Link, stream: &str) -> Result<(), Error> {
+        let mut config = ConsumerConfig::starting_at(None);
+        config.rules.headers_only = Some(true);
+        let mut reader = Self::open_with(link, stream, config).await?;
+        reader.pull(1).await?;
+        let message = reader.receive().await?;
+        let delivered = Delivered::of(&message).ok_or(Error::NoResponders)?;
+        link.site.set_ack_root(delivered.root);
+        Ok(())
+    }
+
+    /// `config` says where the consumer starts, and on which subjects.
+    async fn open_with(
+        link: &Link,
+        stream: &str,
+        mut config: ConsumerConfig,
+    ) -> Result<Self, Error> {
+        config.ack_policy = Some(AckPolicy::None);
+        config.mem_storage = Some(true);
+        config.num_replicas = Some(1);
+        config.rules.inactive_threshold = Some(IDLE_LIMIT.into());
+        let name = format!("load_{:016x}", fastrand::u64(..));
+        let create = CreateConsumer {
+            stream,
+            name: &name,
+            config: &config,
+            action: None,
+        };
+        let created = link.call(create).await?;
+        let inbox = link.client.new_inbox();
         let messages = link.client.subscribe(inbox.clone()).await;
         Ok(Self {
             link: link.clone(),
-            path,
+            stream: stream.to_owned(),
+            name,
             inbox,
             messages: messages.map_err(Error::other)?,
             pending: created.num_pending,
+            messages_left: 0,
+            bytes_left: 0,
         })
     }
 
-    pub async fn pull(&self, batch: usize) -> Result<(), Error> {
-        let link = &self.link;
-        let next = format!("{}.CONSUMER.MSG.NEXT.{}", link.api_prefix, self.path);
-        let request = pull_request(batch, pull_bytes(link));
-        let pulled = (link.client).publish_with_reply(next, self.inbox.clone(), request);
-        pulled.await.map_err(Error::other)
+    /// The next message's sequence and payload, or `None` if the consumer has no more.
+    pub async fn next(&mut self) -> Result<Option<(u64, Bytes)>, Error> {
+        loop {
+            if self.messages_left == 0 || self.bytes_left == 0 {
+                self.pull(BATCH).await?;
+            }
+            let message = self.receive().await?;
+            if let Some(delivered) = Delivered::of(&message) {
+                self.messages_left -= 1;
+                self.bytes_left = self.bytes_left.saturating_sub(message.length);
+                return Ok(Some((delivered.position.sequence, message.payload)));
+            }
+            match PullStatus::of(&message) {
+                // This is about the pull before, whose end the count has shown already.
+                PullStatus::BatchCompleted => {}
+                PullStatus::OutOfBytes => self.bytes_left = 0,
+                PullStatus::Heartbeat => return Ok(None),
+                PullStatus::Expired | PullStatus::CutShort => return Err(Error::NoResponders),
+            }
+        }
+    }
+
+    async fn pull(&mut self, batch: usize) -> Result<(), Error> {
+        let (link, request) = (&self.link, pull(&self.link, batch));
+        (self.messages_left, self.bytes_left) = (request.batch, request.max_bytes);
+        let subject = link.api_subject(&Pull::subject(&self.stream, &self.name));
+        let sent = link
+            .client
+            .publish_with_reply(subject, self.inbox.clone(), to_json(&request));
+        sent.await.map_err(Error::other)
     }
 
     /// A delivery, or a status of the pull.
-    pub async fn next(&mut self) -> Result<Message, Error> {
+    async fn receive(&mut self) -> Result<Message, Error> {
         let message = tokio::time::timeout(API_TIMEOUT, self.messages.next()).await;
         message.ok().flatten().ok_or(Error::TimedOut)
     }
@@ -71,10 +137,11 @@ impl Reader {
 
 impl Drop for Reader {
     fn drop(&mut self) {
-        let (link, subject) = (self.link.clone(), format!("CONSUMER.DELETE.{}", self.path));
+        let (link, stream, name) = (self.link.clone(), self.stream.clone(), self.name.clone());
         tokio::spawn(async move {
-            // If this fails, the server removes it once it has been idle.
-            let _ = link.api::<IgnoredAny>(&subject, Value::Null).await;
+            let (stream, name) = (&stream, &name);
+            // If this fails, the server removes the consumer once it has been idle.
+            let _ = link.call(DeleteConsumer { stream, name }).await;
         });
     }
 }

@@ -2,7 +2,7 @@
 
 use futures_util::future::try_join_all;
 
-use super::{Error, Link, raw::Raw, streams::Get};
+use super::{Error, Get, Link, Raw};
 
 /// A stretch ends once it holds this much.
 pub const STRETCH_BYTES: usize = 4 << 20;
@@ -20,7 +20,7 @@ pub struct Stretch<T> {
 }
 
 impl<T> Stretch<T> {
-    pub(crate) fn end(last: u64) -> Self {
+    pub fn end(last: u64) -> Self {
         Self {
             items: Vec::new(),
             next: last.saturating_add(1),
@@ -35,7 +35,7 @@ impl Link {
     }
 
     /// Reads from `next` towards `last`, and stops at `limit` messages.
-    pub(crate) async fn read_on(
+    pub async fn read_on(
         &self,
         stream: &str,
         filter: &str,
@@ -71,7 +71,8 @@ impl Link {
                     next = last + 1;
                 } else if doubts == MAX_DOUBTS {
                     return Err(Error::Other(format!(
-                        "stream {stream} has messages from sequence {next} on, and does not give them"
+                        "stream {stream} has messages from sequence {next} on, \
+                         and does not give them"
                     )));
                 }
                 doubts += 1;

@@ -12,7 +12,7 @@ pub struct Site {
     domain: RwLock<String>,
     level: RwLock<Level>,
     /// How the server's ack subjects start.
-    pub(crate) ack_root: watch::Sender<String>,
+    pub(super) ack_root: watch::Sender<String>,
 }
 
 impl Default for Site {
@@ -31,7 +31,7 @@ impl Site {
         (self.domain.read().unwrap_or_else(PoisonError::into_inner)).clone()
     }
 
-    pub(crate) fn set_domain(&self, domain: String) {
+    pub fn set_domain(&self, domain: String) {
         *self.domain.write().unwrap_or_else(PoisonError::into_inner) = domain;
     }
 
@@ -49,7 +49,7 @@ impl Site {
         *self.ack_root.borrow() != SHORT_ROOT
     }
 
-    pub(crate) fn set_ack_root(&self, root: &str) {
+    pub(super) fn set_ack_root(&self, root: &str) {
         self.ack_root.send_replace(root.to_owned());
     }
 }

@@ -3,9 +3,8 @@
 use std::ops::RangeInclusive;
 
 use futures_util::future::try_join_all;
-use serde_json::{Value, json};
 
-use super::{Error, Link, StreamInfo, Stretch, link::unless, raw::Raw, streams::Get};
+use super::{Error, ErrorCode, Get, Link, Raw, StreamInfo, Stretch, unless};
 use crate::{
     engine::Read,
     model::{Message, Time, subjects},
@@ -20,12 +19,13 @@ pub type Sighting = (Message, Option<&'static str>);
 
 #[derive(Clone)]
 pub struct Source {
-    pub(crate) link: Link,
-    pub(crate) stream: String,
+    link: Link,
+    stream: String,
 }
 
-pub(crate) enum Found {
+pub enum Found {
     Message(Raw),
+    /// The message is not there, and this is the stream's last sequence.
     NoneUpTo(u64),
 }
 
@@ -33,6 +33,14 @@ impl Source {
     pub fn new(link: Link, stream: &str) -> Self {
         let stream = stream.to_owned();
         Self { link, stream }
+    }
+
+    pub fn link(&self) -> &Link {
+        &self.link
+    }
+
+    pub fn stream(&self) -> &str {
+        &self.stream
     }
 
     pub async fn scan(&self, range: RangeInclusive<u64>, limit: usize, filter: &str) -> Vec<Read> {
@@ -66,7 +74,7 @@ impl Source {
 
     /// "Not found" proves nothing by itself: a leader that is cut off says it too, and so does one
     /// that cannot read its store. So the stream's state has to agree.
-    pub(crate) async fn find(&self, sequence: u64) -> Result<Found, Error> {
+    pub async fn find(&self, sequence: u64) -> Result<Found, Error> {
         let get = |get| self.link.get(&self.stream, get);
         if let Some(raw) = get(Get::At(sequence)).await? {
             return Ok(Found::Message(raw));
@@ -93,7 +101,8 @@ impl Source {
         )))
     }
 
-    /// Fails if it holds what belongs to NATS or to Ackgate. Any stream may come to have its name.
+    /// Fails if the stream holds what belongs to NATS or to Ackgate. Any stream may come to have
+    /// the name of this one.
     pub async fn readable(&self) -> Result<StreamInfo, Error> {
         let info = self.info().await?;
         let refused = |why| Error::Other(format!("stream {} may not be read: {why}", self.stream));
@@ -105,7 +114,10 @@ impl Source {
     /// This very message, if the stream still has it.
     pub async fn message(&self, position: Position) -> Result<Option<Sighting>, Error> {
         Ok(
-            match unless(Error::STREAM_NOT_FOUND, self.find(position.sequence).await)? {
+            match unless(
+                ErrorCode::STREAM_NOT_FOUND,
+                self.find(position.sequence).await,
+            )? {
                 Some(Found::Message(raw)) if raw.position() == position => Some(raw.into_message()),
                 _ => None,
             },
@@ -137,8 +149,8 @@ impl Source {
         })
     }
 
-    /// When the first message on `filters` at or after `from` was published. With many filters, it may
-    /// be a message on another subject.
+    /// When the first message on `filters` at or after `from` was published. With many filters,
+    /// that may be a message on another subject.
     pub async fn first_time(&self, filters: &[String], from: u64) -> Result<Option<Time>, Error> {
         let filters = match filters.len() {
             1..=8 => filters.iter().map(String::as_str).collect(),
@@ -155,7 +167,7 @@ impl Source {
             .min())
     }
 
-    /// How many of these sequences it has removed.
+    /// How many of these sequences the stream has removed.
     pub async fn removed(
         &self,
         info: &StreamInfo,
@@ -166,23 +178,14 @@ impl Source {
         if !(1..=MAX_GAPS).contains(&state.num_deleted) {
             return Ok((before + state.num_deleted).min((to + 1).saturating_sub(from)));
         }
-        let request = json!({ "deleted_details": true });
-        let info: Value = self
-            .link
-            .api(&format!("STREAM.INFO.{}", self.stream), request)
-            .await?;
-        let gaps = info["state"]["deleted"]
-            .as_array()
-            .into_iter()
-            .flatten()
-            .filter_map(Value::as_u64);
+        let gaps = self.link.gaps(&self.stream).await?.into_iter();
         Ok(before + gaps.filter(|gap| range.contains(gap)).count() as u64)
     }
 
-    pub(crate) async fn info(&self) -> Result<StreamInfo, Error> {
+    pub(super) async fn info(&self) -> Result<StreamInfo, Error> {
         let info = self.link.stream_info(&self.stream).await?;
         info.ok_or_else(|| Error::Api {
-            code: Error::STREAM_NOT_FOUND,
+            code: ErrorCode::STREAM_NOT_FOUND,
             description: "stream not found".into(),
         })
     }

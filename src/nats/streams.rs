@@ -1,202 +1,79 @@
-//! Requests about streams.
+//! Makes, changes and reads streams.
 
-use std::{collections::BTreeMap, time::Duration};
-
-use serde::{Deserialize, Deserializer, de::IgnoredAny};
-use serde_json::{Value, json};
-
-use super::{Error, Link, link::unless, raw::Raw};
-use crate::{
-    config::StreamSettings,
-    model::{Names, Time},
+use serde::{
+    Deserialize,
+    de::{IntoDeserializer, value},
 };
 
-#[derive(Debug, Deserialize)]
-pub struct StreamInfo {
-    pub config: StreamConfig,
-    pub state: StreamState,
-    /// The server's clock.
-    #[serde(default, deserialize_with = "time")]
-    pub ts: Time,
-    #[serde(default, deserialize_with = "time")]
-    pub(crate) created: Time,
-    #[serde(default)]
-    pub(crate) domain: String,
-}
-
-#[derive(Debug, Default, Deserialize)]
-#[serde(default)]
-pub struct StreamConfig {
-    pub name: String,
-    pub subjects: Vec<String>,
-    pub retention: String,
-    pub num_replicas: u8,
-    /// In nanoseconds. Zero means no limit.
-    pub max_age: u64,
-    /// For these three, -1 or zero means no limit.
-    pub(crate) max_bytes: i64,
-    max_msgs: i64,
-    max_msgs_per_subject: i64,
-    discard: String,
-    pub(crate) description: String,
-    mirror: Option<Origin>,
-    sources: Vec<Origin>,
-}
-
-#[derive(Debug, Deserialize)]
-struct Origin {
-    name: String,
-}
-
-/// What the descriptions of our own streams start with, under any prefix.
-pub(crate) const OWN_STREAM: &str = "Ackgate's own:";
-
-#[derive(Debug, Default, Deserialize)]
-#[serde(default)]
-pub struct StreamState {
-    pub messages: u64,
-    pub bytes: u64,
-    pub first_seq: u64,
-    #[serde(deserialize_with = "time")]
-    pub first_ts: Time,
-    pub last_seq: u64,
-    /// Gaps between the first and the last.
-    pub num_deleted: u64,
-    #[serde(deserialize_with = "time")]
-    pub last_ts: Time,
-    pub(crate) consumer_count: u64,
-    /// Only those that were asked for.
-    subjects: BTreeMap<String, u64>,
-}
-
-pub(crate) fn time<'de, D: Deserializer<'de>>(reader: D) -> Result<Time, D::Error> {
-    let text = String::deserialize(reader)?;
-    Time::parse(&text).ok_or_else(|| serde::de::Error::custom("not a time"))
-}
-
-pub(crate) fn nanos(duration: Duration) -> u64 {
-    (Time(0) + duration).0.min(i64::MAX as u64)
-}
-
-impl StreamInfo {
-    pub fn is_work_queue(&self) -> bool {
-        self.config.retention == "workqueue"
-    }
-
-    pub(crate) fn has_interest_retention(&self) -> bool {
-        self.config.retention == "interest"
-    }
-
-    /// Its own limits may have removed any message that was published before this.
-    pub(crate) fn expired_before(&self) -> Time {
-        let config = &self.config;
-        let drops_oldest = config.discard != "new" && config.max_bytes.max(config.max_msgs) > 0;
-        match config.max_age {
-            _ if drops_oldest || config.max_msgs_per_subject > 0 => Time::NEVER,
-            0 => Time(0),
-            max_age => self.ts - Duration::from_nanos(max_age),
-        }
-    }
-
-    /// Fails if a subscription on it would show workers what belongs to NATS or to Ackgate.
-    pub fn check_readable(&self, names: &Names) -> Result<(), &'static str> {
-        let config = &self.config;
-        let origins = config
-            .mirror
-            .iter()
-            .chain(&config.sources)
-            .map(|origin| &origin.name);
-        let reserved = origins
-            .chain([&config.name])
-            .any(|name| names.is_reserved_stream(name))
-            || config
-                .subjects
-                .iter()
-                .any(|subject| names.is_reserved_subject(subject))
-            || config.description.starts_with(OWN_STREAM);
-        if reserved {
-            return Err("it holds subjects that belong to NATS or to Ackgate");
-        }
-        Ok(())
-    }
-
-    /// Whether an ack or a term removes the message.
-    pub fn deletes_settled(&self) -> bool {
-        self.config.retention != "limits"
-    }
-}
+use super::{
+    Error, ErrorCode, Link, Raw,
+    api::{
+        CreateStream, DeleteMessage, DeleteStream, Detail, Discard, Get, GetMessage, GetStreamInfo,
+        ListStreams, NO_LIMIT, PurgeStream, Retention, Storage, StreamConfig, StreamInfo,
+        UpdateStream, nanos,
+    },
+    unless,
+};
+use crate::config::StreamSettings;
 
 impl Link {
     pub async fn stream_info(&self, stream: &str) -> Result<Option<StreamInfo>, Error> {
-        let info = self
-            .api(&format!("STREAM.INFO.{stream}"), Value::Null)
-            .await;
-        unless(Error::STREAM_NOT_FOUND, info)
+        unless(
+            ErrorCode::STREAM_NOT_FOUND,
+            self.describe(stream, None).await,
+        )
     }
 
-    /// With the number of subjects that match the filter and have a message.
-    pub(crate) async fn count_subjects(
+    async fn describe(
+        &self,
+        stream: &str,
+        detail: Option<Detail<'_>>,
+    ) -> Result<StreamInfo, Error> {
+        self.call(GetStreamInfo { stream, detail }).await
+    }
+
+    /// The stream, and the number of its subjects that match the filter and have a message.
+    pub async fn count_subjects(
         &self,
         stream: &str,
         filter: &str,
     ) -> Result<(StreamInfo, u64), Error> {
-        #[derive(Deserialize)]
-        struct Counted {
-            #[serde(flatten)]
-            info: StreamInfo,
-            #[serde(default)]
-            total: u64,
-        }
         // An offset past the end leaves the list of subjects out, and keeps their total.
-        let request = json!({ "subjects_filter": filter, "offset": i32::MAX });
-        let counted: Counted = self.api(&format!("STREAM.INFO.{stream}"), request).await?;
-        Ok((counted.info, counted.total))
+        let detail = Detail::Subjects {
+            subjects_filter: filter,
+            offset: i32::MAX,
+        };
+        let info = self.describe(stream, Some(detail)).await?;
+        let total = info.total;
+        Ok((info, total))
     }
 
     /// The subjects that match the filter and have a message: the first 100,000.
-    pub(crate) async fn subjects(&self, stream: &str, filter: &str) -> Result<Vec<String>, Error> {
-        let request = json!({ "subjects_filter": filter });
-        let info: StreamInfo = self.api(&format!("STREAM.INFO.{stream}"), request).await?;
+    pub async fn subjects(&self, stream: &str, filter: &str) -> Result<Vec<String>, Error> {
+        let detail = Detail::Subjects {
+            subjects_filter: filter,
+            offset: 0,
+        };
+        let info = self.describe(stream, Some(detail)).await?;
         Ok(info.state.subjects.into_keys().collect())
     }
 
-    /// Succeeds also if a stream of that name is there already, whatever its settings.
-    pub(crate) async fn create_stream(&self, config: Value) -> Result<(), Error> {
-        let subject = format!(
-            "STREAM.CREATE.{}",
-            config["name"].as_str().unwrap_or_default()
-        );
-        unless::<IgnoredAny>(Error::STREAM_EXISTS, self.api(&subject, config).await).map(drop)
+    /// The sequences between the stream's first and its last that have no message.
+    pub(super) async fn gaps(&self, stream: &str) -> Result<Vec<u64>, Error> {
+        let detail = Detail::Deleted {
+            deleted_details: true,
+        };
+        let info = self.describe(stream, Some(detail)).await?;
+        Ok(info.state.deleted.unwrap_or_default())
     }
 
-    /// Creates a stream that must survive what its source does: with `nats.replicas`, else as
-    /// many as `source` has, else three on a cluster.
-    pub(crate) async fn create_own_stream(
-        &self,
-        mut config: Value,
-        source: Option<&str>,
-    ) -> Result<(), Error> {
-        let registry = self.names.bucket_stream();
-        if config["name"] != registry && self.stream_info(&registry).await?.is_none() {
-            let why =
-                "nothing is made while the registry is missing, so that a backup can be restored";
-            return Err(Error::other(why));
-        }
-        let mut replicas = self.settings.replicas;
-        if let (None, Some(source)) = (replicas, source) {
-            replicas = self
-                .stream_info(source)
-                .await?
-                .map(|info| info.config.num_replicas);
-        }
-        config["num_replicas"] = replicas.unwrap_or(3).into();
-        match self.create_stream(config.clone()).await {
-            Err(error) if replicas.is_none() && error.is(Error::NOT_CLUSTERED) => {
-                config["num_replicas"] = 1.into();
-                self.create_stream(config).await
-            }
-            result => result,
-        }
+    /// Succeeds also if a stream of that name is there already, whatever its settings.
+    pub async fn create_stream(&self, config: &StreamConfig) -> Result<(), Error> {
+        unless(
+            ErrorCode::STREAM_EXISTS,
+            self.call(CreateStream(config)).await,
+        )
+        .map(drop)
     }
 
     /// Creates a stream of the configuration file. Returns whether it was missing.
@@ -208,42 +85,89 @@ impl Link {
         if self.stream_info(name).await?.is_some() {
             return Ok(false);
         }
-        let config = json!({
-            "name": name,
-            "subjects": settings.subjects,
-            "retention": settings.retention,
-            "storage": settings.storage,
-            "num_replicas": settings.replicas.or(self.settings.replicas).unwrap_or(1),
-            "max_age": settings.max_age.map_or(0, nanos),
-            "max_bytes": settings.max_bytes.map_or(-1, |bytes| bytes as i64),
+        let config = StreamConfig {
+            name: name.to_owned(),
+            subjects: settings.subjects.clone(),
+            retention: Some(from_word::<Retention>(settings.retention)?),
+            storage: Some(from_word::<Storage>(settings.storage)?),
+            num_replicas: settings.replicas.or(self.settings.replicas).unwrap_or(1),
+            max_age: settings.max_age.map_or(0, nanos),
+            max_bytes: settings.max_bytes.map_or(NO_LIMIT, |bytes| bytes as i64),
             // A full stream refuses the publisher, who can tell, and drops nothing unseen.
-            "discard": "new",
-        });
-        self.create_stream(config).await.map(|()| true)
+            discard: Some(Discard::New),
+            ..StreamConfig::default()
+        };
+        self.create_stream(&config).await.map(|()| true)
     }
 
-    pub(crate) async fn delete_stream(&self, stream: &str) -> Result<(), Error> {
-        let deleted = self
-            .api(&format!("STREAM.DELETE.{stream}"), Value::Null)
-            .await;
-        unless::<IgnoredAny>(Error::STREAM_NOT_FOUND, deleted).map(drop)
+    /// Changes some of a stream's settings, and leaves the others as the server has them.
+    pub async fn update_stream(
+        &self,
+        stream: &str,
+        change: impl FnOnce(&mut StreamConfig),
+    ) -> Result<(), Error> {
+        let mut config = self.describe(stream, None).await?.config;
+        change(&mut config);
+        self.call(UpdateStream(&config)).await.map(drop)
     }
 
-    pub(crate) async fn purge(&self, stream: &str, request: Value) -> Result<(), Error> {
-        let purged = self.api(&format!("STREAM.PURGE.{stream}"), request).await;
-        purged.map(|IgnoredAny| ())
+    /// Succeeds also if there is no such stream.
+    pub async fn delete_stream(&self, stream: &str) -> Result<(), Error> {
+        unless(
+            ErrorCode::STREAM_NOT_FOUND,
+            self.call(DeleteStream(stream)).await,
+        )
+        .map(drop)
     }
 
-    /// Fails if one of them does not answer.
-    pub(crate) async fn streams_on(&self, subject: &str) -> Result<Vec<StreamInfo>, Error> {
-        #[derive(Deserialize)]
-        struct Page {
-            streams: Option<Vec<StreamInfo>>,
-            missing: Option<Vec<String>>,
+    /// Removes the messages before a sequence.
+    pub async fn purge_before(&self, stream: &str, before: u64) -> Result<(), Error> {
+        let (filter, before) = (None, Some(before));
+        self.call(PurgeStream {
+            stream,
+            filter,
+            before,
+        })
+        .await
+        .map(drop)
+    }
+
+    /// Removes the messages that match: all of them, or those before a sequence.
+    pub async fn purge_subjects(
+        &self,
+        stream: &str,
+        filter: &str,
+        before: Option<u64>,
+    ) -> Result<(), Error> {
+        let filter = Some(filter);
+        self.call(PurgeStream {
+            stream,
+            filter,
+            before,
+        })
+        .await
+        .map(drop)
+    }
+
+    /// Returns whether the message was there.
+    pub async fn delete_message(&self, stream: &str, sequence: u64) -> Result<bool, Error> {
+        let request = DeleteMessage {
+            stream,
+            seq: sequence,
+            no_erase: true,
+        };
+        match self.call(request).await {
+            // Servers differ in how they say that there is no such message.
+            Err(Error::Api { .. }) if self.get(stream, Get::At(sequence)).await?.is_none() => {
+                Ok(false)
+            }
+            result => result.map(|_| true),
         }
-        let page: Page = self
-            .api("STREAM.LIST", json!({ "subject": subject }))
-            .await?;
+    }
+
+    /// The streams that take a subject. Fails if one of them does not answer.
+    pub async fn streams_on(&self, subject: &str) -> Result<Vec<StreamInfo>, Error> {
+        let page = self.call(ListStreams { subject }).await?;
         match page.missing.is_some_and(|missing| !missing.is_empty()) {
             true => Err(Error::NoResponders),
             false => Ok(page.streams.unwrap_or_default()),
@@ -251,16 +175,12 @@ impl Link {
     }
 
     /// The newest message that matches. `None` only if the stream's state agrees.
-    pub(crate) async fn get_confirmed(
-        &self,
-        stream: &str,
-        filter: &str,
-    ) -> Result<Option<Raw>, Error> {
+    pub async fn get_confirmed(&self, stream: &str, filter: &str) -> Result<Option<Raw>, Error> {
         let found = self.get(stream, Get::Last(filter)).await?;
         if found.is_some() || self.count_subjects(stream, filter).await?.1 == 0 {
             return Ok(found);
         }
-        // It may have been stored just now.
+        // The message may have been stored just now.
         let denied = || {
             Error::Other(format!(
                 "stream {stream} counts a record, and does not give it"
@@ -273,7 +193,7 @@ impl Link {
     }
 
     /// The sequence of the newest message that matches.
-    pub(crate) async fn newest(&self, stream: &str, filter: &str) -> Result<Option<u64>, Error> {
+    pub(super) async fn newest(&self, stream: &str, filter: &str) -> Result<Option<u64>, Error> {
         let last = async |filter| {
             Ok(self
                 .get(stream, Get::Last(filter))
@@ -289,25 +209,13 @@ impl Link {
 
     /// Reads through the stream's leader: a direct get may be stale. A server also says "not found"
     /// when it cannot read its store, so nothing may be ended or removed on `None` alone.
-    pub(crate) async fn get(&self, stream: &str, get: Get<'_>) -> Result<Option<Raw>, Error> {
-        #[derive(Deserialize)]
-        struct Answer {
-            message: Raw,
-        }
-        let request = match get {
-            Get::At(sequence) => json!({ "seq": sequence }),
-            Get::From(sequence, filter) => json!({ "seq": sequence, "next_by_subj": filter }),
-            Get::Last(filter) => json!({ "last_by_subj": filter }),
-        };
-        let answer = self.api(&format!("STREAM.MSG.GET.{stream}"), request).await;
-        Ok(unless::<Answer>(Error::MESSAGE_NOT_FOUND, answer)?.map(|answer| answer.message))
+    pub async fn get(&self, stream: &str, get: Get<'_>) -> Result<Option<Raw>, Error> {
+        let answer = self.call(GetMessage::new(stream, get)).await;
+        Ok(unless(ErrorCode::MESSAGE_NOT_FOUND, answer)?.map(|answer| answer.message))
     }
 }
 
-#[derive(Clone, Copy)]
-pub(crate) enum Get<'a> {
-    At(u64),
-    /// The first at or after a sequence that matches a filter.
-    From(u64, &'a str),
-    Last(&'a str),
+/// The configuration file spells a stream's retention and storage as JetStream does.
+fn from_word<'a, T: Deserialize<'a>>(word: &'a str) -> Result<T, Error> {
+    T::deserialize(word.into_deserializer()).map_err(|error: value::Error| Error::other(error))
 }

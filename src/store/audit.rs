@@ -1,6 +1,9 @@
 //! The audit log: one record on `SUBSCRIPTION.ENTRY` for each change that an operator has made.
 
-use super::records::{Kind, Recent, Records, or_create};
+use super::{
+    own_stream::or_create,
+    records::{Kind, Recent, Records},
+};
 use crate::{
     nats::{Error, Link},
     proto::store::AuditRecord,
@@ -41,7 +44,10 @@ impl AuditLog {
                     result,
                     ..
                 } = record;
-                tracing::error!(subscription, action, by = token, result, %error, "the audit log cannot be written");
+                tracing::error!(
+                    subscription, action, by = token, result, %error,
+                    "the audit log cannot be written"
+                );
                 Ok(())
             }
             result => result,

@@ -1,15 +1,11 @@
 //! The registry's key-value bucket. Reads go to its leader, since a direct get may be stale.
 
-use async_nats::Subscriber;
 use bytes::Bytes;
-use serde_json::json;
+use futures_util::stream::BoxStream;
 
-use crate::nats::{
-    Error, Link,
-    ack_subject::Delivered,
-    raw::{Raw, lossy_headers},
-    reader::Reader,
-    streams::{Get, OWN_STREAM},
+use crate::{
+    nats::{Discard, Error, Get, Link, Raw, Reader, StreamConfig, lossy_headers},
+    store::own_stream::create_own_stream,
 };
 
 /// A key's latest value. It is empty if the key has been deleted.
@@ -55,13 +51,7 @@ impl Bucket {
 
     /// Has one of its records delivered, to see the form of the server's ack subjects.
     pub async fn learn_ack_root(&self) -> Result<(), Error> {
-        let config = json!({ "deliver_policy": "all", "headers_only": true });
-        let mut reader = Reader::open(&self.link, &self.stream, config).await?;
-        reader.pull(1).await?;
-        let message = reader.next().await?;
-        let delivered = Delivered::of(&message).ok_or(Error::NoResponders)?;
-        self.link.site.set_ack_root(delivered.root);
-        Ok(())
+        Reader::learn_ack_root(&self.link, &self.stream).await
     }
 
     /// How many keys start with this prefix, deleted ones included.
@@ -71,17 +61,14 @@ impl Bucket {
     }
 
     pub async fn create(&self) -> Result<(), Error> {
-        let config = json!({
-            "name": self.stream,
-            "description": format!("{OWN_STREAM} the registry"),
-            "subjects": [format!("{}>", self.root)],
-            "storage": "file",
-            "discard": "new",
-            "max_msgs_per_subject": 1,
-            "allow_rollup_hdrs": true,
-            "deny_delete": true,
-        });
-        self.link.create_own_stream(config, None).await
+        let config = StreamConfig {
+            discard: Some(Discard::New),
+            max_msgs_per_subject: 1,
+            allow_rollup_hdrs: true,
+            deny_delete: true,
+            ..StreamConfig::own(&self.stream, "the registry", format!("{}>", self.root))
+        };
+        create_own_stream(&self.link, config, None).await
     }
 
     /// The first change after a revision. Following them yields every key's latest value.
@@ -109,15 +96,14 @@ impl Bucket {
     /// `$KV` subjects do not cross into another domain, but its API maps them.
     fn write_subject(&self, key: &str) -> String {
         match self.link.settings.domain {
-            Some(_) => format!("{}.{}{key}", self.link.api_prefix, self.root),
+            Some(_) => self.link.api_subject(&format!("{}{key}", self.root)),
             None => format!("{}{key}", self.root),
         }
     }
 
     /// Returns the new revision.
     pub async fn put(&self, key: &str, value: Bytes) -> Result<u64, Error> {
-        let stored = self.link.publish(self.write_subject(key), None, value);
-        Ok(stored.await?.sequence)
+        self.link.publish(self.write_subject(key), value).await
     }
 
     /// Writes only if the key is still at `revision`, which is zero for a key never written.
@@ -130,20 +116,20 @@ impl Bucket {
     /// Removes the keys that match without a trace: those before a revision, or with zero all. They
     /// can come back after a crash of the server.
     pub async fn purge(&self, keys: &str, before: u64) -> Result<(), Error> {
-        let request = json!({ "filter": format!("{}{keys}", self.root), "seq": before });
-        self.link.purge(&self.stream, request).await
+        let filter = format!("{}{keys}", self.root);
+        self.link
+            .purge_subjects(&self.stream, &filter, Some(before))
+            .await
     }
 
     /// Asks all replicas to read the changes now. Otherwise they do so a moment later.
     pub async fn nudge(&self, payload: Bytes) {
-        if self.link.is_connected() {
-            let subject = self.link.names.nudge_subject();
-            let _ = self.link.client.publish(subject, payload).await;
-        }
+        self.link
+            .broadcast(self.link.names.nudge_subject(), payload)
+            .await;
     }
 
-    pub async fn nudges(&self) -> Result<Subscriber, Error> {
-        let subscribed = self.link.client.subscribe(self.link.names.nudge_subject());
-        subscribed.await.map_err(Error::other)
+    pub async fn nudges(&self) -> Result<BoxStream<'static, Bytes>, Error> {
+        self.link.listen(self.link.names.nudge_subject()).await
     }
 }

@@ -1,22 +1,13 @@
-//! A ledger's stream.
+//! A ledger's stream: appends behind the fence, purges of its history, and the load.
 
 use std::time::Duration;
 
-use async_nats::header::NATS_EXPECTED_LAST_SEQUENCE;
-use serde_json::json;
-
+use super::own_stream::create_own_stream;
 use crate::{
     ledger::{LoadError, Loaded, Loader, Reply, Request},
-    nats::{
-        Error, Link,
-        ack_subject::Delivered,
-        feed::pull_bytes,
-        reader::Reader,
-        streams::{Get, OWN_STREAM, StreamState},
-    },
+    nats::{Discard, Error, Get, Link, Reader, StreamConfig, StreamState},
 };
 
-const LOAD_BATCH: usize = 8192;
 const BETWEEN_PURGES: Duration = Duration::from_millis(50);
 
 #[derive(Debug, thiserror::Error)]
@@ -52,19 +43,16 @@ impl Journal {
     pub async fn create(link: &Link, subscription: &str, source: &str) -> Result<String, Error> {
         let incarnation = format!("{:016x}", fastrand::u64(..));
         let journal = Self::new(link.clone(), subscription, &incarnation);
-        let config = json!({
-            "name": journal.stream,
-            "description": format!("{OWN_STREAM} a ledger"),
-            "subjects": [journal.subject],
-            "storage": "file",
-            "discard": "new",
-            "deny_delete": true,
-        });
-        link.create_own_stream(config, Some(source)).await?;
+        let config = StreamConfig {
+            discard: Some(Discard::New),
+            deny_delete: true,
+            ..StreamConfig::own(&journal.stream, "a ledger", journal.subject)
+        };
+        create_own_stream(link, config, Some(source)).await?;
         Ok(incarnation)
     }
 
-    /// The incarnation of the subscription's most recently written ledger, whatever the registry says.
+    /// The incarnation of the subscription's last written ledger, whatever the registry says.
     pub async fn find(link: &Link, subscription: &str) -> Result<Option<String>, Error> {
         let streams = link
             .streams_on(&link.names.ledger_subject(subscription, "*"))
@@ -94,22 +82,21 @@ impl Journal {
     pub async fn serve(&self, request: Request) -> Option<Reply> {
         let reply = match request {
             Request::Append { after, record } => {
-                let expect = Some((NATS_EXPECTED_LAST_SEQUENCE, after));
-                match self
-                    .link
-                    .publish(self.subject.clone(), expect, record)
+                let stored = self.link.append_after(self.subject.clone(), after, record);
+                stored
                     .await
-                {
-                    Ok(ack) if ack.sequence == after + 1 => Ok(Reply::Stored),
-                    Ok(_) => Ok(Reply::Conflict),
-                    Err(error) if error.is(Error::WRONG_SEQUENCE) => Ok(Reply::Conflict),
-                    Err(error) => Err(error),
-                }
+                    .map(|sequence| match sequence == Some(after + 1) {
+                        true => Reply::Stored,
+                        false => Reply::Conflict,
+                    })
             }
             Request::ReadBack { sequence } => self.read_back(sequence).await,
             Request::Purge(steps) => {
                 if let Err(error) = self.purge(steps).await {
-                    tracing::warn!(stream = self.stream, %error, "the ledger's history stays until its next compaction");
+                    tracing::warn!(
+                        stream = self.stream, %error,
+                        "the ledger's history stays until its next compaction"
+                    );
                 }
                 return None;
             }
@@ -124,9 +111,7 @@ impl Journal {
             if self.state().await?.last_seq <= snapshot {
                 return Err(LoadError::Gap(snapshot).into());
             }
-            self.link
-                .purge(&self.stream, json!({ "seq": before }))
-                .await?;
+            self.link.purge_before(&self.stream, before).await?;
             tokio::time::sleep(BETWEEN_PURGES).await;
         }
         Ok(())
@@ -160,37 +145,20 @@ impl Journal {
 
     /// Returns how many it has read of the records that `state` counts.
     async fn read(&self, loader: &mut Loader, state: &StreamState) -> Result<u64, JournalError> {
-        let config = json!({ "deliver_policy": "all" });
-        let mut reader = Reader::open(&self.link, &self.stream, config).await?;
+        let mut reader = Reader::open(&self.link, &self.stream).await?;
         let mut read = 0;
-        loop {
-            reader.pull(LOAD_BATCH).await?;
-            // A pull that uses up its bytes exactly ends without a word.
-            let (mut left, mut bytes_left) = (LOAD_BATCH, pull_bytes(&self.link));
-            while left > 0 && bytes_left > 0 {
-                let message = reader.next().await?;
-                let Some(delivered) = Delivered::of(&message) else {
-                    match message.description.as_deref().unwrap_or_default() {
-                        "Batch Completed" => continue,
-                        "Message Size Exceeds MaxBytes" => break,
-                        // The consumer has nothing more. The loader will say what is missing.
-                        "Idle Heartbeat" => return Ok(read),
-                        _ => return Err(Error::NoResponders.into()),
-                    }
-                };
-                let sequence = delivered.position.sequence;
-                loader.feed(sequence, &message.payload)?;
-                read += u64::from((state.first_seq..=state.last_seq).contains(&sequence));
-                if sequence >= state.last_seq {
-                    return Ok(read);
-                }
-                if message.length > 16 << 10 {
-                    // Other subscriptions share this thread.
-                    tokio::task::yield_now().await;
-                }
-                left -= 1;
-                bytes_left = bytes_left.saturating_sub(message.length);
+        // If the records end early, the loader will say what is missing.
+        while let Some((sequence, record)) = reader.next().await? {
+            loader.feed(sequence, &record)?;
+            read += u64::from((state.first_seq..=state.last_seq).contains(&sequence));
+            if sequence >= state.last_seq {
+                break;
+            }
+            if record.len() > 16 << 10 {
+                // Other subscriptions share this thread.
+                tokio::task::yield_now().await;
             }
         }
+        Ok(read)
     }
 }

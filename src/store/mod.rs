@@ -2,10 +2,10 @@
 
 mod audit;
 mod bucket;
-pub(crate) mod dead_letters;
+mod dead_letters;
 mod filter;
 mod journal;
-pub(crate) mod layout;
+mod own_stream;
 mod records;
 pub mod repairs;
 

@@ -10,21 +10,17 @@ use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use prost::Message;
-use serde_json::json;
 use tokio::time::Instant;
 
-use super::{DeadLetters, is_letter};
+use super::{DeadLetters, subjects::is_letter};
 use crate::{
-    nats::{Error, raw::Raw},
+    nats::{Error, Raw},
     proto::store::DeadLetter,
-    store::{
-        layout::{self, FLOOR, Layout},
-        records::is_tombstone,
-    },
+    store::records::{FLOOR, LAYOUT_KEPT_FOR, Layout, is_tombstone},
 };
 
 /// Every reader has seen a new floor by the next pass.
-const PASS_EVERY: Duration = layout::KEPT_FOR.saturating_mul(5);
+const PASS_EVERY: Duration = LAYOUT_KEPT_FOR.saturating_mul(5);
 /// They are collected once there are this many, and no fewer than live records. So a removal costs
 /// at most one copy.
 const MIN_TOMBSTONES: u64 = 1000;
@@ -80,10 +76,10 @@ impl Collector {
         if state.first_seq < floor.floor {
             return match is_known {
                 true => {
-                    (records
+                    records
                         .link
-                        .purge(&records.stream, json!({ "seq": floor.floor })))
-                    .await
+                        .purge_before(&records.stream, floor.floor)
+                        .await
                 }
                 false => Ok(()),
             };

@@ -11,27 +11,25 @@ use std::{
 use siphasher::sip128::SipHasher13;
 use tokio::time::Instant;
 
-use super::is_letter;
+use super::subjects::is_letter;
 use crate::{
     model::Time,
-    nats::{Error, StreamInfo, raw::Raw},
+    nats::{Error, Raw, StreamInfo},
     proto::store::DeadLetter,
-    store::{
-        layout::Layout,
-        records::{Records, is_tombstone},
-    },
+    store::records::{Layout, Records, is_tombstone},
 };
 
 const BATCH: usize = 256;
 
+/// What is known of one tombstone.
 #[derive(Clone, Copy)]
-struct Grave {
+struct Marker {
     place: u64,
     bytes: u32,
     is_letter: bool,
 }
 
-/// Of tombstones.
+/// The sums over all tombstones.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Totals {
     pub records: u64,
@@ -46,18 +44,18 @@ pub(super) struct Index {
     first: u64,
     next: u64,
     /// By the hash of their subjects.
-    tombstones: HashMap<u128, Grave>,
+    tombstones: HashMap<u128, Marker>,
     totals: Totals,
     /// From each former place of a letter to its latest copy.
     moves: BTreeMap<u64, u64>,
 }
 
 impl Totals {
-    fn count(&mut self, grave: Grave, sign: i64) {
+    fn count(&mut self, marker: Marker, sign: i64) {
         let add = |total: &mut u64, n: i64| *total = total.saturating_add_signed(sign * n);
         add(&mut self.records, 1);
-        add(&mut self.letters, grave.is_letter.into());
-        add(&mut self.bytes, grave.bytes.into());
+        add(&mut self.letters, marker.is_letter.into());
+        add(&mut self.bytes, marker.bytes.into());
     }
 }
 
@@ -68,8 +66,8 @@ impl Index {
     }
 
     pub fn tombstones_up_to(&self, last: u64) -> u64 {
-        let graves = self.tombstones.values();
-        graves.filter(|grave| grave.place <= last).count() as u64
+        let markers = self.tombstones.values();
+        markers.filter(|marker| marker.place <= last).count() as u64
     }
 
     /// The first letters that were at these places, with the places of their copies after `last`.
@@ -115,13 +113,13 @@ impl Index {
         }
         let (place, is_letter) = (raw.sequence, is_letter(layout, raw));
         if is_tombstone(raw) {
-            let grave = Grave {
+            let marker = Marker {
                 place,
                 bytes: raw.stored_bytes() as u32,
                 is_letter,
             };
-            self.tombstones.insert(subject, grave);
-            self.totals.count(grave, 1);
+            self.tombstones.insert(subject, marker);
+            self.totals.count(marker, 1);
         } else if is_letter {
             let former = records.decode::<DeadLetter>(raw)?.former_places;
             self.moves
@@ -132,8 +130,8 @@ impl Index {
 
     fn forget_before(&mut self, first: u64) {
         if std::mem::replace(&mut self.first, first) < first {
-            let gone = self.tombstones.extract_if(|_, grave| grave.place < first);
-            gone.for_each(|(_, grave)| self.totals.count(grave, -1));
+            let gone = self.tombstones.extract_if(|_, marker| marker.place < first);
+            gone.for_each(|(_, marker)| self.totals.count(marker, -1));
             self.moves.retain(|_, to| *to >= first);
         }
     }

@@ -5,14 +5,12 @@
 
 use std::time::Duration;
 
-use serde::de::IgnoredAny;
-use serde_json::{Value, json};
 use tokio::{sync::MutexGuard, time::Instant};
 
 use super::DeadLetters;
 use crate::{
     model::DeadLetterPolicy,
-    nats::{Error, link::unless, streams::nanos},
+    nats::{Discard, Error, ErrorCode, NO_LIMIT, StreamConfig, nanos, unless},
 };
 
 /// How long a count reads to catch up. The owner's collector does the rest.
@@ -28,15 +26,14 @@ impl DeadLetters {
         }
         let max_age = policy.max_age.map_or(0, nanos);
         let wanted = policy.max_bytes.filter(|_| !policy.tombstones);
-        let as_setting = |limit: Option<u64>| limit.map_or(-1, |bytes| bytes as i64);
+        let as_setting = |limit: Option<u64>| limit.map_or(NO_LIMIT, |bytes| bytes as i64);
         let Some((info, layout)) = self.records.look().await? else {
-            let limits = json!({
-                "discard": "new",
-                "max_age": max_age,
-                "max_bytes": as_setting(wanted),
-            });
+            let limit = |config: &mut StreamConfig| {
+                config.discard = Some(Discard::New);
+                (config.max_age, config.max_bytes) = (max_age, as_setting(wanted));
+            };
             let created =
-                (self.records).create("dead letters", limits, Some(source), policy.tombstones);
+                (self.records).create("dead letters", limit, Some(source), policy.tombstones);
             created.await?;
             *configured = Some(policy);
             return Ok(());
@@ -45,35 +42,21 @@ impl DeadLetters {
         let limit = wanted.map(|bytes| bytes.max(info.state.bytes));
         if (info.config.max_age, info.config.max_bytes) != (max_age, as_setting(limit)) {
             if layout.floor.is_some() {
-                // It must not age out before the tombstones do.
+                // The floor must not age out before the tombstones do.
                 self.change_floor(|_| {}).await?;
             }
-            // The window may not exceed `max_age`. Zero has the server choose.
-            let limits = [
-                ("max_age", max_age.into()),
-                ("max_bytes", as_setting(limit).into()),
-                ("duplicate_window", 0.into()),
-            ];
-            self.update_stream(limits).await?;
+            let updated = self
+                .records
+                .link
+                .update_stream(&self.records.stream, |config| {
+                    (config.max_age, config.max_bytes) = (max_age, as_setting(limit));
+                    // The window may not exceed `max_age`. Zero has the server choose.
+                    config.duplicate_window = 0;
+                });
+            updated.await?;
         }
         *configured = Some(policy).filter(|_| limit == wanted);
         Ok(())
-    }
-
-    pub(super) async fn update_stream<const N: usize>(
-        &self,
-        settings: [(&str, Value); N],
-    ) -> Result<(), Error> {
-        let (link, stream) = (&self.records.link, &self.records.stream);
-        let mut info: Value = link
-            .api(&format!("STREAM.INFO.{stream}"), Value::Null)
-            .await?;
-        let mut config = info["config"].take();
-        for (key, value) in settings {
-            config[key] = value;
-        }
-        let updated = link.api(&format!("STREAM.UPDATE.{stream}"), config).await;
-        updated.map(|IgnoredAny| ())
     }
 
     /// Fails unless the store may grow by so much. No other write is let in while the guard lives.
@@ -101,8 +84,8 @@ impl DeadLetters {
         Ok(Some(alone))
     }
 
-    /// Too high for a while after very many removals by another replica, until their tombstones have
-    /// been read.
+    /// Too high for a while after very many removals by another replica, until their tombstones
+    /// have been read.
     pub async fn count(&self) -> Result<u64, Error> {
         self.count_within(CATCH_UP).await
     }
@@ -122,7 +105,7 @@ impl DeadLetters {
         // Parts are few.
         let parts = layout.subject("part.>");
         let counted = records.link.count_subjects(&records.stream, &parts).await;
-        let Some((info, parts)) = unless(Error::STREAM_NOT_FOUND, counted)? else {
+        let Some((info, parts)) = unless(ErrorCode::STREAM_NOT_FOUND, counted)? else {
             return Ok(0);
         };
         index.catch_up(records, &layout, &info, deadline).await?;

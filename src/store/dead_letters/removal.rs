@@ -6,17 +6,18 @@
 
 use std::time::Duration;
 
-use serde::de::IgnoredAny;
-use serde_json::json;
 use tokio::time::Instant;
 
-use super::{DeadLetters, TRIES, contended};
+use super::{
+    DeadLetters,
+    store::{TRIES, contended},
+};
 use crate::{
     ledger::Stored,
     model::DeadLetterPolicy,
-    nats::{Error, streams::Get},
+    nats::{Error, NO_LIMIT},
     proto::store::{DeadLetter, Floor},
-    store::{layout::FLOOR, records::tombstone},
+    store::records::{FLOOR, tombstone},
 };
 
 /// With a `max_age`, the floor ages out too. It is written again this often while letters are
@@ -112,15 +113,10 @@ impl DeadLetters {
         if letter.parts > 0 {
             return self.records.purge(&letter.subject()).await.map(|()| true);
         }
-        let (link, stream) = (&self.records.link, &self.records.stream);
-        let request = json!({ "seq": place, "no_erase": true });
-        match (link.api::<IgnoredAny>(&format!("STREAM.MSG.DELETE.{stream}"), request)).await {
-            // Servers differ in how they say that there is no such message.
-            Err(Error::Api { .. }) if link.get(stream, Get::At(place)).await?.is_none() => {
-                Ok(false)
-            }
-            result => result.map(|_| true),
-        }
+        self.records
+            .link
+            .delete_message(&self.records.stream, place)
+            .await
     }
 
     /// Before a tombstone: the server must have no limit that refuses it, and readers must know
@@ -135,7 +131,9 @@ impl DeadLetters {
         }
         let (info, _) = self.records.look().await?.ok_or(Error::NoResponders)?;
         if info.config.max_bytes > 0 {
-            self.update_stream([("max_bytes", (-1).into())]).await?;
+            let (link, stream) = (&self.records.link, &self.records.stream);
+            link.update_stream(stream, |config| config.max_bytes = NO_LIMIT)
+                .await?;
         }
         self.change_floor(|_| {}).await?;
         *renewed = Some(Instant::now());

@@ -4,12 +4,15 @@ use bytes::Bytes;
 use prost::Message as _;
 use siphasher::sip128::SipHasher13;
 
-use super::{DeadLetters, TRIES, contended};
+use super::{
+    DeadLetters,
+    store::{TRIES, contended},
+};
 use crate::{
     engine::NewLetter,
     ledger::Stored,
     model::DeadLetterPolicy,
-    nats::{Error, Source, link::unless, raw::header_block, source::Found},
+    nats::{Error, ErrorCode, Found, Source, header_block, unless},
     proto::store::{Cause, Content, DeadLetter, DeadLetterPart},
     store::records::Slot,
 };
@@ -27,7 +30,7 @@ impl DeadLetters {
         policy: DeadLetterPolicy,
         source: &Source,
     ) -> Result<(), Error> {
-        self.configure(policy, &source.stream).await?;
+        self.configure(policy, source.stream()).await?;
         let mut content = read_content(&new, source).await?;
         if !policy.payload {
             content.payload = None;
@@ -102,8 +105,8 @@ impl DeadLetters {
         self.records.put_if(&letter.subject(), place, letter).await
     }
 
-    /// Removes the parts that tries have left of this message, and that its letter does not use. They
-    /// would take the room of other letters, and no discard could remove them.
+    /// Removes the parts that tries have left of this message, and that its letter does not use.
+    /// They would take the room of other letters, and no discard could remove them.
     async fn remove_stray_parts(
         &self,
         ours: &DeadLetter,
@@ -166,7 +169,7 @@ fn stands_for(slot: &Slot<DeadLetter>, letter: &DeadLetter) -> bool {
 /// From the stream, whose header bytes are exact. Else from memory, else nothing but the subject.
 async fn read_content(new: &NewLetter, source: &Source) -> Result<Content, Error> {
     let found = source.find(new.position.sequence).await;
-    match (unless(Error::STREAM_NOT_FOUND, found)?, &new.body) {
+    match (unless(ErrorCode::STREAM_NOT_FOUND, found)?, &new.body) {
         (Some(Found::Message(raw)), _) if raw.position() == new.position => Ok(Content {
             subject: raw.subject,
             headers: raw.headers,

@@ -9,9 +9,12 @@ use prost::Message;
 
 use crate::{
     ledger::{Level, Stored},
-    nats::{Error, Link, streams::nanos},
+    nats::{Error, Link, nanos},
     proto::store::{RepairIds, RepairPage, RepairRecord, RepairRow},
-    store::records::{Kind, Recent, Records, Slot, or_create, tombstone},
+    store::{
+        own_stream::or_create,
+        records::{Kind, Recent, Records, Slot, tombstone},
+    },
 };
 
 const KEPT_FOR: Duration = Duration::from_secs(90 * 86_400);
@@ -72,7 +75,7 @@ impl RepairStore {
             let stretch = records.read_live(&all, next, last, 256).await?;
             let subjects = stretch.items.into_iter().map(|(_, raw)| raw.subject);
             let writes: Vec<_> = subjects
-                .map(|subject| records.link.publish(subject, None, tombstone.clone()))
+                .map(|subject| records.link.publish(subject, tombstone.clone()))
                 .collect();
             match stream::iter(writes)
                 .buffered(16)

@@ -1,27 +1,22 @@
-//! What a reader of one of our own streams has to know first: under which subjects the stream keeps
+//! What a reader has to know first about a stream of records: under which subjects the stream keeps
 //! its records, and from which place on they exist.
 
 use std::{sync::Arc, time::Duration};
 
-use dashmap::DashMap;
 use tokio::{sync::Mutex, time::Instant};
 
+use super::format;
 use crate::{
-    config::MAX_SUBSCRIPTIONS,
-    ledger,
-    nats::{
-        Error, Link, StreamInfo,
-        streams::{Get, OWN_STREAM},
-    },
+    nats::{Error, Get, Link, StreamInfo},
     proto::store::Floor,
 };
 
 /// The last token of the floor's subject.
-pub(crate) const FLOOR: &str = "floor";
+pub const FLOOR: &str = "floor";
 /// How long a layout is used before it is read again.
-pub(crate) const KEPT_FOR: Duration = Duration::from_secs(1);
+pub const LAYOUT_KEPT_FOR: Duration = Duration::from_secs(1);
 
-pub(crate) struct Layout {
+pub struct Layout {
     /// The tokens that all of its subjects start with.
     pub root: String,
     /// With its place.
@@ -35,7 +30,7 @@ impl Layout {
         let (config, read_at) = (&info.config, Instant::now());
         let root = (config.subjects.first())
             .and_then(|subject| subject.strip_suffix(".>"))
-            .filter(|_| config.description.starts_with(OWN_STREAM));
+            .filter(|_| config.is_own());
         let foreign = || Error::Other(format!("stream {} is not Ackgate's own", config.name));
         let root = root.ok_or_else(foreign)?.to_owned();
         let mut floor = None;
@@ -43,11 +38,7 @@ impl Layout {
             && let Some(raw) =
                 (link.get(&config.name, Get::Last(&format!("{root}.{FLOOR}")))).await?
         {
-            let unreadable = |why| Error::unreadable(&config.name, raw.sequence, why);
-            floor = Some((
-                raw.sequence,
-                ledger::decode(&raw.payload).map_err(unreadable)?,
-            ));
+            floor = Some((raw.sequence, format::decode(&config.name, &raw)?));
         }
         Ok(Self {
             root,
@@ -57,7 +48,7 @@ impl Layout {
     }
 
     pub fn is_fresh(&self) -> bool {
-        self.read_at.elapsed() < KEPT_FOR
+        self.read_at.elapsed() < LAYOUT_KEPT_FOR
     }
 
     pub fn subject(&self, rest: &str) -> String {
@@ -69,17 +60,5 @@ impl Layout {
     }
 }
 
-/// What all users of one stream in this process share, by the stream's name.
-#[derive(Default)]
-pub(crate) struct PerStream<T>(DashMap<String, Arc<T>>);
-
-impl<T: Default> PerStream<T> {
-    pub fn of(&self, stream: &str) -> Arc<T> {
-        if self.0.len() > 2 * MAX_SUBSCRIPTIONS {
-            self.0.retain(|_, shared| Arc::strong_count(shared) > 1);
-        }
-        self.0.entry(stream.to_owned()).or_default().clone()
-    }
-}
-
-pub(crate) type CachedLayout = Mutex<Option<Arc<Layout>>>;
+/// All users of one stream in this process share it.
+pub type CachedLayout = Mutex<Option<Arc<Layout>>>;

@@ -1,29 +1,29 @@
-//! A stream of our own that holds one record on each subject. A tombstone in a record's place means
-//! that there is none, and so does a place below the stream's floor.
+//! Makes one stream of records, and reads and writes the records by their subjects.
+//!
+//! Callers give `rest`: a subject or a filter without the root that all of the stream's subjects
+//! start with.
 
 use std::sync::Arc;
 
 use bytes::Bytes;
 use prost::Message;
-use serde_json::{Value, json};
 
-use super::layout::{CachedLayout, Layout};
+use super::{
+    format::{self, is_tombstone},
+    layout::{CachedLayout, Layout},
+};
 use crate::{
-    ledger::{self, Level, Stored},
-    nats::{
-        Error, Link, StreamInfo, Stretch,
-        link::unless,
-        raw::Raw,
-        streams::{OWN_STREAM, StreamState},
-    },
+    ledger::{Level, Stored},
+    nats::{Error, ErrorCode, Link, Raw, StreamConfig, StreamInfo, StreamState, Stretch, unless},
     proto::store::Tombstone,
+    store::own_stream::create_own_stream,
 };
 
 /// The most records in the stream of repairs, and in the audit log. The oldest go first.
-const MAX_RECORDS: u64 = 1_000_000;
+const MAX_RECORDS: i64 = 1_000_000;
 
 #[derive(Clone)]
-pub(super) enum Kind {
+pub enum Kind {
     /// Of this subscription.
     DeadLetters(String),
     Repairs,
@@ -31,7 +31,7 @@ pub(super) enum Kind {
 }
 
 #[derive(Clone)]
-pub(super) struct Records {
+pub struct Records {
     pub link: Link,
     pub stream: String,
     kind: Kind,
@@ -39,25 +39,10 @@ pub(super) struct Records {
 }
 
 /// What a subject holds.
-pub(super) enum Slot<M> {
+pub enum Slot<M> {
     Empty,
     Removed(Tombstone),
     Live(M),
-}
-
-/// Records, the newest first, and the place from which to go on back. Zero if there is no more.
-pub type Recent<M> = (Vec<M>, u64);
-
-pub(super) fn tombstone(dead_at: u64) -> Tombstone {
-    Tombstone {
-        format: Tombstone::NEWEST,
-        removed: true,
-        dead_at,
-    }
-}
-
-pub(super) fn is_tombstone(raw: &Raw) -> bool {
-    Tombstone::decode(&raw.payload[..]).is_ok_and(|tombstone| tombstone.removed)
 }
 
 impl Records {
@@ -68,7 +53,7 @@ impl Records {
             Kind::Audit => link.names.audit_stream(),
         };
         Self {
-            layout: link.layouts.of(&stream),
+            layout: link.per_stream.of(&stream),
             link,
             stream,
             kind,
@@ -90,11 +75,11 @@ impl Records {
         };
         let has_floor = matches!(self.kind, Kind::DeadLetters(_));
         let layout = Layout::read(&self.link, &info, has_floor).await;
-        *cached = unless(Error::STREAM_NOT_FOUND, layout)?.map(Arc::new);
+        *cached = unless(ErrorCode::STREAM_NOT_FOUND, layout)?.map(Arc::new);
         Ok(cached.clone().map(|layout| (info, layout)))
     }
 
-    /// As it was a moment ago, if the stream exists.
+    /// The stream's layout as it was a moment ago, if the stream exists.
     pub async fn layout(&self) -> Result<Option<Arc<Layout>>, Error> {
         let mut cached = self.layout.lock().await;
         if !cached.as_ref().is_some_and(|layout| layout.is_fresh()) {
@@ -127,7 +112,7 @@ impl Records {
             .link
             .get_confirmed(&self.stream, &layout.subject(rest))
             .await;
-        let Some(raw) = unless(Error::STREAM_NOT_FOUND, raw)?.flatten() else {
+        let Some(raw) = unless(ErrorCode::STREAM_NOT_FOUND, raw)?.flatten() else {
             return Ok((0, Slot::Empty));
         };
         let slot = match is_tombstone(&raw) {
@@ -184,7 +169,7 @@ impl Records {
             .link
             .read_on(&self.stream, &filter, next, last, limit)
             .await;
-        let mut stretch = unless(Error::STREAM_NOT_FOUND, read)?.unwrap_or(Stretch::end(last));
+        let mut stretch = unless(ErrorCode::STREAM_NOT_FOUND, read)?.unwrap_or(Stretch::end(last));
         stretch.items.retain(|(_, raw)| !is_tombstone(raw));
         stretch.next = stretch.next.min(last.saturating_add(1));
         Ok(stretch)
@@ -205,73 +190,23 @@ impl Records {
         Ok(Stretch { items, next })
     }
 
-    /// Reads back from `last`. JetStream reads only forward, so this takes spans that grow while
-    /// they hold too few, and shrink while they hold too many. `name` tells records apart.
-    pub async fn read_back<M: Stored>(
-        &self,
-        rest: &str,
-        last: u64,
-        limit: usize,
-        name: fn(&M) -> u64,
-    ) -> Result<Recent<M>, Error> {
-        let is_first_page = last == u64::MAX;
-        let state = self.state().await?;
-        let (first, mut last) = (state.first_seq.max(1), last.min(state.last_seq));
-        let (mut found, mut span) = (Vec::new(), limit as u64);
-        while last >= first && found.len() < limit {
-            let from = (last + 1).saturating_sub(span).max(first);
-            let stretch = self.read_on(rest, from, last, limit).await?;
-            if stretch.next <= last {
-                span = (last + 1 - from).div_ceil(2);
-                continue;
-            }
-            found.extend(stretch.items.into_iter().rev());
-            (last, span) = (from - 1, span.saturating_mul(2));
-        }
-        // A record that was rewritten meanwhile has moved past where this began.
-        if is_first_page {
-            let moved = self
-                .read_on(
-                    rest,
-                    state.last_seq + 1,
-                    self.state().await?.last_seq,
-                    limit,
-                )
-                .await?
-                .items;
-            found.retain(|(_, old)| !moved.iter().any(|(_, new)| name(new) == name(old)));
-            found.splice(..0, moved.into_iter().rev());
-        }
-        let rest = found
-            .get(limit)
-            .map_or(if last >= first { last } else { 0 }, |(place, _)| *place);
-        Ok((
-            found
-                .into_iter()
-                .take(limit)
-                .map(|(_, record)| record)
-                .collect(),
-            rest,
-        ))
-    }
-
     pub fn decode<M: Stored>(&self, raw: &Raw) -> Result<M, Error> {
-        ledger::decode(&raw.payload)
-            .map_err(|why| Error::unreadable(&self.stream, raw.sequence, why))
+        format::decode(&self.stream, raw)
     }
 
     /// Makes the stream of repairs or the audit log. Succeeds also if it exists.
     pub async fn create_shared(&self, what: &str, max_age: u64) -> Result<(), Error> {
-        let limits = json!({ "max_msgs": MAX_RECORDS, "max_age": max_age });
+        let limit =
+            |config: &mut StreamConfig| (config.max_msgs, config.max_age) = (MAX_RECORDS, max_age);
         let may_name_domain = self.link.site.level() >= Level::TOMBSTONES;
-        self.create(what, limits, None, may_name_domain).await
+        self.create(what, limit, None, may_name_domain).await
     }
 
-    /// `config` has its limits. 0.1.0 knows no subjects that name a domain.
+    /// `limit` sets the stream's limits. 0.1.0 knows no subjects that name a domain.
     pub async fn create(
         &self,
         what: &str,
-        mut config: Value,
+        limit: impl FnOnce(&mut StreamConfig),
         source: Option<&str>,
         may_name_domain: bool,
     ) -> Result<(), Error> {
@@ -282,19 +217,17 @@ impl Records {
             Kind::Repairs => names.repairs_subject(domain),
             Kind::Audit => names.audit_subject(domain),
         };
-        config["name"] = self.stream.as_str().into();
-        config["description"] = format!("{OWN_STREAM} {what}").into();
-        config["subjects"] = json!([format!("{root}.>")]);
-        config["storage"] = "file".into();
-        config["max_msgs_per_subject"] = 1.into();
-        self.link.create_own_stream(config, source).await?;
+        let mut config = StreamConfig::own(&self.stream, what, format!("{root}.>"));
+        config.max_msgs_per_subject = 1;
+        limit(&mut config);
+        create_own_stream(&self.link, config, source).await?;
         self.look().await.map(drop)
     }
 
     /// Leaves alone a stream of this name that is not ours.
     pub async fn delete(&self) -> Result<(), Error> {
         let info = self.link.stream_info(&self.stream).await?;
-        if info.is_some_and(|info| info.config.description.starts_with(OWN_STREAM)) {
+        if info.is_some_and(|info| info.config.is_own()) {
             self.link.delete_stream(&self.stream).await?;
         }
         *self.layout.lock().await = None;
@@ -303,10 +236,7 @@ impl Records {
 
     pub async fn put(&self, rest: &str, record: &impl Message) -> Result<(), Error> {
         let subject = self.subject(rest).await?;
-        self.link
-            .publish(subject, None, encode(record))
-            .await
-            .map(drop)
+        self.link.publish(subject, encode(record)).await.map(drop)
     }
 
     /// Returns whether the subject's record was at `place`, so that this has replaced it. Zero
@@ -322,30 +252,15 @@ impl Records {
         Ok(stored.is_some())
     }
 
-    /// What it removes can come back after a crash of the server.
+    /// What a purge removes can come back after a crash of the server.
     pub async fn purge(&self, rest: &str) -> Result<(), Error> {
         let Some(layout) = self.layout().await? else {
             return Ok(());
         };
-        let request = json!({ "filter": layout.subject(rest) });
-        let purged = self.link.purge(&self.stream, request).await;
-        unless(Error::STREAM_NOT_FOUND, purged).map(drop)
+        let filter = layout.subject(rest);
+        let purged = self.link.purge_subjects(&self.stream, &filter, None).await;
+        unless(ErrorCode::STREAM_NOT_FOUND, purged).map(drop)
     }
-}
-
-/// Runs `write`, and again if its stream had to be made first.
-pub(super) async fn or_create<T, F>(
-    create: impl Future<Output = Result<(), Error>>,
-    write: impl Fn() -> F,
-) -> Result<T, Error>
-where
-    F: Future<Output = Result<T, Error>>,
-{
-    match write().await {
-        Err(Error::NoResponders | Error::TimedOut) => create.await?,
-        result => return result,
-    }
-    write().await
 }
 
 fn encode(record: &impl Message) -> Bytes {

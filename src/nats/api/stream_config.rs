@@ -1,0 +1,110 @@
+//! A stream's configuration.
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::values::is_unset;
+
+/// For a limit on bytes or messages. The server reads zero in the same way.
+pub const NO_LIMIT: i64 = -1;
+
+/// What the descriptions of Ackgate's own streams start with, under any prefix.
+const OWN_STREAM: &str = "Ackgate's own:";
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct StreamConfig {
+    pub name: String,
+    #[serde(skip_serializing_if = "is_unset")]
+    pub description: String,
+    #[serde(skip_serializing_if = "is_unset")]
+    pub subjects: Vec<String>,
+    #[serde(skip_serializing_if = "is_unset")]
+    pub retention: Option<Retention>,
+    #[serde(skip_serializing_if = "is_unset")]
+    pub storage: Option<Storage>,
+    #[serde(skip_serializing_if = "is_unset")]
+    pub discard: Option<Discard>,
+    pub num_replicas: u8,
+    /// In nanoseconds. Zero means no limit.
+    #[serde(skip_serializing_if = "is_unset")]
+    pub max_age: u64,
+    #[serde(skip_serializing_if = "is_unset")]
+    pub max_bytes: i64,
+    #[serde(skip_serializing_if = "is_unset")]
+    pub max_msgs: i64,
+    #[serde(skip_serializing_if = "is_unset")]
+    pub max_msgs_per_subject: i64,
+    /// In nanoseconds. Zero has the server choose.
+    #[serde(skip_serializing_if = "is_unset")]
+    pub duplicate_window: i64,
+    #[serde(skip_serializing_if = "is_unset")]
+    pub allow_rollup_hdrs: bool,
+    #[serde(skip_serializing_if = "is_unset")]
+    pub deny_delete: bool,
+    #[serde(skip_serializing_if = "is_unset")]
+    pub mirror: Option<Origin>,
+    #[serde(skip_serializing_if = "is_unset")]
+    pub sources: Vec<Origin>,
+    /// All other fields, which are only sent back.
+    #[serde(flatten)]
+    pub unknown: Map<String, Value>,
+}
+
+/// A stream from which another stream copies messages.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Origin {
+    pub name: String,
+    #[serde(flatten)]
+    unknown: Map<String, Value>,
+}
+
+/// When a stream removes a message, besides by its limits.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Retention {
+    /// Never.
+    Limits,
+    /// Once every consumer has settled the message.
+    Interest,
+    /// Once the message's one consumer has settled it.
+    WorkQueue,
+    #[serde(untagged)]
+    Unknown(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Storage {
+    File,
+    Memory,
+    #[serde(untagged)]
+    Unknown(String),
+}
+
+/// Which message a full stream gives up.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Discard {
+    Old,
+    New,
+    #[serde(untagged)]
+    Unknown(String),
+}
+
+impl StreamConfig {
+    /// A stream of Ackgate's own, on disk. `what` tells people what the stream holds.
+    pub fn own(name: &str, what: &str, subject: String) -> Self {
+        Self {
+            name: name.to_owned(),
+            description: format!("{OWN_STREAM} {what}"),
+            subjects: vec![subject],
+            storage: Some(Storage::File),
+            ..Self::default()
+        }
+    }
+
+    pub fn is_own(&self) -> bool {
+        self.description.starts_with(OWN_STREAM)
+    }
+}

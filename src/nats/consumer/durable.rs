@@ -1,0 +1,71 @@
+//! Names a subscription's consumer, and asks the server about it.
+
+use crate::{
+    model::Policy,
+    nats::{
+        Error, ErrorCode, Link, Source,
+        api::{ConsumerInfo, GetConsumerInfo},
+        unless,
+    },
+};
+
+#[derive(Clone)]
+pub struct Consumer {
+    pub source: Source,
+    name: String,
+}
+
+impl Consumer {
+    pub fn new(link: Link, subscription: &str, policy: &Policy) -> Self {
+        let name = link.names.consumer(subscription, policy);
+        let source = Source::new(link, &policy.stream);
+        Self { source, name }
+    }
+
+    /// A second consumer, which holds an interest stream's messages while this one is made anew. No
+    /// subscription's consumer has such a name.
+    pub(super) fn standby(&self) -> Self {
+        Self {
+            source: self.source.clone(),
+            name: format!("{}~standby", self.name),
+        }
+    }
+
+    pub fn link(&self) -> &Link {
+        self.source.link()
+    }
+
+    pub fn stream(&self) -> &str {
+        self.source.stream()
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub(super) async fn info(&self) -> Result<Option<ConsumerInfo>, Error> {
+        let (stream, name) = (self.stream(), self.name());
+        let info = self.link().call(GetConsumerInfo { stream, name }).await;
+        unless(ErrorCode::CONSUMER_NOT_FOUND, info)
+    }
+
+    /// How many messages the consumer has yet to deliver, if it exists.
+    pub async fn backlog(&self) -> Result<Option<u64>, Error> {
+        let info = unless(ErrorCode::STREAM_NOT_FOUND, self.info().await)?;
+        Ok(info.flatten().map(|info| info.num_pending))
+    }
+
+    /// Why the consumer delivers nothing, if that is a missing permission or a pause.
+    pub async fn hindrance(&self) -> Option<String> {
+        if let Some(refusal) = self.link().refusal() {
+            return Some(refusal);
+        }
+        let is_paused = self.info().await.ok()??.paused;
+        is_paused.then(|| {
+            format!(
+                "the consumer {} is paused in JetStream; resume it there",
+                self.name
+            )
+        })
+    }
+}

@@ -1,0 +1,60 @@
+//! The settings that Ackgate needs of a consumer, written into its configuration and read back.
+
+use std::time::Duration;
+
+use crate::{
+    engine::{ConsumerSettings, ConsumerView},
+    nats::api::{ConsumerConfig, ConsumerInfo, DeliveryRules, NO_LIMIT},
+};
+
+/// Fixed: changing it would shift every running delay.
+const ACK_WAIT: Duration = Duration::from_secs(30);
+
+/// The key of the consumer's metadata that holds the ledger's stamp, in hexadecimal.
+const STAMP: &str = "ackgate.stamp";
+
+/// The rules that every consumer must have. All that are not named here must be unset.
+pub(super) fn required_rules() -> DeliveryRules {
+    DeliveryRules {
+        ack_wait: Some(ACK_WAIT.into()),
+        // With a limit, JetStream may drop a message whose deliveries are spent.
+        max_deliver: Some(NO_LIMIT),
+        // A backoff list would distort the delays of our naks.
+        backoff: None,
+        ..DeliveryRules::default()
+    }
+}
+
+/// Sets what Ackgate needs, and leaves the rest of the configuration as it is.
+pub(super) fn impose(settings: &ConsumerSettings, config: &mut ConsumerConfig) {
+    config.rules = required_rules();
+    config.set_subjects(&settings.subjects);
+    config.max_ack_pending = Some(settings.max_ack_pending as i64);
+    let metadata = config.metadata.get_or_insert_default();
+    metadata.insert(STAMP.into(), format!("{:016x}", settings.stamp));
+}
+
+impl ConsumerInfo {
+    /// The consumer as the engine sees it.
+    pub(super) fn view(&self) -> ConsumerView {
+        let config = &self.config;
+        // Until its first ack, some servers report a floor of zero wherever the consumer started.
+        let start = config.opt_start_seq.unwrap_or(1);
+        let ack_floor = match self.num_ack_pending {
+            0 => self.delivered.stream_seq,
+            _ => self.ack_floor.stream_seq.max(start.saturating_sub(1)),
+        };
+        let stamp = config.metadata.as_ref().and_then(|all| all.get(STAMP));
+        ConsumerView {
+            subjects: config.subjects(),
+            max_ack_pending: config.max_ack_pending.unwrap_or(0).max(0) as usize,
+            conforms: config.rules == required_rules(),
+            delivered: self.delivered.stream_seq,
+            consumer_sequence: self.delivered.consumer_seq,
+            ack_floor,
+            pending: self.num_pending,
+            unacked: self.num_ack_pending,
+            stamp: stamp.map_or(0, |hex| u64::from_str_radix(hex, 16).unwrap_or(0)),
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! Creates, updates and deletes a consumer, as the engine asks.
+
+use super::{Consumer, settings::impose};
+use crate::{
+    engine::{ConsumerChange, ConsumerSettings},
+    model::subjects,
+    nats::{
+        Error, ErrorCode,
+        api::{
+            AckPolicy, Action, ConsumerConfig, ConsumerInfo, CreateConsumer, DeleteConsumer,
+            ListConsumers,
+        },
+        unless,
+    },
+};
+
+impl Consumer {
+    pub async fn change(&self, change: ConsumerChange) -> Result<(), Error> {
+        match change {
+            ConsumerChange::Create(settings, start) => {
+                if start.is_none() {
+                    self.check_no_rival(&settings.subjects).await?;
+                }
+                self.create(&settings, start).await
+            }
+            ConsumerChange::Update(settings, stamp) => match self.info().await? {
+                Some(info) if info.view().stamp == stamp => {
+                    self.put(Action::Update, info.config, &settings).await
+                }
+                _ => Ok(()),
+            },
+            ConsumerChange::MakeWay => self.make_way().await,
+            ConsumerChange::DeleteStandby => match self.info().await? {
+                Some(_) => self.standby().remove().await,
+                None => Ok(()),
+            },
+        }
+    }
+
+    /// Deletes the consumer, so that it can be made anew.
+    async fn make_way(&self) -> Result<(), Error> {
+        let Some(own) = self.info().await?.map(|info| info.view()) else {
+            return Ok(());
+        };
+        if self.source.info().await?.has_interest_retention() {
+            let settings = ConsumerSettings {
+                subjects: own.subjects,
+                max_ack_pending: 1,
+                stamp: own.stamp,
+            };
+            // A standby that is there already may be all that keeps the messages.
+            if self.standby().info().await?.is_none() {
+                self.standby().create(&settings, None).await?;
+            }
+        }
+        self.remove().await
+    }
+
+    /// Deletes the consumer and its standby for good. `keep` spares the consumer itself.
+    pub async fn delete(&self, keep: bool) -> Result<(), Error> {
+        self.standby().remove().await?;
+        if keep { Ok(()) } else { self.remove().await }
+    }
+
+    async fn remove(&self) -> Result<(), Error> {
+        let (stream, name) = (self.stream(), self.name());
+        let deleted = self.link().call(DeleteConsumer { stream, name }).await;
+        let deleted = unless(ErrorCode::CONSUMER_NOT_FOUND, deleted);
+        unless(ErrorCode::STREAM_NOT_FOUND, deleted).map(drop)
+    }
+
+    async fn create(&self, settings: &ConsumerSettings, start: Option<u64>) -> Result<(), Error> {
+        let config = ConsumerConfig {
+            durable_name: Some(self.name().to_owned()),
+            description: Some("Managed by Ackgate".into()),
+            ack_policy: Some(AckPolicy::Explicit),
+            ..ConsumerConfig::starting_at(start)
+        };
+        self.put(Action::Create, config, settings).await
+    }
+
+    async fn put(
+        &self,
+        action: Action,
+        mut config: ConsumerConfig,
+        settings: &ConsumerSettings,
+    ) -> Result<(), Error> {
+        impose(settings, &mut config);
+        let request = CreateConsumer {
+            stream: self.stream(),
+            name: self.name(),
+            config: &config,
+            action: Some(action),
+        };
+        let view = self.link().call(request).await?.view();
+        // A server drops what it does not know without a word.
+        if !view.conforms
+            || view.subjects != settings.subjects
+            || view.stamp != settings.stamp
+            || view.max_ack_pending != settings.max_ack_pending
+        {
+            return Err(Error::other("the server did not take all of its settings"));
+        }
+        Ok(())
+    }
+
+    /// A work queue refuses an overlapping consumer, and on some clusters that refusal leaves the
+    /// consumer's name unusable. So look first.
+    async fn check_no_rival(&self, own: &[String]) -> Result<(), Error> {
+        let stream = self.stream();
+        let page = self.link().call(ListConsumers { stream }).await?;
+        let overlaps = |other: &&ConsumerInfo| {
+            let theirs = other.config.subjects();
+            let shared = own
+                .iter()
+                .any(|a| theirs.iter().any(|b| subjects::overlap(a, b)));
+            other.name != self.name() && (shared || own.is_empty() || theirs.is_empty())
+        };
+        match page.consumers.iter().flatten().find(overlaps) {
+            Some(rival) => Err(Error::Other(format!(
+                "the stream is a work queue, and its consumer {} takes the same subjects",
+                rival.name
+            ))),
+            None => Ok(()),
+        }
+    }
+}

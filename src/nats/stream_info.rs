@@ -1,0 +1,55 @@
+//! What a stream's configuration means for a subscription that reads the stream.
+
+use std::time::Duration;
+
+use super::api::{Discard, Retention, StreamInfo};
+use crate::model::{Names, Time};
+
+impl StreamInfo {
+    pub fn is_work_queue(&self) -> bool {
+        self.config.retention == Some(Retention::WorkQueue)
+    }
+
+    pub(super) fn has_interest_retention(&self) -> bool {
+        self.config.retention == Some(Retention::Interest)
+    }
+
+    /// The stream's own limits may have removed any message that was published before this.
+    pub(super) fn expired_before(&self) -> Time {
+        let config = &self.config;
+        let drops_oldest =
+            config.discard != Some(Discard::New) && config.max_bytes.max(config.max_msgs) > 0;
+        match config.max_age {
+            _ if drops_oldest || config.max_msgs_per_subject > 0 => Time::NEVER,
+            0 => Time(0),
+            max_age => self.ts - Duration::from_nanos(max_age),
+        }
+    }
+
+    /// Fails if a subscription on the stream would show workers what belongs to NATS or to Ackgate.
+    pub fn check_readable(&self, names: &Names) -> Result<(), &'static str> {
+        let config = &self.config;
+        let origins = config
+            .mirror
+            .iter()
+            .chain(&config.sources)
+            .map(|origin| &origin.name);
+        let reserved = origins
+            .chain([&config.name])
+            .any(|name| names.is_reserved_stream(name))
+            || config
+                .subjects
+                .iter()
+                .any(|subject| names.is_reserved_subject(subject))
+            || config.is_own();
+        if reserved {
+            return Err("it holds subjects that belong to NATS or to Ackgate");
+        }
+        Ok(())
+    }
+
+    /// Whether an ack or a term removes the message.
+    pub fn deletes_settled(&self) -> bool {
+        self.config.retention != Some(Retention::Limits)
+    }
+}
