@@ -2,20 +2,20 @@
 
 use std::time::Duration;
 
-use super::{RegistryError, Replica, registry::Listing};
+use super::{Registry, RegistryError};
 use crate::{
     model::Policy,
     nats::Consumer,
     proto::{api::DeleteResponse, store::SubscriptionEntry},
-    store::{DeadLetters, Journal, RepairStore},
+    store::{DeadLetters, Journal, Listing, RepairStore},
 };
 
 /// How long a change waits for its consumer to appear.
 const START_WITHIN: Duration = Duration::from_secs(5);
 
-impl Replica {
+impl Registry {
     async fn existing(&self, name: &str) -> Result<(SubscriptionEntry, Policy), RegistryError> {
-        let (_, listing) = self.registry.read(name).await?;
+        let (_, listing) = self.store.read(name).await?;
         let Listing { entry, policy, .. } =
             listing.ok_or_else(|| RegistryError::NotFound(name.to_owned()))?;
         Ok((entry, policy.map_err(RegistryError::Refused)?))
@@ -26,7 +26,7 @@ impl Replica {
             entry.paused = paused;
             Ok(())
         };
-        self.registry.update(name, change).await
+        self.update(name, change).await
     }
 
     /// Waits until what is published from now on will reach the subscription, if that can be.
@@ -69,10 +69,10 @@ impl Replica {
         consumer.delete(policy.adopt_consumer.is_some()).await?;
         dead_letters.delete().await?;
         RepairStore::delete_all(self.link.clone(), name).await?;
-        while let (revision, Some(_)) = self.registry.read(name).await?
-            && !self.registry.write(name, revision, None).await?
+        while let (revision, Some(_)) = self.store.read(name).await?
+            && !self.store.write(name, revision, None).await?
         {}
-        self.registry.refresh().await?;
+        self.refresh().await?;
         // An owner that was storing a letter may have made the stream again.
         dead_letters.delete().await?;
         Ok(counted)
@@ -87,7 +87,7 @@ impl Replica {
         );
         // First, because this is what fences an owner who has yet to hear of the new one.
         Journal::new(self.link.clone(), name, &old).delete().await?;
-        let updated = self.registry.update(name, |entry| {
+        let updated = self.update(name, |entry| {
             if entry.incarnation != old {
                 return Err(RegistryError::Refused(
                     "another reset has just replaced the ledger".into(),

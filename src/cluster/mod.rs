@@ -2,21 +2,39 @@
 //!
 //! A claim only decides who should run a subscription. What keeps two owners from both acting is
 //! the ledger's fence.
+//!
+//! The decisions are made by parts that have no clock and do no I/O: `members` (who is alive),
+//! `view` (what the registry says), `planner` and `spread` (who claims, and who hands over), `gate`
+//! (what may be written) and `sites`. Three loops drive them: `presence`, `ownership` and
+//! `provision`. `replica` puts all together.
 
 mod changes;
+mod error;
+mod file_subscriptions;
 mod gate;
+mod health;
+mod members;
+mod own_entry;
 mod ownership;
 mod plan;
+mod planner;
 mod presence;
 mod provision;
 mod registry;
 mod replica;
 mod restore;
+mod site_watch;
 mod sites;
 mod spread;
+#[cfg(test)]
+mod tests;
+mod upkeep;
+mod view;
 
 pub use self::{
+    error::RegistryError,
+    own_entry::host_name,
     plan::{Manager, Plan},
-    registry::RegistryError,
-    replica::{Replica, Route, host_name},
+    registry::Registry,
+    replica::{Replica, Route},
 };

@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use super::{RegistryError, Replica, replica::name_hash};
+use super::{Registry, RegistryError};
 use crate::{
     config::{self, MAX_SUBSCRIPTIONS, format_duration, subscription::differences},
     model::{
@@ -15,7 +15,7 @@ use crate::{
         api::{Change, Difference},
         store::SubscriptionEntry,
     },
-    store::Journal,
+    store::{Journal, name_hash},
 };
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -79,7 +79,7 @@ impl Plan {
     }
 }
 
-impl Replica {
+impl Registry {
     pub async fn plan(
         &self,
         name: &str,
@@ -97,7 +97,7 @@ impl Replica {
             return Err(RegistryError::Forbidden(why));
         }
         self.check_level(policy)?;
-        let (_, listing) = self.registry.read(name).await?;
+        let (_, listing) = self.store.read(name).await?;
         let mut plan = Plan {
             change: Change {
                 subscription: name.to_owned(),
@@ -171,10 +171,7 @@ impl Replica {
 
     /// Refuses a setting that a live replica could not read.
     fn check_level(&self, policy: &Policy) -> Result<(), RegistryError> {
-        let (view, (needed, key)) = (
-            self.registry.view.borrow(),
-            config::subscription::level(policy),
-        );
+        let (view, (needed, key)) = (self.view(), config::subscription::level(policy));
         if needed <= view.level() {
             return Ok(());
         }
@@ -189,15 +186,15 @@ impl Replica {
             .for_each(|difference| difference.before.clear());
         let policy = &plan.policy;
         let (total, adopted) = {
-            let view = self.registry.view.borrow();
+            let view = self.view();
             let others = view
-                .subscriptions
+                .subscriptions()
                 .iter()
                 .filter(|(other, _)| *other != name);
             let mut policies = others.filter_map(|(_, listing)| listing.policy.as_ref().ok());
             let same =
                 |p: &Policy| p.stream == policy.stream && p.adopt_consumer == policy.adopt_consumer;
-            (view.subscriptions.len(), policies.any(same))
+            (view.subscriptions().len(), policies.any(same))
         };
         if total >= MAX_SUBSCRIPTIONS {
             return refuse(format!(
@@ -226,15 +223,16 @@ impl Replica {
         name: &str,
         entry: &SubscriptionEntry,
     ) -> Result<(), RegistryError> {
-        let (view, hash) = (self.registry.view.borrow(), name_hash(name));
+        let (view, hash) = (self.view(), name_hash(name));
         let mut replicas = view
-            .replicas
-            .values()
-            .filter(|peer| peer.alive && !peer.entry.leaving);
-        match replicas.find(|peer| peer.entry.file_subscriptions.contains(&hash)) {
+            .members()
+            .live()
+            .map(|(_, peer)| peer)
+            .filter(|peer| !peer.entry().leaving);
+        match replicas.find(|peer| peer.entry().file_subscriptions.contains(&hash)) {
             Some(peer) if !entry.applied => refuse(format!(
                 "{name} is managed by the `serve` file of the replica at {}; change it there, or take it out and restart",
-                peer.entry.address
+                peer.entry().address
             )),
             _ => Ok(()),
         }
@@ -249,7 +247,7 @@ impl Replica {
         let (level, _) = config::subscription::level(&plan.policy);
         if plan.is_new() {
             let entry = SubscriptionEntry {
-                format: self.registry.view.borrow().level().max(level).0,
+                format: self.view().level().max(level).0,
                 settings: settings.clone(),
                 applied,
                 adopted_subjects: plan.adopted_subjects.clone(),
@@ -257,7 +255,7 @@ impl Replica {
             };
             self.create(name, entry, &plan.policy.stream).await?;
         }
-        let update = self.registry.update(name, |entry| {
+        let update = self.update(name, |entry| {
             let is_done = entry.settings == settings && entry.applied == applied;
             if !is_done && plan.before.as_ref() != Some(&entry.settings) {
                 return refuse(format!(
@@ -274,7 +272,7 @@ impl Replica {
     /// Puts back the settings that a plan has replaced, unless they have been changed again since.
     pub async fn take_back(&self, plan: &Plan) -> Result<(), RegistryError> {
         let settings = config::subscription::store(&plan.policy);
-        let update = self.registry.update(&plan.change.subscription, |entry| {
+        let update = self.update(&plan.change.subscription, |entry| {
             if let Some(before) = plan.before.as_ref().filter(|_| entry.settings == settings) {
                 entry.settings.clone_from(before);
             }
@@ -290,7 +288,7 @@ impl Replica {
         mut entry: SubscriptionEntry,
         source: &str,
     ) -> Result<(), RegistryError> {
-        let (registry, link) = (&self.registry, &self.link);
+        let (registry, link) = (&self.store, &self.link);
         let (revision, None) = registry.read(name).await? else {
             return Ok(());
         };

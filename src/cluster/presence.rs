@@ -1,224 +1,138 @@
-//! Shows that this replica is alive, follows the registry, and judges who else is.
+//! The loop that shows that this replica is alive, follows the registry, and has `members` judge
+//! who else is alive.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use futures_util::{FutureExt, StreamExt};
-use tokio::time::Instant;
+use tokio::{sync::watch, time::Instant};
 
 use super::{
-    Replica,
-    restore::{self, Awaited},
-    sites::Identity,
+    Registry,
+    health::Health,
+    members::{RENEW_EVERY, Reading},
+    own_entry::OwnEntry,
+    restore::Restore,
+    site_watch::{Announcer, SiteWatch},
+    upkeep::Upkeep,
 };
-use crate::{
-    nats::{Error, Unfit},
-    store::AuditLog,
-};
+use crate::nats::{Error, Unfit};
 
-const RENEW_EVERY: Duration = Duration::from_millis(1000);
 const LOOK_EVERY: Duration = Duration::from_millis(250);
-/// A replica that has not renewed for this long, as seen from here, has lost its claims.
-const TAKE_OVER_AFTER: Duration = Duration::from_secs(5);
-const FORGET_AFTER: Duration = Duration::from_secs(60);
-/// While another site is known, this is how soon a change to the server's ack subjects is noticed.
-const LEARN_EVERY: Duration = Duration::from_secs(5);
 
-enum Loss {
-    /// The registry that had this id has gone.
-    Gone(Option<u64>),
-    /// A registry is there again.
-    Back(Option<u64>, Awaited),
+pub(super) struct Presence<'a> {
+    own: &'a OwnEntry,
+    registry: &'a Registry,
+    health: &'a Health,
+    restore: Restore<'a>,
+    upkeep: Upkeep<'a>,
+    announcer: Announcer<'a>,
+    /// When the last round began that renewed this replica's entry.
+    renewed: Option<Instant>,
+    /// The last round found no registry to go on with, or there has been no round.
+    is_failing: bool,
 }
 
-struct Presence {
-    replica: Arc<Replica>,
-    loss: Option<Loss>,
-    learned: Option<Instant>,
-    has_plain_subjects: bool,
-}
-
-/// Returns only if the server is one that Ackgate cannot work with.
-pub(super) async fn run(replica: Arc<Replica>) -> Unfit {
-    let mut nudges = replica.registry.bucket.nudges().await.ok();
-    let mut events = replica.link.events();
-    let (mut renewed, mut failing) = (None::<Instant>, true);
-    let mut presence = Presence {
-        replica: replica.clone(),
-        loss: None,
-        learned: None,
-        has_plain_subjects: false,
-    };
-    loop {
-        if let Err(unfit) = replica.link.check_server() {
-            return unfit;
-        }
-        let due = failing || renewed.is_none_or(|at| at.elapsed() >= RENEW_EVERY);
-        let started = Instant::now();
-        let result = presence.step(due, failing).await;
-        let is_new = result == Ok(true);
-        failing = result.is_err() || presence.loss.is_some();
-        replica.set_registry_trouble(result.err());
-        if due && !failing {
-            renewed = Some(started);
-            presence.learn(is_new).await;
-        }
-        if !failing {
-            presence.announce(due).await;
-        }
-        // After a failure or a long pause of our own, others' silence says nothing about them.
-        judge(
-            &replica,
-            failing || started.elapsed() > RENEW_EVERY,
-            failing,
-        )
-        .await;
-        if is_new && !failing {
-            replica.provide_again.send_replace(());
-        }
-
-        let nudge = async { nudges.as_mut()?.next().await };
-        let mut heard = tokio::select! {
-            Some(nudge) = nudge => Some(nudge),
-            Ok(()) = events.changed() => None,
-            () = tokio::time::sleep(LOOK_EVERY) => None,
-        };
-        while let Some(nudge) = heard {
-            replica.sites().hear(&nudge);
-            heard = (nudges.as_mut()).and_then(|n| n.next().now_or_never().flatten());
+impl<'a> Presence<'a> {
+    pub fn new(
+        own: &'a OwnEntry,
+        registry: &'a Registry,
+        health: &'a Health,
+        sites: &'a SiteWatch,
+    ) -> Self {
+        Self {
+            own,
+            registry,
+            health,
+            restore: Restore::new(registry),
+            upkeep: Upkeep::new(registry),
+            announcer: Announcer::new(registry, sites),
+            renewed: None,
+            is_failing: true,
         }
     }
-}
 
-impl Presence {
-    /// Returns whether JetStream may have lost something that the file provides.
-    async fn step(&mut self, renew: bool, check_bucket: bool) -> Result<bool, Error> {
-        let replica = self.replica.clone();
-        let registry = &replica.registry;
-        if check_bucket && !self.find_bucket().await? {
-            return Ok(false);
-        }
-        let is_new = renew && registry.renew(&replica.id, &replica.entry()).await?;
-        registry.refresh().await?;
-        if renew {
-            registry.write_back().await?;
-        }
-        Ok(is_new || check_bucket)
-    }
-
-    /// Returns whether there is a registry to go on with.
-    async fn find_bucket(&mut self) -> Result<bool, Error> {
-        let (link, registry) = (&self.replica.link, &self.replica.registry);
-        let service = || registry.view.borrow().service.map(|entry| entry.id);
-        if !registry.bucket.exists().await? {
-            if self.loss.is_none() && registry.view.borrow().subscriptions.is_empty() {
-                registry.bucket.create().await?;
-                registry.start_over().await;
-                return registry.bucket.exists().await;
+    /// Returns only if the server is one that Ackgate cannot work with. `provide_again` is changed
+    /// whenever JetStream may lack something that the configuration file provides.
+    pub async fn run(mut self, provide_again: &watch::Sender<()>) -> Unfit {
+        let mut nudges = self.registry.store.nudges().await.ok();
+        let mut events = self.registry.link.events();
+        loop {
+            if let Err(unfit) = self.registry.link.check_server() {
+                return unfit;
             }
-            if !matches!(self.loss, Some(Loss::Gone(_))) {
-                let detail = restore::advice(link);
-                tracing::error!(detail, "the registry is lost");
-                self.loss = Some(Loss::Gone(service()));
-                registry.view.send_modify(|view| view.lost = Some(detail));
+            if self.round().await {
+                provide_again.send_replace(());
             }
-            return Ok(false);
-        }
-        if let Some(Loss::Gone(known)) = self.loss {
-            registry.start_over().await;
-            registry.refresh().await?;
-            let awaited = Awaited::new(link, &registry.view.borrow());
-            self.loss = Some(Loss::Back(known, awaited));
-        }
-        if let Some(Loss::Back(known, awaited)) = &mut self.loss {
-            registry.refresh().await?;
-            // Otherwise a replica that was restarted has started anew.
-            let was_restored = service().is_none() || service() == *known;
-            let waiting = awaited.look(link).await.filter(|_| was_restored);
-            if waiting.is_none() {
-                tracing::info!(restored = was_restored, "the registry is back");
-                self.loss = None;
-            }
-            registry.view.send_modify(|view| view.lost = waiting);
-        }
-        Ok(self.loss.is_none())
-    }
-
-    /// Finds out what of ours would reach another site. In doubt, all does.
-    async fn learn(&mut self, is_new: bool) {
-        let link = &self.replica.link;
-        let is_old = self.learned.is_none_or(|at| at.elapsed() >= LEARN_EVERY);
-        let is_wanted = is_new || (is_old && self.replica.sites().knows_another());
-        if link.site.domain().is_empty() {
-            self.has_plain_subjects = true;
-        } else if is_wanted {
-            self.learned = Some(Instant::now());
-            let learn = async {
-                if !link.site.has_long_acks() {
-                    self.replica.registry.bucket.learn_ack_root().await?;
-                }
-                AuditLog::new(link.clone()).has_plain_subjects().await
+            let nudge = async { nudges.as_mut()?.next().await };
+            let mut heard = tokio::select! {
+                Some(nudge) = nudge => Some(nudge),
+                Ok(()) = events.changed() => None,
+                () = tokio::time::sleep(LOOK_EVERY) => None,
             };
-            match tokio::time::timeout(RENEW_EVERY, learn).await {
-                Ok(Ok(plain)) => self.has_plain_subjects = plain,
-                _ => tracing::debug!("the form of ack subjects is not known yet"),
+            while let Some(nudge) = heard {
+                self.announcer.hear(&nudge);
+                heard = (nudges.as_mut()).and_then(|n| n.next().now_or_never().flatten());
             }
         }
     }
 
-    async fn announce(&self, is_due: bool) {
-        let (replica, site) = (&self.replica, &self.replica.link.site);
-        let (service, reaches) = {
-            let view = replica.registry.view.borrow();
-            let listings = view.subscriptions.iter();
-            let reaches = listings.filter_map(|(name, listing)| replica.reach(name, listing));
-            (view.service, reaches.collect::<Vec<_>>())
-        };
-        let Some(service) = service else {
-            return;
-        };
-        let own = Identity {
-            domain: site.domain(),
-            service: service.id,
-            has_plain_subjects: self.has_plain_subjects,
-            has_long_acks: site.has_long_acks(),
-        };
-        let announcements = replica.sites().announce(own, &reaches, is_due);
-        for announcement in announcements {
-            replica.registry.bucket.nudge(announcement.into()).await;
+    /// Returns whether the registry is in reach, and JetStream may have lost something before.
+    async fn round(&mut self) -> bool {
+        let is_due = self.is_failing || self.renewed.is_none_or(|at| at.elapsed() >= RENEW_EVERY);
+        let started = Instant::now();
+        let result = self.read(is_due).await;
+        let is_new = result == Ok(true);
+        self.is_failing = result.is_err() || self.restore.is_waiting();
+        let was_ever_read = self.registry.view().is_loaded();
+        self.health.note(result.err(), was_ever_read);
+        if !self.is_failing {
+            if is_due {
+                self.renewed = Some(started);
+                self.announcer.learn(is_new).await;
+            }
+            self.announcer.announce(is_due).await;
         }
+        let reading = Reading {
+            started,
+            ended: Instant::now(),
+            has_failed: self.is_failing,
+        };
+        self.judge(reading).await;
+        is_new && !self.is_failing
     }
-}
 
-async fn judge(replica: &Replica, restart_clocks: bool, failing: bool) {
-    let own = replica.entry();
-    let mut forgotten = Vec::new();
-    replica.registry.view.send_modify(|view| {
-        for (id, peer) in view
-            .replicas
-            .iter_mut()
-            .filter(|(id, _)| **id != replica.id)
+    /// Returns whether JetStream may have lost something.
+    async fn read(&mut self, renew: bool) -> Result<bool, Error> {
+        if self.is_failing && !self.restore.find_registry().await? {
+            return Ok(false);
+        }
+        let is_new = renew
+            && self
+                .registry
+                .renew(self.own.id(), &self.own.current())
+                .await?;
+        self.registry.refresh().await?;
+        if renew {
+            self.upkeep.write_back().await?;
+        }
+        Ok(is_new || self.is_failing)
+    }
+
+    async fn judge(&self, reading: Reading) {
+        let mut forgotten = Vec::new();
+        self.registry.change_view(|view| {
+            forgotten = view.judge(self.own.id(), self.own.place(), reading);
+            self.registry.link.site.set_level(view.level());
+        });
+        for id in forgotten {
+            if let Err(error) = self.registry.store.remove_replica(&id).await {
+                tracing::debug!(%error, "a former replica stays listed until another removes it");
+            }
+        }
+        if !reading.has_failed
+            && let Err(error) = self.upkeep.collect_replicas().await
         {
-            if restart_clocks {
-                peer.renewed = Instant::now();
-            }
-            // We hold its socket, so there is no need to wait for its claims to run out.
-            let is_predecessor = !view.loaded && peer.entry.place == own.place;
-            peer.alive &= !is_predecessor && peer.renewed.elapsed() < TAKE_OVER_AFTER;
-            let mut listings = view.subscriptions.values();
-            if peer.renewed.elapsed() > FORGET_AFTER && listings.all(|l| l.entry.owner != *id) {
-                forgotten.push(id.clone());
-            }
+            tracing::debug!(%error, "the tombstones of former replicas stay for now");
         }
-        view.replicas.retain(|id, _| !forgotten.contains(id));
-        view.loaded |= !failing;
-        replica.link.site.set_level(view.level());
-    });
-    for id in forgotten {
-        if let Err(error) = replica.registry.remove_replica(&id).await {
-            tracing::debug!(%error, "a former replica stays listed until another removes it");
-        }
-    }
-    if !failing && let Err(error) = replica.registry.collect_replicas().await {
-        tracing::debug!(%error, "the tombstones of former replicas stay for now");
     }
 }

@@ -1,29 +1,37 @@
-//! This replica, as its servers see it.
+//! This replica, as its servers see it. It puts the cluster's parts together, and answers where a
+//! call has to go. Each part is given only the others that it needs, and none knows `Replica`.
 
 use std::{
     collections::BTreeSet,
-    sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError},
+    net::SocketAddr,
+    sync::{Arc, OnceLock},
+    time::Duration,
 };
 
-use dashmap::DashMap;
 use tokio::{sync::watch, time::Instant};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use super::{
-    ownership::Ownership,
-    presence, provision,
-    registry::{Listing, Registry, RegistryError, View},
-    sites::{Reach, Sites, Verdict},
+    Registry, RegistryError,
+    file_subscriptions::FileSubscriptions,
+    health::Health,
+    own_entry::OwnEntry,
+    ownership::{Ownership, Running},
+    presence::Presence,
+    provision,
+    site_watch::SiteWatch,
+    sites::Verdict,
+    view::View,
 };
 use crate::{
     config::Config,
     engine::{BlockedBy, Blocker},
-    ledger::{Level, Stored},
     model::Policy,
-    nats::{self, Link, Unfit},
-    proto::store::ReplicaEntry,
-    subscription::{Assignment, Handle},
+    nats::{Link, Unfit},
+    subscription::Handle,
 };
+
+const REFRESH_WITHIN: Duration = Duration::from_millis(500);
 
 pub struct Replica {
     pub link: Link,
@@ -31,26 +39,14 @@ pub struct Replica {
     pub address: String,
     /// Cancelled when the shutdown begins.
     pub stopping: CancellationToken,
+    pub registry: Arc<Registry>,
     /// Until when a shutdown waits for running work.
     deadline: OnceLock<Instant>,
-    pub(super) id: String,
-    /// See `ReplicaEntry`.
-    pub(super) file_subscriptions: Vec<u64>,
-    pub(super) refusals: DashMap<String, String>,
-    place: String,
-    pub(super) registry: Registry,
-    pub(super) owned: DashMap<String, Handle>,
-    /// The file's subscriptions that have yet to reach the registry.
-    pub(super) unregistered: DashMap<String, Unregistered>,
-    /// Changes when JetStream may have lost something.
-    pub(super) provide_again: watch::Sender<()>,
-    sites: Mutex<Sites>,
-    registry_trouble: Mutex<Option<nats::Error>>,
-}
-
-pub(super) struct Unregistered {
-    stream: String,
-    pub blocker: Option<Blocker>,
+    own: OwnEntry,
+    running: Running,
+    file: Arc<FileSubscriptions>,
+    sites: SiteWatch,
+    health: Health,
 }
 
 /// Where a call about a subscription has to go.
@@ -63,44 +59,21 @@ pub enum Route {
     Unknown,
 }
 
-pub fn host_name() -> String {
-    rustix::system::uname()
-        .nodename()
-        .to_string_lossy()
-        .into_owned()
-}
-
 impl Replica {
     /// `socket` is the one that its gRPC server is bound to.
-    pub fn new(
-        link: Link,
-        config: &Config,
-        address: String,
-        socket: std::net::SocketAddr,
-    ) -> Arc<Self> {
-        let unregistered = config.subscriptions.iter().map(|(name, policy)| {
-            let (stream, blocker) = (policy.stream.clone(), None);
-            (name.clone(), Unregistered { stream, blocker })
-        });
+    pub fn new(link: Link, config: &Config, address: String, socket: SocketAddr) -> Arc<Self> {
+        let stopping = CancellationToken::new();
         Arc::new(Self {
-            id: format!("{:016x}", fastrand::u64(..)),
-            place: format!("{} {socket} {address}", host_name()),
-            address,
-            stopping: CancellationToken::new(),
+            registry: Arc::new(Registry::new(link.clone())),
             deadline: OnceLock::new(),
-            file_subscriptions: config
-                .subscriptions
-                .keys()
-                .map(|name| name_hash(name))
-                .collect(),
-            refusals: DashMap::new(),
-            registry: Registry::new(link.clone()),
-            owned: DashMap::new(),
-            unregistered: unregistered.collect(),
-            provide_again: watch::Sender::default(),
-            sites: Mutex::default(),
-            registry_trouble: Mutex::default(),
+            own: OwnEntry::new(config, &address, socket, stopping.clone()),
+            running: Running::new(),
+            file: Arc::new(FileSubscriptions::new(config)),
+            sites: SiteWatch::new(link.names.clone()),
+            health: Health::new(link.clone()),
             link,
+            address,
+            stopping,
         })
     }
 
@@ -118,100 +91,32 @@ impl Replica {
 
     /// Takes part in the cluster until `stop`, and then leaves it.
     pub async fn run(self: Arc<Self>, config: Config) -> Result<(), Unfit> {
-        let provision = provision::run(self.clone(), config, self.provide_again.subscribe());
+        let (own, registry) = (&self.own, &self.registry);
+        let (provide_again, again) = watch::channel(());
+        let provision = provision::run(registry.clone(), self.file.clone(), config, again);
         let provision = AbortOnDropHandle::new(tokio::spawn(provision));
-        let mut ownership = Ownership::new(self.clone());
+        let presence = Presence::new(own, registry, &self.health, &self.sites);
+        let mut ownership = Ownership::new(own, registry, &self.sites, &self.running);
         let take_part = async {
-            ownership.run().await;
+            ownership.run(&self.stopping).await;
             drop(provision);
             ownership.leave(self.deadline().await).await;
         };
         tokio::select! {
-            unfit = presence::run(self.clone()) => return Err(unfit),
+            unfit = presence.run(&provide_again) => return Err(unfit),
             () = take_part => {}
         }
-        // Otherwise another replica removes the entry after a while.
-        let _ = self.registry.remove_replica(&self.id).await;
+        // If this fails, another replica removes the entry after a while.
+        let _ = registry.store.remove_replica(own.id()).await;
         Ok(())
-    }
-
-    pub(super) fn entry(&self) -> ReplicaEntry {
-        ReplicaEntry {
-            format: ReplicaEntry::FIRST,
-            level: Level::OWN.0,
-            address: self.address.clone(),
-            place: self.place.clone(),
-            leaving: self.stopping.is_cancelled(),
-            file_subscriptions: self.file_subscriptions.clone(),
-        }
-    }
-
-    pub(super) fn assignment(&self, name: &str, listing: &Listing) -> Option<Assignment> {
-        (listing.entry.owner == self.id).then(|| Assignment {
-            name: name.to_owned(),
-            incarnation: listing.entry.incarnation.clone(),
-            epoch: listing.entry.epoch,
-        })
-    }
-
-    pub(super) fn sites(&self) -> MutexGuard<'_, Sites> {
-        self.sites.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    pub(super) fn reach(&self, name: &str, listing: &Listing) -> Option<Reach> {
-        let policy = listing.policy.as_ref().ok()?;
-        let consumer = self.link.names.consumer(name, policy);
-        let consumer = policy.live.then_some((&*policy.stream, &*consumer));
-        Some(Reach::new(name, consumer, policy.adopt_consumer.is_some()))
-    }
-
-    /// Whether running a subscription could harm another site.
-    pub(super) fn verdict(&self, name: &str, listing: &Listing) -> Verdict {
-        let reach = self.reach(name, listing);
-        reach.map_or(Verdict::Run, |reach| self.sites().judge(reach))
-    }
-
-    pub(super) fn set_registry_trouble(&self, error: Option<nats::Error>) {
-        let mut trouble = self
-            .registry_trouble
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner);
-        match (&*trouble, &error) {
-            (None, Some(error)) if self.registry.view.borrow().loaded || self.link.has_tried() => {
-                tracing::warn!(detail = self.explain(error), "the registry is out of reach");
-            }
-            (None, _) => return,
-            (Some(_), None) => tracing::info!("the registry is in reach"),
-            (Some(_), Some(_)) => {}
-        }
-        *trouble = error;
-    }
-
-    fn explain(&self, error: &nats::Error) -> String {
-        let hint = match (error, &self.link.settings.domain) {
-            (nats::Error::NoResponders | nats::Error::TimedOut, Some(domain)) => {
-                format!("; is `nats.domain`, {domain}, right?")
-            }
-            _ => String::new(),
-        };
-        (self.link.outage())
-            .unwrap_or_else(|| format!("the registry cannot be used: {error}{hint}"))
     }
 
     /// Why NATS cannot be used, if it cannot.
     pub fn nats_trouble(&self) -> Option<Blocker> {
-        let trouble = self
-            .registry_trouble
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner);
-        let detail = trouble
-            .as_ref()
-            .map(|error| self.explain(error))
-            .or_else(|| self.link.outage());
-        Some(Blocker::new(BlockedBy::Nats, detail?))
+        Some(Blocker::new(BlockedBy::Nats, self.health.trouble()?))
     }
 
-    /// Whether it should be sent calls. The error is the reason why not.
+    /// Whether this replica should be sent calls. The error tells people why not.
     pub fn readiness(&self) -> Result<(), String> {
         if self.stopping.is_cancelled() {
             return Err("shutting down".into());
@@ -219,13 +124,11 @@ impl Replica {
         if let Some(outage) = self.link.outage() {
             return Err(outage);
         }
-        if let Some(lost) = self.registry.view.borrow().lost.clone() {
-            return Err(lost);
+        if let Some(lost) = self.registry.view().lost() {
+            return Err(lost.to_owned());
         }
-        if !self.registry.view.borrow().loaded {
-            return Err(self
-                .nats_trouble()
-                .map_or("starting".into(), |blocker| blocker.detail));
+        if !self.registry.view().is_loaded() {
+            return Err(self.health.trouble().unwrap_or("starting".into()));
         }
         Ok(())
     }
@@ -233,58 +136,41 @@ impl Replica {
     /// Catches up with the registry, so that what another replica has just done is known here.
     pub async fn refresh(&self) {
         // If that fails, or takes long, the view is as good as it gets.
-        let _ = tokio::time::timeout(
-            std::time::Duration::from_millis(500),
-            self.registry.refresh(),
-        )
-        .await;
+        let _ = tokio::time::timeout(REFRESH_WITHIN, self.registry.refresh()).await;
     }
 
-    /// Whether it is one of the file's, and the first try to put it in the registry is under way.
+    /// Whether a subscription is the file's, and the first try to register it is under way.
     pub fn is_registering(&self, name: &str) -> bool {
-        let is_trying = (self.unregistered.get(name)).is_some_and(|own| own.blocker.is_none());
-        is_trying && self.readiness().is_ok()
+        let waiting = self.file.unregistered(name);
+        waiting.is_some_and(|waiting| waiting.blocker.is_none()) && self.readiness().is_ok()
     }
 
+    /// The subscriptions of the registry and of this replica's file.
     pub fn names(&self) -> BTreeSet<String> {
-        let mut names: BTreeSet<_> = self
-            .unregistered
-            .iter()
-            .map(|entry| entry.key().clone())
-            .collect();
-        names.extend(self.registry.view.borrow().subscriptions.keys().cloned());
+        let mut names: BTreeSet<_> = self.file.unregistered_names().collect();
+        names.extend(self.registry.view().subscriptions().keys().cloned());
         names
     }
 
     /// The stream that a subscription reads.
     pub fn stream(&self, name: &str) -> Option<String> {
-        let waiting = self
-            .unregistered
-            .get(name)
-            .map(|waiting| waiting.stream.clone());
-        waiting.or_else(|| {
-            let view = self.registry.view.borrow();
-            Some(
-                view.subscriptions
-                    .get(name)?
-                    .policy
-                    .as_ref()
-                    .ok()?
-                    .stream
-                    .clone(),
-            )
-        })
+        if let Some(waiting) = self.file.unregistered(name) {
+            return Some(waiting.stream);
+        }
+        let view = self.registry.view();
+        let policy = view.subscriptions().get(name)?.policy.as_ref().ok()?;
+        Some(policy.stream.clone())
     }
 
     /// A subscription's settings, and whether a replica's file manages them.
     pub fn policy(&self, name: &str) -> Result<(Policy, bool), RegistryError> {
-        let view = self.registry.view.borrow();
+        let view = self.registry.view();
         let waiting = || {
             RegistryError::Refused(format!(
                 "{name} has not been set up yet; its status says why"
             ))
         };
-        let listing = view.subscriptions.get(name).ok_or_else(waiting)?;
+        let listing = view.subscriptions().get(name).ok_or_else(waiting)?;
         Ok((
             listing.policy.clone().map_err(RegistryError::Refused)?,
             !listing.entry.applied,
@@ -292,85 +178,70 @@ impl Replica {
     }
 
     pub fn route(&self, name: &str) -> Route {
-        let pending = |blocker| Route::Pending(self.nats_trouble().or(blocker));
-        let lost = self.registry.view.borrow().lost.clone();
-        if let Some(detail) = lost {
-            return pending(Some(Blocker::new(BlockedBy::RegistryLost, detail)));
+        match self.find_route(name) {
+            Route::Pending(blocker) => Route::Pending(self.nats_trouble().or(blocker)),
+            route => route,
         }
-        if let Some(blocker) = self
-            .unregistered
-            .get(name)
-            .map(|waiting| waiting.blocker.clone())
-        {
-            return pending(blocker);
+    }
+
+    fn find_route(&self, name: &str) -> Route {
+        let blocked = |cause, detail: &str| Route::Pending(Some(Blocker::new(cause, detail)));
+        if let Some(detail) = self.registry.view().lost() {
+            return blocked(BlockedBy::RegistryLost, detail);
         }
-        let view = self.registry.view.borrow();
-        let blocker = match view.subscriptions.get(name) {
-            None if view.loaded => return Route::Unknown,
-            None => None,
-            Some(listing) => match (
-                &listing.policy,
-                self.assignment(name, listing),
-                view.owner(listing),
-            ) {
-                (Err(why), ..) => Some(Blocker::new(BlockedBy::Settings, why)),
-                (Ok(policy), Some(assignment), _) => match self.owned.get(name) {
-                    Some(handle) if handle.assignment == assignment => {
-                        // A caller must not meet the policy that the registry has replaced.
-                        handle.configure(policy);
-                        return Route::Local(Box::new(handle.clone()));
-                    }
-                    _ => match self.verdict(name, listing) {
-                        Verdict::Halt(blocker) => Some(blocker),
-                        _ => None,
-                    },
-                },
-                (_, None, Some(owner)) if !owner.entry.address.is_empty() => {
-                    return Route::Remote(owner.entry.address.clone());
-                }
-                _ => None,
-            },
+        if let Some(waiting) = self.file.unregistered(name) {
+            return Route::Pending(waiting.blocker);
+        }
+        let view = self.registry.view();
+        let listing = match view.subscriptions().get(name) {
+            Some(listing) => listing,
+            None if view.is_loaded() => return Route::Unknown,
+            None => return Route::Pending(None),
         };
-        drop(view);
-        pending(blocker)
+        let policy = match &listing.policy {
+            Ok(policy) => policy,
+            Err(why) => return blocked(BlockedBy::Settings, why),
+        };
+        let Some(assignment) = self.own.assignment(name, listing) else {
+            return match view.owner(listing).map(|owner| &owner.entry().address) {
+                Some(address) if !address.is_empty() => Route::Remote(address.clone()),
+                _ => Route::Pending(None),
+            };
+        };
+        if let Some(handle) = self.running.get(name)
+            && handle.assignment == assignment
+        {
+            // A caller must not meet the policy that the registry has replaced.
+            handle.configure(policy);
+            return Route::Local(Box::new(handle.clone()));
+        }
+        match self.sites.verdict(name, listing) {
+            Verdict::Halt(blocker) => Route::Pending(Some(blocker)),
+            Verdict::Run | Verdict::Wait => Route::Pending(None),
+        }
     }
 
     /// Resolves once the subscription's owner is no longer the replica at `address`.
     pub async fn moved_from(&self, name: &str, address: &str) {
         let stays = |view: &View| {
-            let owner = view
-                .subscriptions
-                .get(name)
-                .and_then(|listing| view.owner(listing));
-            owner.is_some_and(|owner| owner.entry.address == address)
+            let listing = view.subscriptions().get(name);
+            let owner = listing.and_then(|listing| view.owner(listing));
+            owner.is_some_and(|owner| owner.entry().address == address)
         };
         // The sender lives as long as we do.
-        let _ = self
-            .registry
-            .view
-            .subscribe()
-            .wait_for(|view| !stays(view))
-            .await;
+        let _ = self.registry.watch().wait_for(|view| !stays(view)).await;
     }
 
-    /// What status should say besides: why this replica's file has not been applied to the
-    /// subscription, what an older replica holds back, and what reaches another site.
+    /// What status should say besides: what reaches another site, what an older replica holds back,
+    /// and why this replica's file has not been applied to the subscription.
     pub fn remarks(&self, name: &str) -> impl Iterator<Item = String> + use<> {
-        let refusal = self.refusals.get(name).map(|why| why.clone());
-        let (held_back, reach) = {
-            let view = self.registry.view.borrow();
-            let listing = view.subscriptions.get(name);
-            (
-                view.held_back(name),
-                listing.and_then(|listing| self.reach(name, listing)),
-            )
-        };
-        [self.sites().warning(reach), held_back, refusal]
-            .into_iter()
-            .flatten()
+        let view = self.registry.view();
+        let listing = view.subscriptions().get(name).map(Arc::as_ref);
+        let remarks = [
+            self.sites.warning(name, listing),
+            view.held_back(name),
+            self.file.refusal(name),
+        ];
+        remarks.into_iter().flatten()
     }
-}
-
-pub(super) fn name_hash(name: &str) -> u64 {
-    siphasher::sip::SipHasher13::new().hash(name.as_bytes())
 }

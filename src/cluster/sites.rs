@@ -4,6 +4,8 @@
 //! in the short form then reach the other site's consumer of the same name, and records reach its
 //! streams unless their subjects name a domain. So replicas announce, on a subject that crosses
 //! too, the names that their service answers to.
+//!
+//! This file has no clock and does no I/O. `site_watch` gives it both.
 
 use std::{
     collections::{BTreeSet, HashMap},
@@ -13,11 +15,11 @@ use std::{
 use prost::Message;
 use tokio::time::Instant;
 
-use super::replica::name_hash;
 use crate::{
     config::MAX_SUBSCRIPTIONS,
     engine::{BlockedBy, Blocker},
     model::text::{cut, printable},
+    store::name_hash,
 };
 
 /// Where acks could cross, a subscription starts only this long after it was first announced.
@@ -107,7 +109,7 @@ impl Sites {
     }
 
     /// Takes what has come on the subject of announcements, where replicas nudge each other too.
-    pub fn hear(&mut self, payload: &[u8]) {
+    pub fn hear(&mut self, payload: &[u8], now: Instant) {
         let Some(heard) = Announcement::decode(payload)
             .ok()
             .filter(|a| a.service != 0)
@@ -123,9 +125,9 @@ impl Sites {
         let other = self.others.entry(key).or_insert_with(|| Other {
             has_plain_subjects: false,
             names: BTreeSet::new(),
-            heard: Instant::now(),
+            heard: now,
         });
-        (other.has_plain_subjects, other.heard) = (heard.has_plain_subjects, Instant::now());
+        (other.has_plain_subjects, other.heard) = (heard.has_plain_subjects, now);
         if other.names.len() < 4 * MAX_SUBSCRIPTIONS {
             let known = other.names.len();
             other.names.extend(heard.names);
@@ -134,10 +136,15 @@ impl Sites {
     }
 
     /// What to publish now. `is_due` asks for a sign of life even if there is nothing new to say.
-    pub fn announce(&mut self, own: Identity, reaches: &[Reach], is_due: bool) -> Vec<Vec<u8>> {
+    pub fn announce(
+        &mut self,
+        own: Identity,
+        reaches: &[Reach],
+        is_due: bool,
+        now: Instant,
+    ) -> Vec<Vec<u8>> {
         self.others.retain(|(domain, service), other| {
-            *domain != own.domain
-                || (*service != own.service && other.heard.elapsed() < FORGET_AFTER)
+            *domain != own.domain || (*service != own.service && now - other.heard < FORGET_AFTER)
         });
         let names = reaches.iter().flat_map(|reach| {
             let dead_letters = own.has_plain_subjects.then_some(reach.dead_letters);
@@ -146,12 +153,7 @@ impl Sites {
         let mut names: Vec<_> = names.collect();
         let has_news = std::mem::take(&mut self.owes_answer)
             || names.iter().any(|name| !self.announced.contains_key(name));
-        let since = |name| {
-            self.announced
-                .get(&name)
-                .copied()
-                .unwrap_or_else(Instant::now)
-        };
+        let since = |name| self.announced.get(&name).copied().unwrap_or(now);
         self.announced = names.iter().map(|&name| (name, since(name))).collect();
         self.own = own;
         if !has_news && !is_due {
@@ -174,7 +176,7 @@ impl Sites {
         encoded.collect()
     }
 
-    pub fn judge(&self, reach: Reach) -> Verdict {
+    pub fn judge(&self, reach: Reach, now: Instant) -> Verdict {
         let own = &self.own;
         for ((domain, _), other) in &self.others {
             let has = |name| other.names.contains(&name);
@@ -186,7 +188,8 @@ impl Sites {
                 )
             } else if acks_cross && reach.consumer.is_some_and(has) {
                 (
-                    "a stream and a consumer of the same names, and acks from here would settle its messages",
+                    "a stream and a consumer of the same names, and acks from here would settle \
+                     its messages",
                     LONG_ACKS,
                 )
             } else {
@@ -203,7 +206,7 @@ impl Sites {
             return Verdict::Halt(Blocker::new(BlockedBy::OtherSite, detail));
         }
         let is_answered =
-            |name| (self.announced.get(&name)).is_some_and(|at| at.elapsed() > ANSWER_WITHIN);
+            |name| (self.announced.get(&name)).is_some_and(|at| now - *at > ANSWER_WITHIN);
         match own.domain.is_empty() || own.has_long_acks || reach.consumer.is_none_or(is_answered) {
             true => Verdict::Run,
             false => Verdict::Wait,
@@ -222,8 +225,8 @@ impl Sites {
         let is_plain = |other: &Other| other.has_plain_subjects || own.has_plain_subjects;
         let ((domain, _), _) = self.others.iter().find(|(_, other)| is_plain(other))?;
         Some(format!(
-            "repairs and audit entries cross between this service and {}; give one of them another \
-             `nats.prefix`",
+            "repairs and audit entries cross between this service and {}; give one of them \
+             another `nats.prefix`",
             in_words(domain)
         ))
     }
@@ -243,13 +246,13 @@ mod tests {
     /// What a site makes of `billing` and `email`, once it has heard another that has `billing`.
     fn halts(own: Identity, other: Identity) -> [bool; 2] {
         let reaches = ["billing", "email"].map(|name| Reach::new(name, Some(("S", name)), false));
-        let mut sites = Sites::default();
-        sites.announce(own, &reaches, true);
-        for announcement in Sites::default().announce(other, &reaches[..1], true) {
-            sites.hear(&announcement);
+        let (mut sites, now) = (Sites::default(), Instant::now());
+        sites.announce(own, &reaches, true, now);
+        for announcement in Sites::default().announce(other, &reaches[..1], true, now) {
+            sites.hear(&announcement, now);
         }
-        sites.hear(b"");
-        reaches.map(|reach| matches!(sites.judge(reach), Verdict::Halt(_)))
+        sites.hear(b"", now);
+        reaches.map(|reach| matches!(sites.judge(reach, now), Verdict::Halt(_)))
     }
 
     #[test]

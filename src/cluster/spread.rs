@@ -45,4 +45,62 @@ mod tests {
         let moves = level(BTreeMap::from([("a", 5), ("b", 4), ("c", 0)]));
         assert_eq!(moves, [("a", "c"), ("b", "c"), ("a", "c")]);
     }
+
+    const REPLICAS: [&str; 6] = ["a", "b", "c", "d", "e", "f"];
+
+    fn random_loads(random: &mut fastrand::Rng) -> BTreeMap<&'static str, usize> {
+        let replicas = &REPLICAS[..random.usize(1..=REPLICAS.len())];
+        replicas
+            .iter()
+            .map(|&id| (id, random.usize(..40)))
+            .collect()
+    }
+
+    #[test]
+    fn nothing_is_assigned_or_moved_without_replicas() {
+        assert_eq!(assign(&mut BTreeMap::new(), &["x"]), []);
+        assert_eq!(level(BTreeMap::new()), []);
+    }
+
+    #[test]
+    fn each_subscription_is_assigned_once_and_no_receiver_gets_ahead() {
+        for seed in 0..500 {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let before = random_loads(&mut random);
+            let names: Vec<_> = (0..random.usize(..60)).map(|n| n.to_string()).collect();
+            let names: Vec<_> = names.iter().map(String::as_str).collect();
+            let mut after = before.clone();
+            let plan = assign(&mut after, &names);
+
+            assert!(plan.iter().map(|(name, _)| name).eq(&names), "seed {seed}");
+            let least = *after.values().min().unwrap();
+            for (id, load) in after {
+                let received = plan.iter().filter(|(_, to)| *to == id).count();
+                assert_eq!(load, before[id] + received, "seed {seed}");
+                assert!(received == 0 || load <= least + 1, "seed {seed}");
+            }
+        }
+    }
+
+    #[test]
+    fn levelling_evens_the_loads_with_the_fewest_moves() {
+        for seed in 0..500 {
+            let before = random_loads(&mut fastrand::Rng::with_seed(seed));
+            let (moves, mut after) = (level(before.clone()), before.clone());
+            for (from, to) in &moves {
+                *after.get_mut(from).unwrap() -= 1;
+                *after.get_mut(to).unwrap() += 1;
+            }
+
+            let total: usize = before.values().sum();
+            let (low, high) = (total / before.len(), total.div_ceil(before.len()));
+            assert!(
+                after.values().all(|load| (low..=high).contains(load)),
+                "seed {seed}"
+            );
+            let lacking: usize = before.values().map(|&load| low.saturating_sub(load)).sum();
+            let excess: usize = before.values().map(|load| load.saturating_sub(high)).sum();
+            assert_eq!(moves.len(), lacking.max(excess), "seed {seed}");
+        }
+    }
 }

@@ -56,9 +56,6 @@ impl fmt::Display for ErrorCode {
 }
 
 impl Error {
-    pub const STREAM_NOT_FOUND: ErrorCode = ErrorCode::STREAM_NOT_FOUND;
-    pub const ID_IN_FLIGHT: ErrorCode = ErrorCode::ID_IN_FLIGHT;
-
     pub fn other(error: impl ToString) -> Self {
         Self::Other(error.to_string())
     }

@@ -99,7 +99,7 @@ fn result(stored: Result<PublishAck, nats::Error>) -> PublishResult {
             PublishErrorKind::NoStream,
             "no stream takes this subject, or its stream has no leader".into(),
         ),
-        Err(error) if error.is(nats::Error::ID_IN_FLIGHT) => {
+        Err(error) if error.is(nats::ErrorCode::ID_IN_FLIGHT) => {
             (PublishErrorKind::Unconfirmed, error.to_string())
         }
         Err(error @ nats::Error::Api { .. }) => (PublishErrorKind::Refused, error.to_string()),

@@ -1,19 +1,19 @@
 //! What Ackgate keeps in JetStream: ledgers, dead letters, repairs, the audit log and the registry.
 
 mod audit;
-mod bucket;
 mod dead_letters;
 mod filter;
 mod journal;
 mod own_stream;
 mod records;
+mod registry;
 pub mod repairs;
 
 pub use self::{
     audit::AuditLog,
-    bucket::{Bucket, Change},
     dead_letters::{Collector, DeadLetters, Lookup},
     filter::Filter,
     journal::{Journal, JournalError},
+    registry::{Listing, RegistryStore, Update, name_hash},
     repairs::RepairStore,
 };

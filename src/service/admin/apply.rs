@@ -41,7 +41,7 @@ pub async fn apply(
     replica.refresh().await;
     let planning: Vec<_> = (policies.iter())
         .map(async |(name, policy)| {
-            let plan = replica.plan(name, policy, Manager::Apply).await?;
+            let plan = replica.registry.plan(name, policy, Manager::Apply).await?;
             check_ledger(router, caller, &plan).await.map(|()| plan)
         })
         .collect();
@@ -128,13 +128,13 @@ async fn confirm(router: &Router, caller: &Caller, plan: &Plan) -> Result<(), Er
         return Ok(());
     }
     if let Err(refusal) = check_ledger(router, caller, plan).await {
-        replica.take_back(plan).await?;
+        replica.registry.take_back(plan).await?;
         return Err(refusal);
     }
     // An owner of 0.1.0 also halts on its high-water mark in the old stream, and admits nothing
     // meanwhile.
     if plan.changes("stream").is_some() && replica.link.site.level() == Level::FIRST {
-        replica.replace_ledger(name).await?;
+        replica.registry.replace_ledger(name).await?;
     }
     Ok(())
 }
@@ -142,7 +142,7 @@ async fn confirm(router: &Router, caller: &Caller, plan: &Plan) -> Result<(), Er
 async fn carry_out(router: &Router, caller: &Caller, plan: &Plan, note: &str) -> Result<(), Error> {
     let (replica, name) = (&router.replica, &plan.change.subscription);
     let change = async {
-        replica.carry_out(plan).await?;
+        replica.registry.carry_out(plan).await?;
         confirm(router, caller, plan).await
     };
     let settings = plan
@@ -160,6 +160,6 @@ async fn carry_out(router: &Router, caller: &Caller, plan: &Plan, note: &str) ->
         .await?;
     // This waits until the change is in force. An owner that is away finds it in the registry.
     let _ = count_ledger(&router.call(caller.clone(), name).await?).await;
-    replica.started(name, &plan.policy).await;
+    replica.registry.started(name, &plan.policy).await;
     Ok(())
 }

@@ -55,7 +55,7 @@ async fn set_paused(call: &Call, paused: bool, note: &str) -> Result<(), Error> 
         } else {
             ("resume", "resumed")
         };
-        let change = call.replica().set_paused(&call.name, paused);
+        let change = call.replica().registry.set_paused(&call.name, paused);
         Audit::of(call, action, "", note)?
             .around(change, |()| result.into())
             .await?;
@@ -80,7 +80,7 @@ pub async fn delete(
             ids,
             keys,
             open,
-            ..call.replica().delete(&call.name, dry_run).await?
+            ..call.replica().registry.delete(&call.name, dry_run).await?
         })
     };
     let counted = delete(true).await?;
@@ -129,7 +129,7 @@ pub async fn reset(
         counted.may_run_again = may_run_again(&call).await?;
     }
     if !dry_run {
-        let replace = call.replica().replace_ledger(&call.name);
+        let replace = call.replica().registry.replace_ledger(&call.name);
         audit.around(replace, |()| forgotten(&counted)).await?;
         // This waits for the owner, so that the caller's next command meets the new ledger.
         let _ = count_ledger(&call).await;

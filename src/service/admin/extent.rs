@@ -50,7 +50,7 @@ impl Extent {
                 }
                 .into());
             }
-            Err(error) if error.is(nats::Error::STREAM_NOT_FOUND) => {
+            Err(error) if error.is(nats::ErrorCode::STREAM_NOT_FOUND) => {
                 return Err(Refused::ReplayOfNoStream { stream }.into());
             }
             info => info?,

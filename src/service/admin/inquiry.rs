@@ -45,7 +45,7 @@ impl Inquiry {
     pub async fn bounds(&self) -> Result<(u64, u64), nats::Error> {
         match self.source.readable().await {
             Ok(info) => Ok((info.state.first_seq.max(1), info.state.last_seq)),
-            Err(error) if error.is(nats::Error::STREAM_NOT_FOUND) => Ok((1, 0)),
+            Err(error) if error.is(nats::ErrorCode::STREAM_NOT_FOUND) => Ok((1, 0)),
             Err(error) => Err(error),
         }
     }

@@ -1,7 +1,6 @@
 //! The registry's key-value bucket. Reads go to its leader, since a direct get may be stale.
 
 use bytes::Bytes;
-use futures_util::stream::BoxStream;
 
 use crate::{
     nats::{Discard, Error, Get, Link, Raw, Reader, StreamConfig, lossy_headers},
@@ -120,16 +119,5 @@ impl Bucket {
         self.link
             .purge_subjects(&self.stream, &filter, Some(before))
             .await
-    }
-
-    /// Asks all replicas to read the changes now. Otherwise they do so a moment later.
-    pub async fn nudge(&self, payload: Bytes) {
-        self.link
-            .broadcast(self.link.names.nudge_subject(), payload)
-            .await;
-    }
-
-    pub async fn nudges(&self) -> Result<BoxStream<'static, Bytes>, Error> {
-        self.link.listen(self.link.names.nudge_subject()).await
     }
 }

@@ -1,0 +1,7 @@
+//! Tests of the cluster's decisions, on a virtual clock.
+
+mod liveness;
+mod planning;
+mod purges;
+mod scene;
+mod together;
