@@ -198,3 +198,53 @@ fn read_file(path: &Path) -> Result<Vec<Digest>, FileError> {
     }
     Ok(secrets.into_iter().map(digest).collect())
 }
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+    use crate::config::Config;
+
+    fn keyring() -> Keyring {
+        let file = "[tokens.team]\nsecret = \"0123456789abcdef\"";
+        let config = Config::parse("test.toml", file.as_bytes(), &|_| None).unwrap();
+        Keyring::new(&config.tokens).unwrap()
+    }
+
+    fn call(keyring: &Keyring, authorization: &str) -> Result<Caller, Unauthenticated> {
+        let mut headers = HeaderMap::new();
+        headers.insert(AUTHORIZATION, authorization.parse().unwrap());
+        headers.insert(USER, "zo%C3%AB".parse().unwrap());
+        keyring.authenticate(&headers)
+    }
+
+    #[test]
+    fn a_secret_names_its_token() {
+        let caller = call(&keyring(), "bearer 0123456789abcdef").unwrap();
+        assert_eq!((caller.name(), &*caller.user), (Some("team"), "zoë"));
+    }
+
+    #[test]
+    fn only_a_gateway_without_tokens_lets_a_stranger_in() {
+        let refusal = |authorization| call(&keyring(), authorization).err();
+        assert_eq!(refusal("Bearer wrong"), Some(Unauthenticated::WrongToken));
+        assert_eq!(
+            refusal("Basic 0123456789abcdef"),
+            Some(Unauthenticated::NoToken)
+        );
+        let open = Keyring::new(&[]).unwrap();
+        assert_eq!(call(&open, "Bearer wrong").unwrap().name(), None);
+    }
+
+    #[test]
+    fn removing_a_secret_revokes_its_callers_and_no_others() {
+        let keyring = keyring();
+        keyring.entries[0].set_digests(&["old", "new"].map(digest));
+        let callers = ["Bearer old", "Bearer new"].map(|header| call(&keyring, header).unwrap());
+        keyring.entries[0].set_digests(&["new", "newer"].map(digest));
+        let revoked = callers.map(|caller| caller.revoked().now_or_never().is_some());
+        assert_eq!(revoked, [true, false]);
+        assert!(call(&keyring, "Bearer old").is_err());
+    }
+}

@@ -117,3 +117,107 @@ impl Caller {
 fn any_fits(patterns: &[String], name: &str) -> bool {
     patterns.iter().any(|pattern| fits(pattern, name))
 }
+
+#[cfg(test)]
+impl Caller {
+    /// A caller of a gateway that has no tokens.
+    pub fn anyone() -> Self {
+        Self {
+            identity: None,
+            worker_slots: Arc::new(Semaphore::new(Token::MAX_WORKERS)),
+            user: String::new(),
+            credentials: Vec::new(),
+            forwarded: false,
+        }
+    }
+
+    /// A caller whose token is named `team`, and has these settings.
+    pub fn with_token(settings: &str) -> Self {
+        let file = format!("[tokens.team]\nsecret = \"0123456789abcdef\"\n{settings}");
+        let config = crate::config::Config::parse("test.toml", file.as_bytes(), &|_| None);
+        let token = Arc::new(config.unwrap().tokens.remove(0));
+        Self {
+            worker_slots: Arc::new(Semaphore::new(token.max_workers)),
+            identity: Some(Identity {
+                token,
+                revoked: CancellationToken::new(),
+            }),
+            ..Self::anyone()
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+    use crate::service::error::Kind;
+
+    fn denial(checked: Result<(), Error>) -> String {
+        let error = checked.unwrap_err();
+        assert_eq!(error.kind(), Kind::Denied);
+        error.to_string()
+    }
+
+    #[test]
+    fn without_tokens_anyone_may_do_anything() {
+        let caller = Caller::anyone();
+        assert!(caller.has(Permission::Admin) && caller.reaches("billing"));
+        assert!(caller.may_publish("orders.1") && caller.check_stream("ORDERS").is_ok());
+        assert!(caller.revoked().now_or_never().is_none());
+    }
+
+    #[test]
+    fn a_token_may_do_nothing_that_it_does_not_list() {
+        let caller = Caller::with_token("");
+        assert!(!caller.has(Permission::Read) && !caller.reaches("billing"));
+        assert!(!caller.may_publish("orders.1") && caller.check_stream("ORDERS").is_err());
+        assert_eq!(
+            denial(caller.check_publisher()),
+            "token team has no `publish` subjects"
+        );
+    }
+
+    #[test]
+    fn no_permission_implies_another() {
+        let caller = Caller::with_token(r#"allow = ["admin"]"#);
+        assert!(caller.has(Permission::Admin) && !caller.has(Permission::Payloads));
+        assert_eq!(
+            denial(caller.check_permission(Permission::Read)),
+            "token team lacks the permission `read`"
+        );
+    }
+
+    #[test]
+    fn patterns_bound_subscriptions_and_streams() {
+        let caller = Caller::with_token("subscriptions = [\"pay-*\"]\nstreams = [\"PAY\"]");
+        assert!(caller.reaches("pay-eu") && !caller.reaches("repay-eu"));
+        assert!(caller.check_stream("PAY").is_ok());
+        assert_eq!(
+            denial(caller.check_subscription("mail")),
+            r#"token team does not reach the subscription "mail""#
+        );
+        assert_eq!(
+            denial(caller.check_stream("PAYROLL")),
+            "token team may not subscribe to stream PAYROLL"
+        );
+    }
+
+    #[test]
+    fn filters_bound_subjects() {
+        let caller = Caller::with_token(r#"publish = ["orders.*"]"#);
+        assert!(caller.check_publisher().is_ok() && caller.may_publish("orders.eu"));
+        assert!(!caller.may_publish("orders.eu.1") && !caller.may_publish("mail.eu"));
+    }
+
+    #[test]
+    fn a_worker_slot_comes_back_with_its_permit() {
+        let caller = Caller::with_token("max_workers = 1");
+        let slot = caller.take_worker_slot().unwrap();
+        let second = caller.clone().take_worker_slot();
+        assert_eq!(second.unwrap_err().kind(), Kind::Exhausted);
+        drop(slot);
+        assert!(caller.take_worker_slot().is_ok());
+    }
+}

@@ -183,3 +183,76 @@ fn cause(name: &str) -> Result<Cause, FilterError> {
     let cause = causes().find(|cause| cause.name() == name);
     cause.ok_or_else(|| FilterError::Cause(name.to_owned()))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn letters(set: impl FnOnce(&mut DeadLetterFilter)) -> Result<Choice, FilterError> {
+        let mut filter = DeadLetterFilter::default();
+        set(&mut filter);
+        Choice::of_letters(Some(&filter))
+    }
+
+    #[test]
+    fn everything_is_chosen_only_by_all() {
+        let nothing = Choice::of_letters(None).unwrap();
+        assert_eq!(nothing.check_not_empty(), Err(FilterError::Empty));
+        let all = letters(|filter| filter.all = true).unwrap();
+        assert_eq!((all.check_not_empty(), &*all.words), (Ok(()), "all"));
+    }
+
+    #[test]
+    fn a_filter_is_put_into_words() {
+        let choice = letters(|filter| {
+            filter.ids = ["b", "a", "b"].map(String::from).into();
+            filter.reason = "Timeout".into();
+            filter.cause = "terminated".into();
+            filter.all = true;
+        });
+        let Choice { filter, words } = choice.unwrap();
+        assert_eq!(filter.ids, ["a", "b"]);
+        assert_eq!(
+            words,
+            r#"ids ["a", "b"], reason containing "timeout", cause terminated"#
+        );
+    }
+
+    #[test]
+    fn a_wrong_filter_is_refused() {
+        use FilterError::*;
+        let error = |set: fn(&mut DeadLetterFilter)| letters(set).unwrap_err();
+        assert_eq!(error(|f| f.ids = vec![String::new()]), IdLength);
+        assert_eq!(error(|f| f.ids = vec!["a".into(); MAX_IDS + 1]), TooManyIds);
+        assert_eq!(
+            error(|f| f.sequences = vec![1; MAX_SEQUENCES + 1]),
+            TooManySequences
+        );
+        assert_eq!(error(|f| f.key = "k".repeat(MAX_TEXT + 1)), LongText("key"));
+        assert_eq!(error(|f| f.cause = "bored".into()), Cause("bored".into()));
+        assert!(matches!(error(|f| f.subject = "a..b".into()), Subject(_)));
+        let reversed = error(|f| {
+            f.since = Some(Time(2).to_proto());
+            f.until = Some(Time(1).to_proto());
+        });
+        assert_eq!(reversed, TimesReversed);
+    }
+
+    #[test]
+    fn a_range_of_sequences_may_be_open_but_not_reversed() {
+        let range = |from_sequence, to_sequence| {
+            let filter = ReplayFilter {
+                from_sequence,
+                to_sequence,
+                ..ReplayFilter::default()
+            };
+            Choice::of_stream(&filter).map(|choice| choice.words)
+        };
+        assert_eq!(range(5, 0).unwrap(), "from sequence 5");
+        assert_eq!(range(5, 5).unwrap(), "from sequence 5, to sequence 5");
+        assert_eq!(
+            range(5, 4),
+            Err(FilterError::SequencesReversed { from: 5, to: 4 })
+        );
+    }
+}

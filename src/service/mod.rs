@@ -23,6 +23,8 @@ mod peers;
 pub mod publication;
 mod publisher;
 mod router;
+#[cfg(test)]
+mod tests;
 mod workers;
 
 pub use self::{

@@ -132,3 +132,53 @@ pub fn fill<K, M: Message>(
     }
     None
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_page_size_has_a_default_and_a_limit() {
+        assert_eq!([0, 1, 1000, u32::MAX].map(size), [100, 1, 1000, 1000]);
+    }
+
+    #[test]
+    fn a_token_reads_back_and_the_last_page_has_none() {
+        let cursor = Cursor::between(7, 7);
+        assert_eq!(Cursor::read(&cursor.token_if_more()).unwrap(), Some(cursor));
+        assert_eq!(Cursor::between(8, 7).token_if_more(), "");
+        assert_eq!(Cursor::read("").unwrap(), None);
+        assert_eq!(newest("").unwrap(), u64::MAX);
+    }
+
+    #[test]
+    fn a_token_that_no_page_gave_is_refused() {
+        let overflowing = Cursor::between(u64::MAX, 0).token();
+        for token in ["7", "p!", "p_w", &overflowing] {
+            assert!(
+                matches!(Cursor::read(token), Err(Invalid::PageToken)),
+                "{token}"
+            );
+        }
+    }
+
+    #[test]
+    fn found_ids_are_remembered_from_page_to_page() {
+        let ids: Vec<_> = (0..10).map(|n| n.to_string()).collect();
+        let mut cursor = Cursor::default();
+        (1..9).for_each(|index| cursor.find(Some(index)));
+        cursor.find(None);
+        let cursor = Cursor::read(&cursor.token()).unwrap().unwrap();
+        assert_eq!(cursor.not_found(&ids).collect::<Vec<_>>(), ["0", "9"]);
+    }
+
+    #[test]
+    fn a_page_ends_at_its_size_or_once_it_is_over_its_bytes() {
+        let items = |bytes: usize| (0..5).map(move |key| (key, "x".repeat(bytes)));
+        assert_eq!(fill(&mut Vec::new(), 5, items(1)), None);
+        assert_eq!(fill(&mut Vec::new(), 3, items(1)), Some(3));
+        assert_eq!(fill(&mut Vec::new(), 5, items(PAGE_BYTES / 2)), Some(2));
+        // Even an item that is too large gets a page, or the listing would never pass it.
+        assert_eq!(fill(&mut Vec::new(), 5, items(2 * PAGE_BYTES)), Some(1));
+    }
+}

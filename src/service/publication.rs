@@ -128,3 +128,75 @@ fn check_header(header: &Header, has_delay: bool, has_id: bool) -> Result<(), He
     }
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::model::time::duration_to_proto;
+
+    fn publication() -> Publication {
+        Publication {
+            subject: "orders.1".into(),
+            id: "a".into(),
+            ..Publication::default()
+        }
+    }
+
+    #[test]
+    fn the_id_and_the_delay_become_headers() {
+        let delay = Some(duration_to_proto(Duration::from_secs(60)));
+        let sent = prepare(
+            Publication {
+                delay,
+                ..publication()
+            },
+            Time(0),
+            1000,
+        )
+        .unwrap();
+        let [id, due] = &sent.headers[..] else {
+            panic!("{:?}", sent.headers)
+        };
+        assert_eq!((&*id.name, &*id.value), (ID_HEADER, "a"));
+        assert_eq!(due.name, NOT_BEFORE_HEADER);
+        assert_eq!(Time::parse(&due.value), Some(Time(60_000_000_000)));
+    }
+
+    #[test]
+    fn a_header_that_nats_would_act_on_is_refused() {
+        for (name, value, why) in [
+            ("a b", "", HeaderError::Name),
+            ("a", "1\r\nb: 2", HeaderError::LineBreak),
+            ("nats-msg-id", "b", HeaderError::IsId),
+            ("NATS-Rollup", "all", HeaderError::Instruction),
+            ("a", "see Nats-Msg-Id", HeaderError::HidesId),
+            (NOT_BEFORE_HEADER, "soon", HeaderError::NotBefore),
+        ] {
+            let (name, value) = (name.to_owned(), value.to_owned());
+            let headers = vec![Header {
+                name: name.clone(),
+                value,
+            }];
+            let prepared = prepare(
+                Publication {
+                    headers,
+                    ..publication()
+                },
+                Time(0),
+                1000,
+            );
+            assert_eq!(prepared.err(), Some(PublicationError::Header { name, why }));
+        }
+    }
+
+    #[test]
+    fn headers_count_towards_max_payload() {
+        let bytes = "NATS/1.0\r\nNats-Msg-Id: a\r\n\r\n".len();
+        assert!(prepare(publication(), Time(0), bytes).is_ok());
+        let most = bytes - 1;
+        let error = prepare(publication(), Time(0), most).err();
+        assert_eq!(error, Some(PublicationError::Large { bytes, most }));
+    }
+}

@@ -106,3 +106,21 @@ where
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::json::POOL;
+
+    #[test]
+    fn every_call_of_the_api_needs_a_permission() {
+        for service in POOL.services() {
+            for method in service.methods() {
+                let path = format!("/{}/{}", service.full_name(), method.name());
+                let is_guarded = matches!(need(&path), Some(Need::Publish | Need::Permission(_)));
+                assert!(is_guarded, "{path}");
+            }
+        }
+        assert!(need("/ackgate.v1.AdminService/Other").is_none());
+    }
+}

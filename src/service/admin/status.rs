@@ -115,3 +115,33 @@ pub async fn settings(
         managed_by: if in_file { "file" } else { "apply" }.into(),
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_remark_is_made_once() {
+        let mut detail = String::new();
+        for remark in ["paused", "an old replica is live", "paused"] {
+            prepend(&mut detail, remark);
+        }
+        assert_eq!(detail, "an old replica is live; paused");
+    }
+
+    #[test]
+    fn figures_are_live_only_with_an_owner_that_reaches_nats() {
+        let check = |owner: &str, cause| {
+            let mut status = SubscriptionStatus {
+                owner: owner.into(),
+                ..SubscriptionStatus::default()
+            };
+            Blocker::new(cause, "why").show(&mut status);
+            check_live(status).err().map(|error| error.kind())
+        };
+        assert_eq!(check("a:1", BlockedBy::NoWorkers), None);
+        assert_eq!(check("", BlockedBy::NoWorkers), Some(Kind::Unavailable));
+        assert_eq!(check("a:1", BlockedBy::Owner), Some(Kind::Unavailable));
+        assert_eq!(check("a:1", BlockedBy::Nats), Some(Kind::Unavailable));
+    }
+}

@@ -108,3 +108,76 @@ pub fn sift(frame: &mut WorkRequest) -> Option<FrameError> {
     });
     first_mistake
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::proto::api::{Ack, Outcome, outcome::Verdict};
+
+    fn check(set: impl FnOnce(&mut Open)) -> Result<Opening, FrameError> {
+        let mut open = Open::default();
+        set(&mut open);
+        Opening::check(open)
+    }
+
+    fn seconds(seconds: i64) -> Option<prost_types::Duration> {
+        Some(prost_types::Duration { seconds, nanos: 0 })
+    }
+
+    #[test]
+    fn an_empty_open_asks_for_one_message_at_a_time() {
+        let ready = check(|_| {}).unwrap().ready(100);
+        assert_eq!(ready.max_in_flight, 1);
+        assert_eq!(
+            (ready.heartbeat_interval, ready.reattach_grace),
+            (None, None)
+        );
+    }
+
+    #[test]
+    fn ready_gives_the_terms_within_their_limits() {
+        let opening = check(|open| {
+            open.max_in_flight = Some(500);
+            open.worker_id = "w".into();
+            open.heartbeat_interval = seconds(9999);
+            open.reattach_grace = seconds(9999);
+        });
+        let ready = opening.unwrap().ready(100);
+        assert_eq!(ready.max_in_flight, 100);
+        assert_eq!(ready.heartbeat_interval, seconds(300));
+        assert_eq!(ready.reattach_grace, seconds(3600));
+    }
+
+    #[test]
+    fn a_wrong_open_is_refused() {
+        use FrameError::*;
+        let error = |set: fn(&mut Open)| check(set).err().unwrap();
+        assert_eq!(error(|o| o.reattach_grace = seconds(1)), GraceWithoutId);
+        assert_eq!(
+            error(|o| o.reattach_grace = seconds(-1)),
+            Negative("reattach_grace")
+        );
+        assert_eq!(error(|o| o.max_frame_bytes = 1), SmallFrames { least: 256 });
+        assert_eq!(
+            error(|o| o.worker_id = "w".repeat(129)),
+            LongWorkerId { most: 128 }
+        );
+    }
+
+    #[test]
+    fn a_malformed_outcome_does_not_spoil_the_sound_ones() {
+        let outcome = |lease: &str, verdict| Outcome {
+            lease: lease.into(),
+            verdict,
+        };
+        let ack = Some(Verdict::Ack(Ack {}));
+        let sound = outcome("a", ack.clone());
+        let mut frame = WorkRequest {
+            outcomes: vec![outcome("b", None), sound.clone(), outcome("", ack)],
+            ..WorkRequest::default()
+        };
+        assert_eq!(sift(&mut frame), Some(FrameError::NoVerdict));
+        assert_eq!(frame.outcomes, [sound]);
+        assert_eq!(sift(&mut frame), None);
+    }
+}

@@ -1,0 +1,5 @@
+//! Tests of the service as a whole. The rules of each file are tested in that file.
+
+mod errors;
+mod rig;
+mod use_cases;
