@@ -56,9 +56,9 @@ fn header(text: &str) -> Result<Header, &'static str> {
     Ok(Header { name, value })
 }
 
-fn selector(text: &str) -> Result<Selector, &'static str> {
+fn selector(text: &str) -> anyhow::Result<Selector> {
     match text.parse()? {
-        Selector::Sequence => Err("a message has no sequence before it is published"),
+        Selector::Sequence => bail!("a message has no sequence before it is published"),
         selector => Ok(selector),
     }
 }

@@ -154,17 +154,23 @@ impl Registry {
         {
             let change = difference.in_words();
             return refuse(format!(
-                "{change}, but {name} has started and keeps its position; change it back, or use a new name"
+                "{change}, but {name} has started and keeps its position; change it back, or use \
+                 a new name"
             ));
         }
         if old.live && !policy.live && consumer.backlog().await?.is_some() {
             return refuse(format!(
-                "`live` was true and would be false, but {name} has a consumer; pause it, or use a new name"
+                "`live` was true and would be false, but {name} has a consumer; pause it, or \
+                 use a new name"
             ));
         }
         if plan.changes("stream").is_some() {
             let consumer = names.consumer(name, &old);
-            plan.change.notes.push(format!("consumer {consumer} stays on stream {}; delete it there when its backlog is of no more use", old.stream));
+            plan.change.notes.push(format!(
+                "consumer {consumer} stays on stream {}; delete it there when its backlog is of \
+                 no more use",
+                old.stream
+            ));
         }
         Ok(plan)
     }
@@ -231,7 +237,8 @@ impl Registry {
             .filter(|peer| !peer.entry().leaving);
         match replicas.find(|peer| peer.entry().file_subscriptions.contains(&hash)) {
             Some(peer) if !entry.applied => refuse(format!(
-                "{name} is managed by the `serve` file of the replica at {}; change it there, or take it out and restart",
+                "{name} is managed by the `serve` file of the replica at {}; change it there, or \
+                 take it out and restart",
                 peer.entry().address
             )),
             _ => Ok(()),
@@ -324,7 +331,8 @@ fn warnings(policy: &Policy, info: Option<&StreamInfo>) -> Vec<String> {
     if !max_age.is_zero() && policy.retry_span().is_none_or(|span| span > max_age) {
         warnings.push(format!(
             "retries can outlast the max_age of stream {stream} ({}), and a message that expires \
-             leaves a dead letter without payload; lower `max_attempts` or `backoff`, or raise max_age",
+             leaves a dead letter without payload; lower `max_attempts` or `backoff`, or raise \
+             max_age",
             format_duration(max_age)
         ));
     }

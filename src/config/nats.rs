@@ -4,13 +4,20 @@ use std::path::PathBuf;
 
 use async_nats::ServerAddr;
 use percent_encoding::percent_decode_str;
+use smart_default::SmartDefault;
 use toml::de::DeValue;
 
-use super::reader::{Result, Value};
+use super::{
+    forms::{Expected, is_name},
+    keys::Keys,
+    reader::{Result, Value},
+};
 
-#[derive(Clone)]
+#[derive(Clone, SmartDefault)]
 pub struct NatsSettings {
+    #[default(parse_servers("nats://127.0.0.1:4222").unwrap_or_default())]
     pub servers: Vec<ServerAddr>,
+    #[default("ackgate")]
     pub prefix: String,
     pub replicas: Option<u8>,
     pub login: Option<Login>,
@@ -36,7 +43,7 @@ pub struct NatsTls {
 }
 
 impl NatsSettings {
-    /// That of the table, else that of the first URL that has one.
+    /// The login that the table gives, or else the one in the first URL that has one.
     pub fn login(&self) -> Option<Login> {
         let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
         let in_url = self.servers.iter().find_map(|server| {
@@ -50,70 +57,50 @@ impl NatsSettings {
     }
 }
 
-impl Default for NatsSettings {
-    fn default() -> Self {
-        Self {
-            servers: parse_servers("nats://127.0.0.1:4222").unwrap_or_default(),
-            prefix: "ackgate".into(),
-            replicas: None,
-            login: None,
-            tls: None,
-            domain: None,
-        }
-    }
-}
-
 /// One URL, or several with commas between. The error never repeats it: it may hold a password.
-pub fn parse_servers(text: &str) -> std::result::Result<Vec<ServerAddr>, &'static str> {
+pub fn parse_servers(text: &str) -> std::result::Result<Vec<ServerAddr>, Expected> {
     let server = |url: &str| {
         let server = url.trim().parse::<ServerAddr>().ok();
         server.filter(|server| !server.is_websocket() && server.clone().into_inner().has_host())
     };
     let servers = text.split(',').map(server).collect::<Option<_>>();
-    servers.ok_or("a URL like \"nats://127.0.0.1:4222\"")
+    servers.ok_or_else(|| Expected::new("a URL like \"nats://127.0.0.1:4222\""))
+}
+
+#[rustfmt::skip]
+fn keys() -> Keys<NatsSettings> {
+    Keys::<NatsSettings>::new()
+        .key("url", servers, |n| &mut n.servers)
+        .key("prefix", prefix, |n| &mut n.prefix)
+        .optional("replicas", |v| v.integer(1..=5), |n| &mut n.replicas)
+        .optional("credentials_file", |v| v.path().map(Login::CredentialsFile), |n| &mut n.login)
+        .optional("nkey", |v| seed(v).map(Login::Nkey), |n| &mut n.login)
+        .optional("user", |v| Ok(Login::Password(v.secret()?, String::new())), |n| &mut n.login)
+        .custom("password", set_password)
+        .optional("token", |v| v.secret().map(Login::Token), |n| &mut n.login)
+        .key("tls", tls, |n| &mut n.tls)
+        .optional("domain", domain, |n| &mut n.domain)
 }
 
 pub(super) fn read(value: &Value) -> Result<NatsSettings> {
-    let table = value.table(&[
-        "url",
-        "prefix",
-        "replicas",
-        "credentials_file",
-        "nkey",
-        "user",
-        "password",
-        "token",
-        "tls",
-        "domain",
-    ])?;
-    let mut nats = NatsSettings::default();
-    table.set("url", &mut nats.servers, |v| {
-        let urls = v.filled_list(|v| parse_servers(&v.string()?).map_err(|form| v.expected(form)));
-        Ok(urls?.concat())
-    })?;
-    table.set("prefix", &mut nats.prefix, |v| {
-        // An underscore parts the prefix from the rest of a stream's name.
-        let fits = |prefix: &String| super::is_name(prefix) && !prefix.contains('_');
-        let prefix = Some(v.string()?).filter(fits);
-        prefix.ok_or_else(|| v.expected("1 to 64 letters, digits or `-`"))
-    })?;
-    nats.replicas = table.read("replicas", |v| v.integer(1..=5))?;
+    let table = keys().open(value)?;
     table.exclusive(&["credentials_file", "nkey", "user", "token"])?;
     table.together("user", "password")?;
-    let secret = |key| table.read(key, Value::secret);
-    let password = secret("user")?.zip(secret("password")?);
-    nats.login = (table
-        .read("credentials_file", Value::path)?
-        .map(Login::CredentialsFile))
-    .or(table.read("nkey", seed)?.map(Login::Nkey))
-    .or(password.map(|(user, password)| Login::Password(user, password)))
-    .or(secret("token")?.map(Login::Token));
-    table.set("tls", &mut nats.tls, tls)?;
-    nats.domain = table.read("domain", |v| {
-        let domain = Some(v.string()?).filter(|domain| super::is_name(domain));
-        domain.ok_or_else(|| v.expected("1 to 64 letters, digits, `-` or `_`"))
-    })?;
-    Ok(nats)
+    keys().fill(&table)
+}
+
+fn servers(value: &Value) -> Result<Vec<ServerAddr>> {
+    Ok(value.filled_list(|v| v.parsed(parse_servers))?.concat())
+}
+
+fn prefix(value: &Value) -> Result<String> {
+    // An underscore parts the prefix from the rest of a stream's name.
+    let fits = |prefix: &str| is_name(prefix) && !prefix.contains('_');
+    value.string_that(fits, "1 to 64 letters, digits or `-`")
+}
+
+fn domain(value: &Value) -> Result<String> {
+    value.string_that(is_name, "1 to 64 letters, digits, `-` or `_`")
 }
 
 fn seed(value: &Value) -> Result<String> {
@@ -121,16 +108,26 @@ fn seed(value: &Value) -> Result<String> {
     seed.ok_or_else(|| value.expected("a user's seed, which starts with SU"))
 }
 
+/// Completes the login that `user` has begun.
+fn set_password(value: &Value, nats: &mut NatsSettings) -> Result<()> {
+    if let Some(Login::Password(_, password)) = &mut nats.login {
+        *password = value.secret()?;
+    }
+    Ok(())
+}
+
+/// `true`, `false` or a table.
+#[rustfmt::skip]
 fn tls(value: &Value) -> Result<Option<NatsTls>> {
     if !matches!(value.raw(), DeValue::Table(_)) {
         return Ok(value.boolean()?.then(NatsTls::default));
     }
-    let table = value.table(&["ca_file", "cert_file", "key_file", "first"])?;
+    let keys = Keys::<NatsTls>::new()
+        .optional("ca_file", |v| v.path(), |t| &mut t.ca_file)
+        .key("cert_file", |v| v.path(), |t| &mut t.identity.get_or_insert_default().0)
+        .key("key_file", |v| v.path(), |t| &mut t.identity.get_or_insert_default().1)
+        .key("first", |v| v.boolean(), |t| &mut t.first);
+    let table = keys.open(value)?;
     table.together("cert_file", "key_file")?;
-    let path = |key| table.read(key, Value::path);
-    Ok(Some(NatsTls {
-        ca_file: path("ca_file")?,
-        identity: path("cert_file")?.zip(path("key_file")?),
-        first: table.read("first", Value::boolean)?.unwrap_or(false),
-    }))
+    keys.fill(&table).map(Some)
 }

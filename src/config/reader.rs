@@ -1,6 +1,7 @@
 //! Typed access to a TOML document, where every mistake knows its line.
 
 use std::{
+    fmt::Display,
     ops::RangeInclusive,
     path::{Path, PathBuf},
     time::Duration,
@@ -11,6 +12,7 @@ use toml::{
     de::{DeTable, DeValue},
 };
 
+use super::forms::{Expected, is_name, parse_duration};
 use crate::model::text::{cut, printable};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -19,6 +21,21 @@ pub struct Mistake {
     pub file: String,
     pub line: usize,
     pub message: String,
+    /// The message ends in the forms that the value may have, so more forms may be appended.
+    lists_forms: bool,
+}
+
+impl Mistake {
+    /// A mistake in the line of `text` that has the byte at `offset`.
+    pub(super) fn at(file: &str, text: &[u8], offset: usize, message: &str) -> Self {
+        let before = text.iter().take(offset);
+        Self {
+            file: file.to_owned(),
+            line: 1 + before.filter(|&&byte| byte == b'\n').count(),
+            message: printable(message).into_owned(),
+            lists_forms: false,
+        }
+    }
 }
 
 pub type Result<T> = std::result::Result<T, Mistake>;
@@ -29,7 +46,7 @@ pub type Env<'a> = &'a dyn Fn(&str) -> Option<String>;
 pub struct Document<'a> {
     pub file: &'a str,
     pub text: &'a str,
-    /// Without it, `${NAME}` stays as it is.
+    /// Without an environment, `${NAME}` stays as it is.
     pub env: Option<Env<'a>>,
 }
 
@@ -59,12 +76,7 @@ impl Document<'_> {
     }
 
     fn mistake(&self, offset: usize, message: String) -> Mistake {
-        let before = self.text.bytes().take(offset);
-        Mistake {
-            file: self.file.to_owned(),
-            line: 1 + before.filter(|&byte| byte == b'\n').count(),
-            message: printable(&message).into_owned(),
-        }
+        Mistake::at(self.file, self.text.as_bytes(), offset, &message)
     }
 }
 
@@ -84,12 +96,16 @@ impl<'a> Table<'a> {
         Some(value)
     }
 
-    pub fn read<T>(
-        &self,
-        key: &str,
-        read: impl FnOnce(&Value<'a>) -> Result<T>,
-    ) -> Result<Option<T>> {
-        self.get(key).map(read).transpose()
+    pub fn has(&self, key: &str) -> bool {
+        self.get(key).is_some()
+    }
+
+    /// Refuses the key, if it is present and `is_wrong`. `message` goes on from the key's name.
+    pub fn refuse_if(&self, is_wrong: bool, key: &str, message: &str) -> Result<()> {
+        match self.get(key) {
+            Some(value) if is_wrong => Err(value.mistake(message)),
+            _ => Ok(()),
+        }
     }
 
     /// Refuses one of two keys without the other.
@@ -119,8 +135,8 @@ impl<'a> Table<'a> {
         field: &mut T,
         read: impl FnOnce(&Value<'a>) -> Result<T>,
     ) -> Result<()> {
-        if let Some(value) = self.read(key, read)? {
-            *field = value;
+        if let Some(value) = self.get(key) {
+            *field = read(value)?;
         }
         Ok(())
     }
@@ -134,8 +150,19 @@ impl<'a> Value<'a> {
     }
 
     /// `wanted` goes on from "must be".
-    pub fn expected(&self, wanted: &str) -> Mistake {
-        self.mistake(format!("must be {wanted}"))
+    pub fn expected(&self, wanted: impl Display) -> Mistake {
+        Mistake {
+            lists_forms: true,
+            ..self.mistake(format!("must be {wanted}"))
+        }
+    }
+
+    /// Refuses this table if the name that the user gave it is not a safe one.
+    pub fn check_name(&self, name: &str) -> Result<()> {
+        if !is_name(name) {
+            return Err(self.mistake("has a bad name; use 1 to 64 letters, digits, `-` or `_`"));
+        }
+        Ok(())
     }
 
     fn child(&self, path: String, offset: usize, value: &'a Spanned<DeValue<'a>>) -> Self {
@@ -154,7 +181,7 @@ impl<'a> Value<'a> {
     /// A table's entries, in the order of the file.
     pub fn entries(&self) -> Result<Vec<(&'a str, Self)>> {
         let DeValue::Table(table) = self.value else {
-            return Err(self.expected(&format!("a table, as in [{}]", self.path)));
+            return Err(self.expected(format!("a table, as in [{}]", self.path)));
         };
         let dot = if self.path.is_empty() { "" } else { "." };
         let entry = |(key, value): (&'a Spanned<std::borrow::Cow<'a, str>>, _)| {
@@ -219,8 +246,9 @@ impl<'a> Value<'a> {
                 rest = after;
                 continue;
             }
-            let is_name = |name: &str| name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-            let Some((name, after)) = after.split_once('}').filter(|(name, _)| is_name(name))
+            let is_variable =
+                |name: &str| name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+            let Some((name, after)) = after.split_once('}').filter(|(name, _)| is_variable(name))
             else {
                 return Err(self.mistake("has a `${` that starts no `${NAME}`; write `$${` for it"));
             };
@@ -231,21 +259,27 @@ impl<'a> Value<'a> {
         Ok(out + rest)
     }
 
+    /// A string that `fits`. `form` goes on from "must be".
+    pub fn string_that(&self, fits: impl Fn(&str) -> bool, form: &str) -> Result<String> {
+        let text = Some(self.string()?).filter(|text| fits(text));
+        text.ok_or_else(|| self.expected(form))
+    }
+
+    /// What `parse` makes of a string.
+    pub fn parsed<T>(&self, parse: fn(&str) -> std::result::Result<T, Expected>) -> Result<T> {
+        parse(&self.string()?).map_err(|form| self.expected(form))
+    }
+
     /// Never quoted in a message.
     pub fn secret(&self) -> Result<String> {
         let secret = Some(self.string()?.trim().to_owned()).filter(|secret| !secret.is_empty());
         secret.ok_or_else(|| self.mistake("is empty; give it a value, or leave the key out"))
     }
 
-    /// A relative one starts from the folder of the configuration file.
+    /// A relative path starts from the folder of the configuration file.
     pub fn path(&self) -> Result<PathBuf> {
         let folder = Path::new(self.document.file).parent();
         Ok(folder.unwrap_or(Path::new("")).join(self.secret()?))
-    }
-
-    /// Whether it is this very word.
-    pub fn is(&self, word: &str) -> bool {
-        self.string().is_ok_and(|text| text == word)
     }
 
     /// `None` for `word`, such as "off".
@@ -254,11 +288,11 @@ impl<'a> Value<'a> {
         word: &str,
         read: impl FnOnce(&Self) -> Result<T>,
     ) -> Result<Option<T>> {
-        if self.is(word) {
+        if self.string().is_ok_and(|text| text == word) {
             return Ok(None);
         }
         read(self).map(Some).map_err(|mut mistake| {
-            if mistake.message.contains("must be") {
+            if mistake.lists_forms {
                 mistake.message += &format!(", or \"{word}\"");
             }
             mistake
@@ -273,8 +307,13 @@ impl<'a> Value<'a> {
                 .iter()
                 .map(|(word, _)| format!("\"{word}\""))
                 .collect();
-            self.expected(&format!("one of {}", words.join(", ")))
+            self.expected(format!("one of {}", words.join(", ")))
         })
+    }
+
+    pub fn word(&self, words: &[&'static str]) -> Result<&'static str> {
+        let choices: Vec<_> = words.iter().map(|&word| (word, word)).collect();
+        self.one_of(&choices)
     }
 
     /// The text of a number or a boolean. In quotes it may come from the environment.
@@ -297,7 +336,7 @@ impl<'a> Value<'a> {
 
     pub fn integer<T>(&self, range: RangeInclusive<T>) -> Result<T>
     where
-        T: std::str::FromStr + PartialOrd + std::fmt::Display,
+        T: std::str::FromStr + PartialOrd + Display,
     {
         self.within("a whole number", range)
     }
@@ -308,19 +347,19 @@ impl<'a> Value<'a> {
 
     fn within<T>(&self, kind: &str, range: RangeInclusive<T>) -> Result<T>
     where
-        T: std::str::FromStr + PartialOrd + std::fmt::Display,
+        T: std::str::FromStr + PartialOrd + Display,
     {
         let value = self.scalar()?.parse().ok().filter(|n| range.contains(n));
         value.ok_or_else(|| {
-            self.expected(&format!("{kind} from {} to {}", range.start(), range.end()))
+            self.expected(format!("{kind} from {} to {}", range.start(), range.end()))
         })
     }
 
     pub fn duration(&self, least: Duration) -> Result<Duration> {
-        match super::parse_duration(&self.scalar()?) {
+        match parse_duration(&self.scalar()?) {
             Ok(duration) if duration >= least => Ok(duration),
-            Ok(_) => Err(self.expected(&format!("at least {}", humantime::format_duration(least)))),
-            Err(wanted) => Err(self.expected(&wanted)),
+            Ok(_) => Err(self.expected(format!("at least {}", humantime::format_duration(least)))),
+            Err(wanted) => Err(self.expected(wanted)),
         }
     }
 

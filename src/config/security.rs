@@ -2,13 +2,16 @@
 
 use std::path::PathBuf;
 
+use smart_default::SmartDefault;
+
 use super::{
-    check_name,
+    forms::is_name,
+    keys::Keys,
+    kinds::read_filter,
     reader::{Result, Value},
-    subscription::filter,
 };
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct TlsSettings {
     pub cert_file: PathBuf,
     pub key_file: PathBuf,
@@ -47,9 +50,11 @@ pub enum Secret {
     File(PathBuf),
 }
 
-#[derive(Clone)]
+#[derive(Clone, SmartDefault)]
 pub struct Token {
     pub name: String,
+    /// Every token that is read from a file replaces this default.
+    #[default(Secret::File(PathBuf::new()))]
     pub secret: Secret,
     /// Patterns with `*`.
     pub subscriptions: Vec<String>,
@@ -57,6 +62,7 @@ pub struct Token {
     /// NATS filters.
     pub publish: Vec<String>,
     pub allow: Vec<Permission>,
+    #[default(Token::MAX_WORKERS)]
     pub max_workers: usize,
 }
 
@@ -65,26 +71,24 @@ impl Token {
 }
 
 pub(super) fn tls(value: &Value) -> Result<TlsSettings> {
-    let table = value.table(&["cert_file", "key_file", "client_ca_file", "ca_file"])?;
+    let keys = Keys::<TlsSettings>::new()
+        .key("cert_file", |v| v.path(), |t| &mut t.cert_file)
+        .key("key_file", |v| v.path(), |t| &mut t.key_file)
+        .optional("client_ca_file", |v| v.path(), |t| &mut t.client_ca_file)
+        .optional("ca_file", |v| v.path(), |t| &mut t.ca_file);
+    let table = keys.open(value)?;
     table.together("cert_file", "key_file")?;
-    let path = |key| table.read(key, Value::path);
-    let missing =
-        || value.mistake("needs `cert_file` and `key_file`; add them, or leave the table out");
-    let (cert_file, key_file) = path("cert_file")?
-        .zip(path("key_file")?)
-        .ok_or_else(missing)?;
-    Ok(TlsSettings {
-        cert_file,
-        key_file,
-        client_ca_file: path("client_ca_file")?,
-        ca_file: path("ca_file")?,
-    })
+    if !table.has("cert_file") {
+        let fix = "needs `cert_file` and `key_file`; add them, or leave the table out";
+        return Err(value.mistake(fix));
+    }
+    keys.fill(&table)
 }
 
 pub(super) fn tokens(value: &Value) -> Result<Vec<Token>> {
     let mut tokens = Vec::<Token>::new();
     for (name, value) in value.entries()? {
-        check_name(name, &value)?;
+        value.check_name(name)?;
         let token = token(name, &value)?;
         if let Some(other) = tokens.iter().find(|other| other.secret == token.secret) {
             return Err(value.mistake(format!(
@@ -97,48 +101,39 @@ pub(super) fn tokens(value: &Value) -> Result<Vec<Token>> {
     Ok(tokens)
 }
 
+#[rustfmt::skip]
+fn token_keys() -> Keys<Token> {
+    Keys::<Token>::new()
+        .key("secret", secret, |t| &mut t.secret)
+        .key("secret_file", |v| v.path().map(Secret::File), |t| &mut t.secret)
+        .key("subscriptions", |v| v.list(pattern), |t| &mut t.subscriptions)
+        .key("allow", |v| v.list(|v| v.one_of(&Permission::ALL)), |t| &mut t.allow)
+        .key("streams", |v| v.list(Value::string), |t| &mut t.streams)
+        .key("publish", |v| v.list(read_filter), |t| &mut t.publish)
+        .key("max_workers", |v| v.integer(1..=1_000_000), |t| &mut t.max_workers)
+}
+
 fn token(name: &str, value: &Value) -> Result<Token> {
-    let keys = [
-        "secret",
-        "secret_file",
-        "subscriptions",
-        "allow",
-        "streams",
-        "publish",
-        "max_workers",
-    ];
-    let table = value.table(&keys)?;
+    let table = token_keys().open(value)?;
     table.exclusive(&["secret", "secret_file"])?;
-    let text = table.read("secret", |v| {
-        let secret =
-            Some(v.secret()?).filter(|secret| secret.bytes().all(|b| b.is_ascii_graphic()));
-        secret.ok_or_else(|| v.expected("ASCII with no space, as `openssl rand -hex 32` makes"))
-    })?;
-    let secret = text
-        .map(Secret::Text)
-        .or(table.read("secret_file", Value::path)?.map(Secret::File));
-    let list = |key, item: fn(&Value) -> Result<String>| {
-        Ok(table.read(key, |v| v.list(item))?.unwrap_or_default())
-    };
+    if !table.has("secret") && !table.has("secret_file") {
+        return Err(value.mistake("needs `secret` or `secret_file`; add one"));
+    }
     Ok(Token {
         name: name.to_owned(),
-        secret: secret.ok_or_else(|| value.mistake("needs `secret` or `secret_file`; add one"))?,
-        subscriptions: list("subscriptions", pattern)?,
-        streams: list("streams", |v| v.string())?,
-        publish: list("publish", filter)?,
-        allow: table
-            .read("allow", |v| v.list(|v| v.one_of(&Permission::ALL)))?
-            .unwrap_or_default(),
-        max_workers: table
-            .read("max_workers", |v| v.integer(1..=1_000_000))?
-            .unwrap_or(Token::MAX_WORKERS),
+        ..token_keys().fill(&table)?
     })
 }
 
+fn secret(value: &Value) -> Result<Secret> {
+    let secret = value.secret()?;
+    if !secret.bytes().all(|byte| byte.is_ascii_graphic()) {
+        return Err(value.expected("ASCII with no space, as `openssl rand -hex 32` makes"));
+    }
+    Ok(Secret::Text(secret))
+}
+
 fn pattern(value: &Value) -> Result<String> {
-    let pattern =
-        Some(value.string()?).filter(|pattern| super::is_name(&pattern.replace('*', "_")));
-    pattern.ok_or_else(|| {
-        value.expected("a subscription's name, in which `*` stands for any characters")
-    })
+    let form = "a subscription's name, in which `*` stands for any characters";
+    value.string_that(|pattern| is_name(&pattern.replace('*', "_")), form)
 }

@@ -1,5 +1,7 @@
+use std::time::Duration;
+
 use super::*;
-use crate::model::{Backoff, Start};
+use crate::model::{Backoff, Policy, Start};
 
 const EVERY_KEY: &str = r#"
 listen = "0.0.0.0:1"

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::Time;
+use super::time::Time;
 
 /// A step of the wall clock is followed once it has lasted this long.
 pub const LASTING: Duration = Duration::from_secs(30);

@@ -2,7 +2,10 @@
 //! letter.
 
 use super::{
-    ID_HEADER, Message, NOT_BEFORE_HEADER, Selector, Time, selector::Unusable, text::MAX_TEXT,
+    message::{ID_HEADER, Message, NOT_BEFORE_HEADER},
+    selector::{Selector, Unusable},
+    text::MAX_TEXT,
+    time::Time,
 };
 use crate::proto::store::Position;
 

@@ -1,4 +1,6 @@
-//! What a subscription has been told to do, and the values those rules speak of. Pure.
+//! The values that the other folders share: messages, times, a subscription's policy and its parts.
+//!
+//! Everything here is pure. Nothing reads a clock or does I/O: `clock` is handed its readings.
 
 mod backoff;
 pub mod clock;
@@ -19,5 +21,5 @@ pub use message::{ID_HEADER, Message, NOT_BEFORE_HEADER};
 pub use names::{Names, is_name};
 pub use policy::{DeadLetterPolicy, Policy, Start};
 pub use repair_id::RepairId;
-pub use selector::{Selector, Unusable};
+pub use selector::{BadSelector, Selector, Unusable};
 pub use time::Time;

@@ -1,5 +1,7 @@
 //! The names of all that Ackgate keeps in JetStream. Stored data depends on them.
 
+use super::policy::Policy;
+
 #[derive(Clone, Debug)]
 pub struct Names {
     prefix: String,
@@ -11,7 +13,7 @@ impl Names {
         Self { prefix }
     }
 
-    pub fn consumer(&self, subscription: &str, policy: &super::Policy) -> String {
+    pub fn consumer(&self, subscription: &str, policy: &Policy) -> String {
         let own = || format!("{}_{subscription}", self.prefix);
         policy.adopt_consumer.clone().unwrap_or_else(own)
     }
@@ -70,7 +72,8 @@ impl Names {
         format!("KV_{}", self.bucket())
     }
 
-    /// Tells other replicas to read the registry now, and other sites of this one. No stream stores it.
+    /// A message here tells other replicas to read the registry now, and tells other sites that
+    /// this one exists. No stream stores the subject.
     pub fn nudge_subject(&self) -> String {
         format!("{}.registry", self.prefix)
     }

@@ -1,56 +1,72 @@
-//! One subscription's settings, as values.
+//! One subscription's settings as values, each with its default.
+//!
+//! To add a setting, add its field here, and its row to `keys` in `config/subscription.rs`.
 
 use std::time::Duration;
 
-use super::{Backoff, Selector, Time};
+use smart_default::SmartDefault;
 
-const HOUR: Duration = Duration::from_secs(3600);
+use super::{backoff::Backoff, selector::Selector, time::Time};
 
-/// One subscription's settings. `docs/configuration.md` gives their meanings.
-#[derive(Clone, Debug, PartialEq)]
+/// One subscription's settings. `docs/configuration.md` gives their meanings. A field without
+/// `#[default]` starts as empty, false or `None`, or as the default that its type declares.
+#[derive(Clone, Debug, PartialEq, SmartDefault)]
 pub struct Policy {
     pub stream: String,
     /// Sorted. Empty means the whole stream.
     pub subjects: Vec<String>,
     pub start: Start,
-    /// If not, it has no consumer, and only repairs feed it.
+    /// A subscription that is not live has no consumer, and only repairs feed it.
+    #[default(true)]
     pub live: bool,
     pub adopt_consumer: Option<String>,
     /// Not a key of the file: `pause` and `resume` set it.
     pub paused: bool,
+    #[default(Duration::from_mins(5))]
     pub timeout: Duration,
+    #[default(1000)]
     pub max_in_flight: u32,
+    #[default(20_000)]
     pub max_waiting: u32,
     /// `None` means unlimited.
+    #[default(Some(25))]
     pub max_attempts: Option<u32>,
+    #[default(5)]
     pub max_losses: u32,
     pub backoff: Backoff,
+    #[default(Duration::from_hours(7 * 24))]
     pub max_delay: Duration,
     pub id: Option<Selector>,
     /// `None` means off.
+    #[default(Some(Duration::from_hours(24)))]
     pub dedupe_window: Option<Duration>,
+    #[default(1_000_000)]
     pub dedupe_max_ids: u32,
     pub key: Option<Selector>,
     pub version: Option<Selector>,
     /// `None` means forever.
     pub version_retention: Option<Duration>,
+    #[default(10_000_000)]
     pub max_keys: u32,
     pub ordered: bool,
     pub dead_letter: DeadLetterPolicy,
 }
 
 /// Where a new subscription begins in its stream.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Start {
+    #[default]
     All,
     New,
     Sequence(u64),
     Time(Time),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, SmartDefault)]
 pub struct DeadLetterPolicy {
+    #[default(true)]
     pub payload: bool,
+    #[default(true)]
     pub headers: bool,
     pub max_age: Option<Duration>,
     pub max_bytes: Option<u64>,
@@ -59,37 +75,11 @@ pub struct DeadLetterPolicy {
 }
 
 impl Policy {
-    /// The defaults.
+    /// The defaults, for this stream.
     pub fn new(stream: impl Into<String>) -> Self {
         Self {
             stream: stream.into(),
-            subjects: Vec::new(),
-            start: Start::All,
-            live: true,
-            adopt_consumer: None,
-            paused: false,
-            timeout: Duration::from_secs(300),
-            max_in_flight: 1000,
-            max_waiting: 20_000,
-            max_attempts: Some(25),
-            max_losses: 5,
-            backoff: Backoff::default(),
-            max_delay: 7 * 24 * HOUR,
-            id: None,
-            dedupe_window: Some(24 * HOUR),
-            dedupe_max_ids: 1_000_000,
-            key: None,
-            version: None,
-            version_retention: None,
-            max_keys: 10_000_000,
-            ordered: false,
-            dead_letter: DeadLetterPolicy {
-                payload: true,
-                headers: true,
-                max_age: None,
-                max_bytes: None,
-                tombstones: false,
-            },
+            ..Self::default()
         }
     }
 

@@ -6,7 +6,7 @@
 //! skipped as a duplicate. So such a change waits until the ledger has forgotten what the new
 //! settings would misread. `apply` asks this rule before a change, and the engine asks it again.
 
-use super::{Policy, Selector};
+use super::{policy::Policy, selector::Selector};
 use crate::proto::store::Settings;
 
 /// What a ledger is told to forget.

@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, fmt, str::FromStr};
 
-use super::{Message, Time, json, text::MAX_TEXT};
+use super::{json, message::Message, text::MAX_TEXT, time::Time};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Selector {
@@ -127,9 +127,24 @@ fn json_text<'m>(payload: &'m [u8], path: &[String]) -> Result<Cow<'m, str>, Unu
     }
 }
 
-/// Reads the forms that are one string. The error is the fix.
+/// Why a text is not a selector. Each message is the fix.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum BadSelector {
+    #[error("tokens are counted from 1, as in \"subject:2\"")]
+    Token,
+    #[error("a header's name is ASCII with no space, as in \"header:Order-Id\"")]
+    HeaderName,
+    #[error("in a JSON pointer, write ~0 for ~ and ~1 for /")]
+    PointerEscape,
+    #[error("a JSON pointer starts with a slash, as in \"json:/order/id\"")]
+    PointerStart,
+    #[error(r#"use "header:NAME", "json:/pointer", "subject", "subject:N" or "sequence""#)]
+    UnknownKind,
+}
+
+/// Reads the forms that are one string.
 impl FromStr for Selector {
-    type Err = &'static str;
+    type Err = BadSelector;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         match text.split_once(':') {
@@ -137,13 +152,11 @@ impl FromStr for Selector {
             None if text == "sequence" => Ok(Self::Sequence),
             Some(("subject", n)) => match n.parse() {
                 Ok(n @ 1..) => Ok(Self::Token(n)),
-                _ => Err("tokens are counted from 1, as in \"subject:2\""),
+                _ => Err(BadSelector::Token),
             },
             Some(("header", name)) => {
                 if name.is_empty() || !name.bytes().all(|b| b.is_ascii_graphic() && b != b':') {
-                    return Err(
-                        "a header's name is ASCII with no space, as in \"header:Order-Id\"",
-                    );
+                    return Err(BadSelector::HeaderName);
                 }
                 Ok(Self::Header(name.to_ascii_lowercase()))
             }
@@ -153,19 +166,17 @@ impl FromStr for Selector {
                     .skip(1)
                     .all(|rest| rest.starts_with(['0', '1']));
                 if !escapes_hold {
-                    return Err("in a JSON pointer, write ~0 for ~ and ~1 for /");
+                    return Err(BadSelector::PointerEscape);
                 }
                 if !pointer.is_empty() && !pointer.starts_with('/') {
-                    return Err("a JSON pointer starts with a slash, as in \"json:/order/id\"");
+                    return Err(BadSelector::PointerStart);
                 }
                 let unescape = |token: &str| token.replace("~1", "/").replace("~0", "~");
                 Ok(Self::Json(
                     pointer.split('/').skip(1).map(unescape).collect(),
                 ))
             }
-            _ => Err(
-                "use \"header:NAME\", \"json:/pointer\", \"subject\", \"subject:N\" or \"sequence\"",
-            ),
+            _ => Err(BadSelector::UnknownKind),
         }
     }
 }

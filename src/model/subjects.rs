@@ -3,28 +3,42 @@
 /// The longest subject that we send. The server closes the connection at about 4 KB.
 pub const MAX_SUBJECT: usize = 2048;
 
-/// Says what is wrong with a filter.
-pub fn check_filter(filter: &str) -> Result<(), &'static str> {
+/// What is wrong with a subject or a filter.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum BadSubject {
+    #[error("it is longer than 2,048 bytes")]
+    TooLong,
+    #[error("it contains white space or a control character")]
+    WhiteSpace,
+    #[error("it has an empty token")]
+    EmptyToken,
+    #[error("`>` may only be its last token")]
+    TailNotLast,
+    #[error("it contains a wildcard")]
+    Wildcard,
+}
+
+pub fn check_filter(filter: &str) -> Result<(), BadSubject> {
     if filter.len() > MAX_SUBJECT {
-        return Err("it is longer than 2,048 bytes");
+        return Err(BadSubject::TooLong);
     }
     if filter.contains(|c: char| c.is_whitespace() || c.is_control()) {
-        return Err("it contains white space or a control character");
+        return Err(BadSubject::WhiteSpace);
     }
     if filter.split('.').any(str::is_empty) {
-        return Err("it has an empty token");
+        return Err(BadSubject::EmptyToken);
     }
     if filter.rsplit('.').skip(1).any(|token| token == ">") {
-        return Err("`>` may only be its last token");
+        return Err(BadSubject::TailNotLast);
     }
     Ok(())
 }
 
-/// Says what is wrong with a subject to publish to.
-pub fn check_subject(subject: &str) -> Result<(), &'static str> {
+/// Checks a subject to publish to, which is a filter without wildcards.
+pub fn check_subject(subject: &str) -> Result<(), BadSubject> {
     check_filter(subject)?;
     if subject.split('.').any(|token| matches!(token, "*" | ">")) {
-        return Err("it contains a wildcard");
+        return Err(BadSubject::Wildcard);
     }
     Ok(())
 }
@@ -115,7 +129,11 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 2000, ..Default::default() })]
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(1),
+            cases: 2000,
+            ..Default::default()
+        })]
 
         #[test]
         fn relations_agree_with_matching(
