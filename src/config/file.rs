@@ -2,7 +2,10 @@
 
 use std::{io::Read, path::Path};
 
-use super::reader::{self, Document, Env, Mistake, Value};
+use super::{
+    mistake::Mistake,
+    reader::{self, Document, Env, Value},
+};
 
 const MAX_FILE_BYTES: u64 = 2 << 20;
 

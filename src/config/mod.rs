@@ -8,6 +8,7 @@ mod file;
 mod forms;
 mod keys;
 mod kinds;
+mod mistake;
 mod nats;
 mod reader;
 pub mod reset;
@@ -23,8 +24,8 @@ mod writer;
 pub use self::{
     file::ConfigError,
     forms::{Expected, format_duration, is_name, parse_address, parse_duration},
+    mistake::Mistake,
     nats::{Login, NatsSettings, parse_servers},
-    reader::Mistake,
     security::{Permission, Secret, TlsSettings, Token},
     service::{Config, MAX_SUBSCRIPTIONS, load_subscriptions},
     streams::StreamSettings,

@@ -12,31 +12,11 @@ use toml::{
     de::{DeTable, DeValue},
 };
 
-use super::forms::{Expected, is_name, parse_duration};
-use crate::model::text::{cut, printable};
-
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{file}:{line}: {message}")]
-pub struct Mistake {
-    pub file: String,
-    pub line: usize,
-    pub message: String,
-    /// The message ends in the forms that the value may have, so more forms may be appended.
-    lists_forms: bool,
-}
-
-impl Mistake {
-    /// A mistake in the line of `text` that has the byte at `offset`.
-    pub(super) fn at(file: &str, text: &[u8], offset: usize, message: &str) -> Self {
-        let before = text.iter().take(offset);
-        Self {
-            file: file.to_owned(),
-            line: 1 + before.filter(|&&byte| byte == b'\n').count(),
-            message: printable(message).into_owned(),
-            lists_forms: false,
-        }
-    }
-}
+use super::{
+    forms::{Expected, is_name, parse_duration},
+    mistake::Mistake,
+};
+use crate::model::text::cut;
 
 pub type Result<T> = std::result::Result<T, Mistake>;
 
@@ -53,30 +33,14 @@ pub struct Document<'a> {
 impl Document<'_> {
     /// Reads the top-level table.
     pub fn read<T>(&self, read: impl FnOnce(&Value<'_>) -> Result<T>) -> Result<T> {
-        let table = DeTable::parse(self.text).map_err(|error| {
-            let offset = error.span().map_or(0, |span| span.start);
-            let mut mistake =
-                self.mistake(offset, format!("this is not TOML: {}", error.message()));
-            let line = self.text.lines().nth(mistake.line - 1).unwrap_or_default();
-            if line.contains(['\u{a0}', '\u{202f}']) {
-                mistake.message =
-                    "this line has a no-break space; type a plain space in its place".into();
-            } else if line.contains(['“', '”', '‘', '’']) {
-                mistake.message =
-                    "this line has curly quotes; type straight ones in their place".into();
-            }
-            mistake
-        })?;
+        let table = DeTable::parse(self.text)
+            .map_err(|error| Mistake::not_toml(self.file, self.text, &error))?;
         read(&Value {
             document: self,
             path: String::new(),
             offset: 0,
             value: &DeValue::Table(table.into_inner()),
         })
-    }
-
-    fn mistake(&self, offset: usize, message: String) -> Mistake {
-        Mistake::at(self.file, self.text.as_bytes(), offset, &message)
     }
 }
 
@@ -146,15 +110,13 @@ impl<'a> Value<'a> {
     /// `message` goes on from the key's name.
     pub fn mistake(&self, message: impl AsRef<str>) -> Mistake {
         let message = format!("`{}` {}", cut(&self.path, 200), message.as_ref());
-        self.document.mistake(self.offset, message)
+        let Document { file, text, .. } = self.document;
+        Mistake::at(file, text.as_bytes(), self.offset, &message)
     }
 
     /// `wanted` goes on from "must be".
     pub fn expected(&self, wanted: impl Display) -> Mistake {
-        Mistake {
-            lists_forms: true,
-            ..self.mistake(format!("must be {wanted}"))
-        }
+        self.mistake(format!("must be {wanted}")).listing_forms()
     }
 
     /// Refuses this table if the name that the user gave it is not a safe one.
@@ -291,12 +253,9 @@ impl<'a> Value<'a> {
         if self.string().is_ok_and(|text| text == word) {
             return Ok(None);
         }
-        read(self).map(Some).map_err(|mut mistake| {
-            if mistake.lists_forms {
-                mistake.message += &format!(", or \"{word}\"");
-            }
-            mistake
-        })
+        read(self)
+            .map(Some)
+            .map_err(|mistake| mistake.or_word(word))
     }
 
     pub fn one_of<T: Copy>(&self, choices: &[(&str, T)]) -> Result<T> {

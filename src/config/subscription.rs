@@ -167,9 +167,9 @@ mod tests {
         assert_eq!(nested.names_at(Level::OWN), nested.keys.names());
     }
 
-    /// These texts are what 0.1.0 stores. Replicas compare them byte for byte.
+    /// These texts are what the released versions store. Replicas compare them byte for byte.
     #[test]
-    fn the_stored_text_is_that_of_the_first_release() {
+    fn the_stored_text_is_that_of_earlier_releases() {
         let defaults = r#"stream = "S"
 start = "all"
 live = true
