@@ -6,6 +6,7 @@
 
 mod api;
 pub mod cli;
+mod client;
 mod cluster;
 pub mod config;
 pub mod engine;

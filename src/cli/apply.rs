@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::bail;
 
-use super::{client::Options, output};
+use super::{options::Options, output};
 use crate::{
     config,
     model::text::count,

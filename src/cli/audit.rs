@@ -1,7 +1,7 @@
 //! `ackgate audit`.
 
 use super::{
-    client::Options,
+    options::Options,
     output::{self, Listing},
 };
 use crate::proto::api::{AuditEntry, ListAuditRequest};

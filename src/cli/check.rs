@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde_json::json;
 
-use super::{client::Options, output};
+use super::{options::Options, output};
 use crate::{config::Config, model::text::count};
 
 #[derive(clap::Args)]

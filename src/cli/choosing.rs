@@ -22,6 +22,17 @@ pub(super) fn required(flags: &[&'static str]) -> clap::ArgGroup {
         .required(true)
 }
 
+const CAUSES: [&str; 8] = [
+    "terminated",
+    "attempts_exhausted",
+    "worker_lost",
+    "invalid",
+    "unreadable",
+    "too_large",
+    "expired",
+    "skipped",
+];
+
 pub(super) const OF_LETTERS: &[&str] = &["seq", "key", "cause", "reason", "handler_version"];
 pub(super) const OF_STREAM: &[&str] = &["from_seq", "to_seq"];
 
@@ -49,11 +60,7 @@ struct Shared {
 }
 
 fn time(text: &str) -> Result<Time, &'static str> {
-    let ago = || {
-        parse_duration(text)
-            .ok()
-            .map(|span| Time(0) + wall_clock().since(Time(0) + span))
-    };
+    let ago = || Some(wall_clock() - parse_duration(text).ok()?);
     Time::parse(text).or_else(ago).ok_or(
         "it must be a time with its zone, like 2026-03-01T14:00:00Z, or how long ago, like 2h",
     )
@@ -73,7 +80,8 @@ impl Shared {
 
 #[derive(clap::Args)]
 #[command(
-    next_help_heading = "Which dead letters (each must fit all that is given; times are when they died)"
+    next_help_heading = "Which dead letters (each must fit all that is given; times are when they \
+                         died)"
 )]
 pub(super) struct Letters {
     #[command(flatten)]
@@ -85,7 +93,7 @@ pub(super) struct Letters {
     #[arg(long, allow_hyphen_values = true, value_parser = NonEmpty::new())]
     key: Option<String>,
     /// With this cause
-    #[arg(long, value_parser = ["terminated", "attempts_exhausted", "worker_lost", "invalid", "unreadable", "too_large", "expired", "skipped"])]
+    #[arg(long, value_parser = CAUSES)]
     cause: Option<String>,
     /// Whose reason contains this text, in any letter case
     #[arg(long, value_name = "TEXT", value_parser = NonEmpty::new())]
@@ -115,7 +123,8 @@ impl Letters {
 
 #[derive(clap::Args)]
 #[command(
-    next_help_heading = "Which messages (each must fit all that is given; times are when they were published)"
+    next_help_heading = "Which messages (each must fit all that is given; times are when they were \
+                         published)"
 )]
 pub(super) struct Messages {
     /// From this sequence on

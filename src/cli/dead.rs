@@ -6,7 +6,7 @@ use anyhow::Context;
 
 use super::{
     choosing::{self, Letters},
-    client::Options,
+    options::Options,
     output::{self, Listing},
     repair,
 };

@@ -1,6 +1,6 @@
 //! `ackgate delete`.
 
-use super::{client::Options, output};
+use super::{options::Options, output};
 use crate::{
     model::text::count,
     proto::api::{DeleteRequest, DeleteResponse},

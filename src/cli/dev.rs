@@ -20,7 +20,8 @@ use crate::{
 };
 
 const PATIENCE: Duration = Duration::from_secs(30);
-const INSTALL: &str = "install one with `go install github.com/nats-io/nats-server/v2@v2.15.3`, or name it with --nats-server";
+const INSTALL: &str = "install one with `go install github.com/nats-io/nats-server/v2@v2.15.3`, \
+                       or name it with --nats-server";
 
 const DEFAULT_CONFIG: &str = r#"
 [streams.ORDERS]
@@ -111,7 +112,8 @@ async fn start(args: &Args) -> anyhow::Result<Child> {
     if let Err(TryLockError::WouldBlock) = lock.try_lock() {
         let pid = fs::read_to_string(pid_file).unwrap_or_default();
         bail!(
-            "{} is in use by another `ackgate dev`, or by a nats-server that one left behind (process {pid}); stop it, or pass another --data-dir",
+            "{} is in use by another `ackgate dev`, or by a nats-server that one left behind \
+             (process {pid}); stop it, or pass another --data-dir",
             folder.display()
         );
     }

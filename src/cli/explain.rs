@@ -1,6 +1,6 @@
 //! `ackgate explain` and `ackgate peek`.
 
-use super::{client::Options, output};
+use super::{options::Options, output};
 use crate::{
     json,
     proto::api::{explain_request::By, *},
@@ -30,7 +30,8 @@ pub(super) struct Peek {
     #[arg(long, value_name = "SEQUENCE", value_parser = clap::value_parser!(u64).range(1..))]
     from_seq: Option<u64>,
     /// Stop after this many
-    #[arg(long, value_name = "N", default_value_t = 10, value_parser = clap::value_parser!(u64).range(1..))]
+    #[arg(long, value_name = "N", default_value_t = 10)]
+    #[arg(value_parser = clap::value_parser!(u64).range(1..))]
     limit: u64,
 }
 

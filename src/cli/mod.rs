@@ -4,13 +4,13 @@ mod apply;
 mod audit;
 mod check;
 mod choosing;
-mod client;
 mod dead;
 mod delete;
 mod dev;
 mod explain;
 mod id_list;
 mod logging;
+mod options;
 mod output;
 mod pause;
 mod publish;
@@ -36,7 +36,7 @@ use crate::model::text::printable;
 #[command(name = "ackgate", version)]
 struct Cli {
     #[command(flatten)]
-    client: client::Options,
+    client: options::Options,
     #[command(subcommand)]
     command: Command,
 }
@@ -112,7 +112,8 @@ fn parse() -> Cli {
     ) {
         let flag = arg.get_long().unwrap_or_default();
         let why = format!(
-            "--{flag} is for commands that call a gateway; `{name}` has `listen`, [tls] and [tokens] in its file"
+            "--{flag} is for commands that call a gateway; `{name}` has `listen`, [tls] and \
+             [tokens] in its file"
         );
         cli.error(clap::error::ErrorKind::ArgumentConflict, why)
             .exit();
@@ -140,7 +141,7 @@ pub fn main() -> ExitCode {
     ExitCode::FAILURE
 }
 
-fn run(command: Command, client: &client::Options) -> anyhow::Result<()> {
+fn run(command: Command, client: &options::Options) -> anyhow::Result<()> {
     let runtime = tokio::runtime::Runtime::new()?;
     let result = runtime.block_on(async {
         match command {

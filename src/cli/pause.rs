@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{client::Options, output};
+use super::{options::Options, output};
 use crate::proto::api::{PauseRequest, ResumeRequest};
 
 #[derive(clap::Args)]

@@ -3,20 +3,16 @@
 use std::{ffi::OsString, os::unix::ffi::OsStringExt, time::Duration};
 
 use anyhow::{Context, anyhow, bail};
+use clap::builder::NonEmptyStringValueParser as NonEmpty;
 use serde::de::IgnoredAny;
 use serde_json::json;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 
-use super::{
-    client::{Connection, Options},
-    output,
-};
+use super::{options::Options, output};
 use crate::{
+    client::Publisher,
     model::{Message, Selector, Time, text::count, time::duration_to_proto},
-    proto::api::{
-        Header, Publication, PublishRequest, PublishResult,
-        publisher_service_client::PublisherServiceClient,
-    },
+    proto::api::{Header, Publication, PublishRequest, PublishResult},
     service::publication,
 };
 
@@ -32,7 +28,7 @@ pub(super) struct Args {
     #[arg(conflicts_with = "jsonl", allow_negative_numbers = true)]
     data: Option<OsString>,
     /// The message's id, which makes the publish safe to repeat
-    #[arg(long, conflicts_with_all = ["jsonl", "id_from"], value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    #[arg(long, conflicts_with_all = ["jsonl", "id_from"], value_parser = NonEmpty::new())]
     id: Option<String>,
     /// Take each message's id from the message, as in json:/event_id
     #[arg(long, value_name = "SELECTOR", value_parser = selector)]
@@ -147,7 +143,7 @@ fn to_json(result: &PublishResult) -> serde_json::Value {
 
 /// Publishes JSON Lines in batches, and stops at the first line that fails.
 struct Lines<'a> {
-    client: PublisherServiceClient<Connection>,
+    client: Publisher,
     options: &'a Options,
     batch: Vec<(u64, Publication)>,
     batch_bytes: usize,
@@ -156,7 +152,7 @@ struct Lines<'a> {
 }
 
 impl<'a> Lines<'a> {
-    fn new(client: PublisherServiceClient<Connection>, options: &'a Options) -> Self {
+    fn new(client: Publisher, options: &'a Options) -> Self {
         Self {
             client,
             options,

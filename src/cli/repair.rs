@@ -2,10 +2,11 @@
 
 use super::{
     choosing::{self, Letters, Messages},
-    client::{Admin, Options},
+    options::Options,
     output, repairs,
 };
 use crate::{
+    client::Admin,
     model::text::{count, printable},
     proto::api::*,
 };
@@ -35,7 +36,8 @@ struct How {
     /// Only say what would happen
     #[arg(long)]
     dry_run: bool,
-    /// Give the messages to this subscription's workers, such as a sandbox's. No dead letter changes
+    /// Give the messages to this subscription's workers, such as a sandbox's. No dead letter
+    /// changes
     #[arg(long, value_name = "SUB", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     to: Option<String>,
     /// Run messages that are done too, but of each key only its recorded version or a newer one

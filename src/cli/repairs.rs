@@ -7,10 +7,11 @@ use serde_json::json;
 
 use super::{
     audit::who,
-    client::{Admin, Options, is_passing},
+    options::Options,
     output::{self, Listing},
 };
 use crate::{
+    client::{Admin, is_transient},
     model::text::{count, cut, printable},
     proto::api::*,
 };
@@ -145,8 +146,9 @@ fn show(r: &Repair, json: bool) -> std::io::Result<()> {
         open,
     } = r.counts.unwrap_or_default();
     let sum = format!(
-        "{matched} = {succeeded} succeeded + {duplicate} duplicate + {stale} stale + {failed_as_before} failed as before + \
-         {failed_differently} failed differently + {passed_over} passed over + {open} open"
+        "{matched} = {succeeded} succeeded + {duplicate} duplicate + {stale} stale + \
+         {failed_as_before} failed as before + {failed_differently} failed differently + \
+         {passed_over} passed over + {open} open"
     );
     output::facts([
         ("id", r.id.clone()),
@@ -258,7 +260,7 @@ pub(super) async fn wait(
                 (bar(&repair), repair.detail)
             }
             Ok(repair) => break repair,
-            Err(status) if is_passing(&status) => (String::new(), options.explain(&status)),
+            Err(status) if is_transient(&status) => (String::new(), options.explain(&status)),
             Err(status) => return Err(status.into()),
         };
         if draws {

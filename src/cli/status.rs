@@ -6,10 +6,11 @@ use std::{
 };
 
 use super::{
-    client::{Admin, Options, is_passing},
+    options::Options,
     output::{self, Listing},
 };
 use crate::{
+    client::{Admin, is_transient},
     model::text::{cut, printable},
     proto::api::*,
     subscription::wall_clock,
@@ -47,7 +48,7 @@ pub(super) async fn run(args: Args, options: &Options) -> anyhow::Result<()> {
             .and_then(|error| error.downcast_ref::<tonic::Status>())
         {
             // The gateway may be restarting.
-            Some(status) if args.watch && is_passing(status) => {
+            Some(status) if args.watch && is_transient(status) => {
                 eprintln!("{}", printable(&options.explain(status)))
             }
             _ if args.watch => shown?,
@@ -166,7 +167,8 @@ fn describe(s: &SubscriptionStatus) -> std::io::Result<()> {
         open,
     } = s.counts.unwrap_or_default();
     let counts = format!(
-        "{received} = {succeeded} succeeded + {duplicate} duplicate + {stale} stale + {dead} dead + {expired} expired + {open} open"
+        "{received} = {succeeded} succeeded + {duplicate} duplicate + {stale} stale + \
+         {dead} dead + {expired} expired + {open} open"
     );
     let dedupe = s.dedupe_window.map(|window| {
         format!(

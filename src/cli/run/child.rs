@@ -6,9 +6,11 @@ use std::{
     os::unix::{fs::MetadataExt, process::ExitStatusExt},
     path::PathBuf,
     process::{ExitStatus, Stdio},
+    sync::Arc,
     time::Duration,
 };
 
+use anyhow::anyhow;
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
@@ -18,6 +20,7 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use crate::{
+    client::worker::{Handler, hand_back},
     model::{Time, text::MAX_TEXT},
     proto::api::{Ack, Defer, Delivery, Nak, Terminate, outcome::Verdict},
 };
@@ -47,16 +50,45 @@ impl Drop for Group {
     }
 }
 
-/// Hands the message back, with no attempt spent.
-pub(super) fn hand_back(reason: &str) -> Verdict {
-    Verdict::Defer(Defer {
-        delay: Some(prost_types::Duration::default()),
-        reason: reason.into(),
-    })
+/// The program that `ackgate run` starts for each delivery.
+#[derive(Clone)]
+pub(super) struct Program {
+    /// The program's name, and then its arguments.
+    command: Arc<[OsString]>,
+    subscription: String,
+}
+
+impl Program {
+    pub fn find(command: Vec<OsString>, subscription: String) -> anyhow::Result<Self> {
+        check(&command[0])?;
+        Ok(Self {
+            command: command.into(),
+            subscription,
+        })
+    }
+}
+
+impl Handler for Program {
+    type Error = anyhow::Error;
+
+    fn handle(
+        &self,
+        delivery: Delivery,
+        stop: CancellationToken,
+    ) -> impl Future<Output = anyhow::Result<Verdict>> + Send + 'static {
+        let Self {
+            command,
+            subscription,
+        } = self.clone();
+        async move {
+            let verdict = run(&command, &subscription, delivery, stop).await;
+            verdict.map_err(|error| anyhow!("cannot run {}: {error}", command[0].display()))
+        }
+    }
 }
 
 /// So that a mistyped name is told at the start, and not with the first message.
-pub(super) fn check(program: &OsStr) -> anyhow::Result<()> {
+fn check(program: &OsStr) -> anyhow::Result<()> {
     let folders: Vec<_> = match std::env::var_os("PATH") {
         _ if program.as_encoded_bytes().contains(&b'/') => vec![PathBuf::new()],
         Some(path) => std::env::split_paths(&path).collect(),
@@ -77,7 +109,7 @@ pub(super) fn check(program: &OsStr) -> anyhow::Result<()> {
 }
 
 /// An error means that the program could not be started.
-pub(super) async fn run(
+async fn run(
     command: &[OsString],
     subscription: &str,
     delivery: Delivery,
@@ -149,8 +181,8 @@ async fn pass_on(stderr: Option<ChildStderr>, tail: &mut Vec<u8>) {
 fn verdict(status: ExitStatus, stderr: &[u8]) -> Verdict {
     let text = String::from_utf8_lossy(stderr);
     let text = text.trim();
-    let start = (text.len().saturating_sub(MAX_TEXT)..).find(|&start| text.is_char_boundary(start));
-    let reason = match (&text[start.unwrap_or(0)..], status.code()) {
+    let start = text.ceil_char_boundary(text.len().saturating_sub(MAX_TEXT));
+    let reason = match (&text[start..], status.code()) {
         ("", Some(code)) => format!("exit code {code}"),
         ("", None) => format!("ended by signal {}", status.signal().unwrap_or(0)),
         (end, _) => end.to_owned(),

@@ -1,11 +1,19 @@
 //! `ackgate run`: a worker that starts a program for each delivery.
 
 mod child;
-mod worker;
 
 use std::{ffi::OsString, time::Duration};
 
-use super::{client::Options, serve::duration};
+use self::child::Program;
+use super::{
+    options::Options,
+    serve::{Signals, duration},
+};
+use crate::{
+    client::worker::{Event, Settings, Worker, WorkerError},
+    cluster::host_name,
+    model::text::printable,
+};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -16,7 +24,8 @@ pub(super) struct Args {
     #[arg(value_name = "SUB")]
     subscription: String,
     /// How many messages run at once
-    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=1000))]
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=1000))]
     concurrency: u32,
     /// Shown in status and stored with failures [default: the host's name and the process id]
     #[arg(long, env = "ACKGATE_WORKER_NAME", value_name = "NAME")]
@@ -39,6 +48,42 @@ pub(super) struct Args {
 }
 
 pub(super) async fn run(args: Args, options: &Options) -> anyhow::Result<()> {
-    child::check(&args.command[0])?;
-    worker::Worker::new(args, options)?.run().await
+    let subscription = args.subscription;
+    let program = Program::find(args.command, subscription.clone())?;
+    let default_name = || format!("{}-{}", host_name(), std::process::id());
+    let settings = Settings {
+        subscription: subscription.clone(),
+        concurrency: args.concurrency,
+        worker_name: args.worker_name.unwrap_or_else(default_name),
+        handler_version: args.handler_version,
+        drain_timeout: args.drain_timeout,
+    };
+    let worker = Worker::new(&options.target(), settings, program);
+    let worker = worker.map_err(|error| options.explain_connect(error))?;
+
+    let mut signals = Signals::new()?;
+    let shutdown = async || {
+        signals.next().await;
+    };
+    // A failure that repeats is printed once.
+    let mut last_failure = String::new();
+    let report = |event: Event| match event {
+        Event::Ready => {
+            last_failure.clear();
+            eprintln!("ackgate: taking messages of {subscription}");
+        }
+        Event::Retrying(status) => {
+            let why = options.explain(status);
+            if why != last_failure {
+                eprintln!("ackgate: {}; trying again", printable(&why));
+            }
+            last_failure = why;
+        }
+    };
+    let ended = worker.run(shutdown, report).await;
+    ended.map_err(|error| match error {
+        WorkerError::Refused(status) => status.into(),
+        WorkerError::Handler(error) => error,
+        WorkerError::Panicked(error) => error.into(),
+    })
 }
