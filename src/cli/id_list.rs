@@ -1,6 +1,6 @@
 //! Reads a list of ids as people save it: one to a line, or a CSV file with one column.
 
-use std::{io::Read, path::Path};
+use std::{borrow::Cow, io::Read, path::Path};
 
 use anyhow::{Context, bail, ensure};
 
@@ -25,7 +25,7 @@ pub(super) fn load(path: &Path) -> anyhow::Result<Vec<String>> {
             bytes.len() as u64 <= MAX_BYTES,
             "it is larger than 4 MiB; split it"
         );
-        parse(&decode(bytes)?)
+        parse(&decode(&bytes)?)
     };
     let (header, ids) =
         read().with_context(|| format!("cannot use {} as a list of ids", path.display()))?;
@@ -35,28 +35,22 @@ pub(super) fn load(path: &Path) -> anyhow::Result<Vec<String>> {
     Ok(ids)
 }
 
-/// Spreadsheets and PowerShell save UTF-16 with a byte-order mark.
-fn decode(bytes: Vec<u8>) -> anyhow::Result<String> {
-    let utf16 = |unit: fn([u8; 2]) -> u16| match bytes.as_chunks() {
-        (units, []) => {
-            String::from_utf16(&units.iter().copied().map(unit).collect::<Vec<_>>()).ok()
-        }
-        _ => None,
-    };
-    let text = match bytes[..] {
-        [0xff, 0xfe, ..] => utf16(u16::from_le_bytes),
-        [0xfe, 0xff, ..] => utf16(u16::from_be_bytes),
-        _ => String::from_utf8(bytes).ok(),
-    };
-    text.filter(|text| !text.contains('\0'))
-        .context("it is not UTF-8 text; save it as UTF-8")
+/// Reads UTF-8, or UTF-16 with a byte-order mark, as spreadsheets and PowerShell save it.
+fn decode(bytes: &[u8]) -> anyhow::Result<Cow<'_, str>> {
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    // No id has a NUL, but UTF-16 without its mark is full of them, and would match nothing.
+    ensure!(
+        !is_malformed && !text.contains('\0'),
+        "it is not UTF-8 text; save it as UTF-8"
+    );
+    Ok(text)
 }
 
 /// Returns the header, if there is one, and the ids.
 fn parse(text: &str) -> anyhow::Result<(Option<String>, Vec<String>)> {
     let mut ids = Vec::new();
     for (n, line) in text.replace("\r\n", "\n").split(['\n', '\r']).enumerate() {
-        // Files that were joined have a mark at the start of each.
+        // Files that were joined have a byte-order mark at the start of each.
         let line = line.trim_start_matches('\u{feff}').trim();
         // Excel's hint, and the fence of a list that was pasted from a chat.
         if (n == 0 && line.len() <= 5 && line.starts_with("sep=")) || line.starts_with("```") {
@@ -92,7 +86,8 @@ fn field(line: &str) -> anyhow::Result<String> {
         let record = reader.records().next().transpose()?.unwrap_or_default();
         if record.iter().skip(1).any(|field| !field.trim().is_empty()) {
             bail!(
-                "{:?} has more than one column; keep only the ids, and quote one that contains {:?}",
+                "{:?} has more than one column; keep only the ids, and quote one that \
+                 contains {:?}",
                 cut(line, 60),
                 char::from(delimiter)
             );
@@ -133,7 +128,7 @@ mod tests {
     use super::*;
 
     fn ids(bytes: &[u8]) -> Result<Vec<String>, String> {
-        decode(bytes.into())
+        decode(bytes)
             .and_then(|text| parse(&text))
             .map(|(_, ids)| ids)
             .map_err(|error| format!("{error:#}"))
@@ -154,6 +149,36 @@ mod tests {
                 "{}",
                 saved.escape_ascii()
             );
+        }
+    }
+
+    #[test]
+    fn ids_beyond_ascii_read_the_same_in_each_encoding() {
+        // Two joined files, each with its byte-order mark.
+        let text = "\u{feff}id\r\ncafé-1\r\n\u{feff}注文-😀\r\n\u{fffd}\r\n";
+        let utf16 = |unit: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(unit).collect();
+        let encoded: [Vec<u8>; 3] = [
+            text.into(),
+            utf16(u16::to_le_bytes),
+            utf16(u16::to_be_bytes),
+        ];
+        for saved in encoded {
+            assert_eq!(ids(&saved).unwrap(), ["café-1", "注文-😀", "\u{fffd}"]);
+        }
+    }
+
+    #[test]
+    fn bytes_that_cannot_be_decoded_are_refused_with_the_cause() {
+        for (saved, what) in [
+            (&b"caf\xe9-1\n"[..], "Windows-1252"),
+            (b"a\0-\x001\0", "UTF-16 without a byte-order mark"),
+            (b"\xff\xfea\0b", "UTF-16 that is cut short"),
+            (b"\xfe\xff\xd8\x3d\0a", "UTF-16 with half a pair"),
+            (b"\xff\xfe\0\0a\0\0\0", "UTF-32"),
+            (b"\xef\xbb\xbfcaf\xe9", "a UTF-8 mark before other bytes"),
+        ] {
+            let why = "it is not UTF-8 text; save it as UTF-8";
+            assert_eq!(ids(saved), Err(why.into()), "{what}");
         }
     }
 
