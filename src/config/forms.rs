@@ -13,12 +13,6 @@ impl Expected {
     }
 }
 
-/// Whether the name is safe in a subject, in a stream's name and in a file's.
-pub fn is_name(name: &str) -> bool {
-    let allowed = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_');
-    (1..=64).contains(&name.len()) && name.bytes().all(allowed)
-}
-
 /// Whether JetStream takes this as the name of a stream or a consumer.
 pub(super) fn is_jetstream_name(name: &str) -> bool {
     let refused = |c: char| c.is_whitespace() || c.is_control() || ".*>/\\".contains(c);

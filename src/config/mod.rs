@@ -23,7 +23,7 @@ mod writer;
 
 pub use self::{
     file::ConfigError,
-    forms::{Expected, format_duration, is_name, parse_address, parse_duration},
+    forms::{Expected, format_duration, parse_address, parse_duration},
     mistake::Mistake,
     nats::{Login, NatsSettings, parse_servers},
     security::{Permission, Secret, TlsSettings, Token},

@@ -8,10 +8,11 @@ use smart_default::SmartDefault;
 use toml::de::DeValue;
 
 use super::{
-    forms::{Expected, is_name},
+    forms::Expected,
     keys::Keys,
     reader::{Result, Value},
 };
+use crate::model::is_name;
 
 #[derive(Clone, SmartDefault)]
 pub struct NatsSettings {

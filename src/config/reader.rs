@@ -13,10 +13,10 @@ use toml::{
 };
 
 use super::{
-    forms::{Expected, is_name, parse_duration},
+    forms::{Expected, parse_duration},
     mistake::Mistake,
 };
-use crate::model::text::cut;
+use crate::model::{is_name, text::cut};
 
 pub type Result<T> = std::result::Result<T, Mistake>;
 

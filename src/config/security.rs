@@ -5,11 +5,11 @@ use std::path::PathBuf;
 use smart_default::SmartDefault;
 
 use super::{
-    forms::is_name,
     keys::Keys,
     kinds::read_filter,
     reader::{Result, Value},
 };
+use crate::model::is_name;
 
 #[derive(Clone, Default)]
 pub struct TlsSettings {

@@ -102,7 +102,7 @@ impl Names {
     }
 }
 
-/// Whether it is safe in a subject, a stream's name and a file's.
+/// Whether the name is safe in a subject, in a stream's name and in a file's.
 pub fn is_name(name: &str) -> bool {
     let allowed = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_');
     (1..=64).contains(&name.len()) && name.bytes().all(allowed)

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     cluster::{Replica, Route},
-    config::is_name,
+    model::is_name,
     nats::Link,
     subscription::Handle,
 };

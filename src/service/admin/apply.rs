@@ -14,10 +14,10 @@ use super::{
 };
 use crate::{
     cluster::{Manager, Plan},
-    config::{self, MAX_SUBSCRIPTIONS, is_name},
+    config::{self, MAX_SUBSCRIPTIONS},
     engine::BlockedBy,
     ledger::Level,
-    model::{Policy, reset::Held},
+    model::{Policy, is_name, reset::Held},
     proto::api::{ApplyRequest, ApplyResponse},
     service::{
         caller::Caller,

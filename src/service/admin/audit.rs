@@ -4,10 +4,9 @@
 //! the first write fails, the change is not made.
 
 use crate::{
-    config::is_name,
     ledger::Stored,
     model::{
-        RepairId, Time,
+        RepairId, Time, is_name,
         text::{MAX_TEXT, cut},
     },
     nats::Link,
