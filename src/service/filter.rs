@@ -30,7 +30,7 @@ pub enum FilterError {
     #[error("the filter's {0} is longer than 1 KiB")]
     LongText(&'static str),
     #[error("the filter's subject is not a NATS filter: {0}")]
-    Subject(&'static str),
+    Subject(subjects::BadSubject),
     #[error("there is no cause {:?}; there are {}", cut(.0, 100), cause_names())]
     Cause(String),
     #[error("the first sequence, {from}, is after the last, {to}")]

@@ -17,7 +17,7 @@ const MAX_HEADER_BYTES: usize = 65_535;
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum PublicationError {
     #[error("its subject is malformed: {0}")]
-    Subject(&'static str),
+    Subject(subjects::BadSubject),
     #[error("its header \"{}\" {why}", cut(&printable(name), 100))]
     Header { name: String, why: HeaderError },
     #[error("its id must be at most 1 KiB, with no control character and no space at either end")]
