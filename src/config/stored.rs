@@ -18,6 +18,8 @@ use crate::ledger::Level;
 type Reader<V> = Box<dyn Fn(&Value) -> Result<V>>;
 /// Gives `None` for a value that is written by leaving its key out.
 type Writer<V> = Box<dyn Fn(&V) -> Option<Written>>;
+/// Writes one field of a table. The table is mutable only because reading uses the same `Field`.
+type FieldWriter<T> = Box<dyn Fn(&mut T) -> Option<Written>>;
 
 /// A value as TOML, and the level that a replica needs in order to read it.
 struct Written {
@@ -91,8 +93,7 @@ pub struct StoredKeys<T> {
 struct KeyWriter<T> {
     name: &'static str,
     level: Level,
-    /// The argument is mutable only because one `Field` serves both reading and writing.
-    write: Box<dyn Fn(&mut T) -> Option<Written>>,
+    write: FieldWriter<T>,
 }
 
 impl<T: Clone + Default + 'static> StoredKeys<T> {
