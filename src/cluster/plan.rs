@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use super::{Registry, RegistryError};
+use super::{error::RegistryError, registry::Registry};
 use crate::{
     config::{self, MAX_SUBSCRIPTIONS, format_duration, subscription::differences},
     model::{
