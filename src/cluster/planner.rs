@@ -13,7 +13,7 @@ use tokio::time::Instant;
 
 use super::{spread, view::View};
 
-/// A subscription that the replica whose turn it is has not claimed by then is anyone's.
+/// Any replica claims a subscription that the one it was meant for has not claimed by then.
 const CLAIM_ANYWAY_AFTER: Duration = Duration::from_millis(750);
 const MOVE_AGAIN_AFTER: Duration = Duration::from_secs(30);
 

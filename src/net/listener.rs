@@ -56,8 +56,10 @@ impl Listener {
                         timeout(FIRST_BYTES_WITHIN, greet(socket, self.tls.clone(), permit));
                     self.greetings.spawn(async move {
                         let greeted = greeting.await.unwrap_or_else(|late| Err(late.into()));
-                        let refused = |error: &io::Error| tracing::debug!(%peer, %error, "dropped a connection");
-                        Some((greeted.inspect_err(refused).ok()?, peer))
+                        if let Err(error) = &greeted {
+                            tracing::debug!(%peer, %error, "dropped a connection");
+                        }
+                        Some((greeted.ok()?, peer))
                     });
                 }
                 (Ok(_), Err(_)) => tracing::debug!("dropped a connection past the limit"),

@@ -53,7 +53,7 @@ fn key(path: &Path) -> Result<(Vec<u8>, PrivateKeyDer<'static>), TlsError> {
     Ok((pem, key.map_err(about(path))?))
 }
 
-/// For a server that speaks `protocol`, and demands a certificate under `client_ca` if there is one.
+/// For a server that speaks `protocol`. With a `client_ca`, it demands a certificate under that.
 pub fn acceptor(
     tls: &TlsSettings,
     protocol: &str,

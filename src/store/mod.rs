@@ -1,4 +1,7 @@
 //! What Ackgate keeps in JetStream: ledgers, dead letters, repairs, the audit log and the registry.
+//!
+//! This folder knows which streams and subjects there are, and what their records mean. It reaches
+//! the server only through the typed requests of `nats`.
 
 mod audit;
 mod dead_letters;

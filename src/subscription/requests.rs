@@ -150,7 +150,7 @@ impl Requests {
                 let position = new.position;
                 let result = stores
                     .dead_letters
-                    .bury(*new, policy, &stores.consumer.source)
+                    .store(*new, policy, &stores.consumer.source)
                     .await;
                 Event::LetterStored(position, result.map_err(|e| e.to_string()))
             }),

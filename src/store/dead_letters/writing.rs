@@ -24,7 +24,8 @@ const PART_BYTES: usize = 512 << 10;
 const RECORD_OVERHEAD: usize = 200;
 
 impl DeadLetters {
-    pub async fn bury(
+    /// Stores a message's dead letter, and makes the stream if it is missing.
+    pub async fn store(
         &self,
         new: NewLetter,
         policy: DeadLetterPolicy,

@@ -14,7 +14,7 @@ use crate::{
     store::Lookup,
 };
 
-pub(super) struct Filing<'a> {
+pub(super) struct Reporter<'a> {
     pub number: u64,
     pub reader: &'a Reader,
     pub source: Source,
@@ -40,8 +40,8 @@ pub fn row(open: &Open, result: RepairResult) -> RepairRow {
     }
 }
 
-impl Filing<'_> {
-    pub async fn file(&self, open: &Open) -> Result<RepairRow, Error> {
+impl Reporter<'_> {
+    pub async fn report(&self, open: &Open) -> Result<RepairRow, Error> {
         let result = match (&open.standing.doom, open.standing.result()) {
             (Some(doom), _) => self.failed(open, doom).await?,
             (_, result @ RepairResult::Succeeded) => {
@@ -73,7 +73,8 @@ impl Filing<'_> {
 
     async fn failed(&self, open: &Open, doom: &Doom) -> Result<RepairResult, Error> {
         let updated = self.update(open, |letter| {
-            // If it has this very doom, the step is being repeated after another repair has met it.
+            // If the letter records this very death, the step is being repeated after another
+            // repair has met the letter.
             if letter.doom.as_ref() != Some(doom) {
                 let before = letter.doom.replace(doom.clone()).unwrap_or_default();
                 letter.died_as_before =
@@ -109,7 +110,7 @@ impl Filing<'_> {
             unless_full(
                 self.reader
                     .letters
-                    .bury(new, policy, &self.source)
+                    .store(new, policy, &self.source)
                     .await
                     .map(|()| true),
             )?;

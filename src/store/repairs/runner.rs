@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::sync::{Mutex, OnceCell};
 
-use super::{Reader, results::Filing, row};
+use super::{Reader, results::Reporter, row};
 use crate::{
     engine::{Read, RepairReply, RepairRequest},
     ledger::Open,
@@ -21,18 +21,18 @@ pub struct Runner {
     store: RepairStore,
     loaded: OnceCell<(RepairRecord, Reader)>,
     /// Shared by a subscription's repairs, so that no two change one dead letter at once.
-    filing: Arc<Mutex<()>>,
+    letters_lock: Arc<Mutex<()>>,
 }
 
 impl Runner {
-    pub fn new(link: Link, id: RepairId, filing: Arc<Mutex<()>>) -> Self {
+    pub fn new(link: Link, id: RepairId, letters_lock: Arc<Mutex<()>>) -> Self {
         let store = RepairStore::new(link.clone(), &id.target, id.number);
         Self {
             link,
             id,
             store,
             loaded: OnceCell::new(),
-            filing,
+            letters_lock,
         }
     }
 
@@ -49,7 +49,7 @@ impl Runner {
                 RepairReply::Read(read.await.map_err(words))
             }
             RepairRequest::Report { page, messages } => {
-                RepairReply::Reported(self.file(page, &messages, policy).await.map_err(words))
+                RepairReply::Reported(self.report(page, &messages, policy).await.map_err(words))
             }
             RepairRequest::Finish(progress) => {
                 RepairReply::Finished(self.finish(*progress, now).await.map_err(words))
@@ -76,7 +76,7 @@ impl Runner {
         self.loaded.get_or_try_init(load).await
     }
 
-    async fn file(
+    async fn report(
         &self,
         page: u64,
         messages: &[Open],
@@ -99,7 +99,7 @@ impl Runner {
         messages: &[Open],
         policy: DeadLetterPolicy,
     ) -> Result<Vec<RepairRow>, Error> {
-        // One whose record has gone can still be cancelled, and then changes no letter.
+        // A repair whose record has gone can still be cancelled, and then changes no letter.
         if !self.loaded.initialized() && self.store.record().await?.is_none() {
             let result = |open: &Open| {
                 if open.is_doomed() {
@@ -114,8 +114,8 @@ impl Runner {
                 .collect());
         }
         let (record, reader) = self.load().await?;
-        let _alone = self.filing.lock().await;
-        let filing = Filing {
+        let _alone = self.letters_lock.lock().await;
+        let reporter = Reporter {
             number: self.id.number,
             reader,
             source: Source::new(self.link.clone(), &record.stream),
@@ -123,10 +123,10 @@ impl Runner {
             policy: (record.subscription == self.id.target).then_some(policy),
             has_letters: reader.is_redrive() || reader.letters.count().await? > 0,
         };
-        let steps: Vec<_> = messages.iter().map(|open| filing.file(open)).collect();
+        let steps: Vec<_> = messages.iter().map(|open| reporter.report(open)).collect();
         let rows = stream::iter(steps).buffered(self.link.window());
         let rows = rows.try_collect().await?;
-        if filing.has_letters {
+        if reporter.has_letters {
             reader.letters.note_removals().await;
         }
         Ok(rows)
@@ -144,21 +144,24 @@ impl Runner {
         let audit = record.audit.get_or_insert_default();
         audit.result = in_words(&progress);
         AuditLog::new(self.link.clone()).write(audit).await?;
-        tracing::info!(subscription = self.id.target, repair = %self.id, result = audit.result, "a repair has ended");
+        tracing::info!(
+            subscription = self.id.target, repair = %self.id, result = audit.result,
+            "a repair has ended"
+        );
         (record.progress, record.ended) = (Some(progress), now.0);
         self.store.put_record(&record).await
     }
 }
 
 fn in_words(progress: &RepairProgress) -> String {
-    let books = progress.books.unwrap_or_default();
+    let counts = progress.books.unwrap_or_default();
     let results = [
-        (books.succeeded, "succeeded"),
-        (books.duplicate, "duplicate"),
-        (books.stale, "stale"),
-        (books.failed_as_before, "failed as before"),
-        (books.failed_differently, "failed differently"),
-        (books.passed_over, "passed over"),
+        (counts.succeeded, "succeeded"),
+        (counts.duplicate, "duplicate"),
+        (counts.stale, "stale"),
+        (counts.failed_as_before, "failed as before"),
+        (counts.failed_differently, "failed differently"),
+        (counts.passed_over, "passed over"),
     ];
     let results: String = results
         .iter()
@@ -170,5 +173,5 @@ fn in_words(progress: &RepairProgress) -> String {
     } else {
         "finished"
     };
-    format!("{state}: {} matched{results}", books.matched)
+    format!("{state}: {} matched{results}", counts.matched)
 }
