@@ -97,15 +97,14 @@ fn check(earlier: &ConsumerInfo, info: &ConsumerInfo) -> Result<(), &'static str
 fn changes(config: &ConsumerConfig, capacity: usize) -> Vec<String> {
     let before = in_words(&config.rules, config.max_ack_pending);
     let after = in_words(&required_rules(), Some(capacity as i64));
-    let changed = before
-        .into_iter()
-        .zip(after)
-        .filter(|(old, new)| old != new);
-    let note = |((key, old), (_, new)): ((&str, Option<String>), (&str, Option<String>))| {
-        let [old, new] = [old, new].map(|value| value.unwrap_or("unset".into()));
-        format!("the consumer's {key} changes from {old} to {new}")
-    };
-    changed.map(note).collect()
+    let mut notes = Vec::new();
+    for ((key, old), (_, new)) in before.into_iter().zip(after) {
+        if old != new {
+            let [old, new] = [old, new].map(|value| value.unwrap_or("unset".into()));
+            notes.push(format!("the consumer's {key} changes from {old} to {new}"));
+        }
+    }
+    notes
 }
 
 /// Each setting under the server's name for it, with its value if it is set.
