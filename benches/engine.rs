@@ -17,6 +17,7 @@ use ackgate::{
         api::{Ack, Nak, Outcome, WorkRequest, outcome::Verdict},
         store::Position,
     },
+    translate::{self, DeliveryEncoder},
 };
 
 #[global_allocator]
@@ -156,7 +157,8 @@ impl Outside<'_> {
                 outcomes,
                 ..WorkRequest::default()
             };
-            self.events.push(Event::Frame(session, Box::new(request)));
+            self.events
+                .push(Event::Frame(session, translate::frame(request)));
         }
     }
 }
@@ -175,7 +177,13 @@ fn engine(row: &Row) -> Engine {
         compact_after: 4 << 20,
     };
     let loaded = Loader::new(0).finish(0).expect("an empty ledger loads");
-    let mut engine = Engine::new(policy, Ledger::new(loaded, writer), 8 << 20, START);
+    let mut engine = Engine::new(
+        policy,
+        Ledger::new(loaded, writer),
+        8 << 20,
+        Box::<DeliveryEncoder>::default(),
+        START,
+    );
     for session in 0..WORKERS {
         let terms = Terms {
             max_in_flight: SLOTS,

@@ -21,6 +21,7 @@ mod service;
 mod store;
 mod subscription;
 mod telemetry;
+pub mod translate;
 
 pub use self::{
     model::RepairId,

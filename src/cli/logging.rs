@@ -45,6 +45,15 @@ impl LogOptions {
                 .with_span_list(false)
                 .try_init(),
         };
-        started.ok().context("the log has been started already")
+        started.ok().context("the log has been started already")?;
+        // The default hook would write lines that are not in the log's format.
+        std::panic::set_hook(Box::new(|panic| {
+            let (at, reason) = (
+                panic.location().map(ToString::to_string),
+                panic.payload_as_str(),
+            );
+            tracing::error!(at, reason, "panicked");
+        }));
+        Ok(())
     }
 }

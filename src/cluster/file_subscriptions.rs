@@ -2,7 +2,7 @@
 
 use dashmap::DashMap;
 
-use crate::{config::Config, engine::Blocker};
+use crate::{config::Config, translate::Blocker};
 
 /// A subscription of the file that has yet to reach the registry.
 #[derive(Clone)]

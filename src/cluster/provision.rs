@@ -9,10 +9,10 @@ use tokio_util::task::AbortOnDropHandle;
 use super::{Manager, Registry, RegistryError, file_subscriptions::FileSubscriptions};
 use crate::{
     config::Config,
-    engine::{BlockedBy, Blocker},
     model::Policy,
     nats::Link,
     store::{AuditLog, RepairStore},
+    translate::{BlockedBy, Blocker},
 };
 
 const RETRY: Duration = Duration::from_millis(500);

@@ -25,10 +25,10 @@ use super::{
 };
 use crate::{
     config::Config,
-    engine::{BlockedBy, Blocker},
     model::Policy,
     nats::{Link, Unfit},
     subscription::Handle,
+    translate::{BlockedBy, Blocker},
 };
 
 const REFRESH_WITHIN: Duration = Duration::from_millis(500);

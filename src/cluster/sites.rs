@@ -17,9 +17,9 @@ use tokio::time::Instant;
 
 use crate::{
     config::MAX_SUBSCRIPTIONS,
-    engine::{BlockedBy, Blocker},
     model::text::{cut, printable},
     store::name_hash,
+    translate::{BlockedBy, Blocker},
 };
 
 /// Where acks could cross, a subscription starts only this long after it was first announced.

@@ -1,65 +1,61 @@
 //! Every decision of one subscription, as a state machine with no I/O and no clock. Pure.
 //!
 //! Give it events with [`Engine::handle`], then call [`Engine::poll`] and carry out the actions.
-//! A message's way leads through `pull`, `admission`, `schedule`, `dispatch`, `outcomes` and
-//! `effects`. The engine holds only what can be rebuilt from the ledger.
+//! The engine holds only what can be rebuilt from the ledger.
+//!
+//! This file only wires the parts together. Each part owns its state, and is handed the other parts
+//! that it may touch. A message's way leads through `intake`, `scheduler`, `leases` and, if it dies
+//! or is a repair's, `finishing`.
+//!
+//! What cannot happen is asserted. An engine that has panicked must be dropped, and its
+//! subscription loaded again from the ledger. No assertion's text holds anything of a message but
+//! its position.
 
-mod admission;
-mod burial;
-mod continuity;
-mod dispatch;
-mod effects;
-mod fetch;
-mod filing;
-mod inspect;
+mod commit;
+mod context;
+mod dedupe;
+mod finishing;
+mod identify;
+mod intake;
 mod io;
-mod lag;
-mod losses;
-mod observe;
-mod operate;
-mod outcomes;
-mod pull;
+mod leases;
+mod query;
+mod reasons;
 mod repairs;
-mod scan;
-mod schedule;
+mod scheduler;
 mod settings;
-mod slots;
-mod source;
-mod status;
-mod survey;
+mod table;
+#[cfg(test)]
+mod testing;
 #[cfg(test)]
 mod tests;
-mod token;
-mod turns;
-mod workers;
+mod transfers;
 
-use std::{
-    collections::{BTreeMap, VecDeque},
-    time::Duration,
-};
+use std::time::Duration;
 
 use self::{
-    burial::Burials, dispatch::Draft, effects::Effect, fetch::Fetches, repairs::Repair,
-    slots::Slots, source::Source, turns::Turns, workers::Worker,
+    commit::Effect,
+    context::Base,
+    finishing::DeadLetters,
+    intake::{BodyReader, ConsumerSync, KeepAlive, Room},
+    leases::{Dispatcher, Leases, Outcomes, Sessions},
+    repairs::Repairs,
+    scheduler::Scheduler,
 };
 pub use self::{
-    inspect::Wanted,
+    dedupe::{Reach, Skip},
     io::*,
-    observe::Tally,
-    outcomes::FAILURES_KEPT,
-    repairs::{MAX_REPAIRS, Reach, RepairView},
-    settings::Forget,
-    status::{BlockedBy, Blocker},
-    token::Token,
+    leases::{FAILURES_KEPT, Tally},
+    query::*,
+    repairs::{MAX_REPAIRS, Plan},
+    scheduler::{Lock, Selected, Selection},
+    settings::{Forget, Forgotten},
 };
 use crate::{
-    ledger::{Ledger, Ticket},
+    ledger::{Counts, Ledger, Ticket},
     model::{Policy, Time},
-    proto::store::Position,
+    proto::store::RepairProgress,
 };
-
-/// With a fixed seed, so that a simulation replays. No key is chosen by an outsider.
-type Map<K, V> = hashbrown::HashMap<K, V, foldhash::fast::FixedState>;
 
 const TICK: Duration = Duration::from_secs(1);
 const INSPECT_EVERY: Duration = Duration::from_secs(2);
@@ -67,108 +63,102 @@ const INSPECT_EVERY: Duration = Duration::from_secs(2);
 const PAUSE: Duration = Duration::from_secs(3);
 
 pub struct Engine {
-    policy: Policy,
-    ledger: Ledger,
-    /// What waiting messages may keep of their bodies, in bytes. Pulls stop at twice this.
-    body_budget: usize,
-    now: Time,
+    base: Base,
+    consumer: ConsumerSync,
+    bodies: BodyReader,
+    keep_alive: KeepAlive,
+    scheduler: Scheduler,
+    leases: Leases,
+    dispatcher: Dispatcher,
+    outcomes: Outcomes,
+    dead_letters: DeadLetters,
+    repairs: Repairs,
+    /// Why the ledger cannot be used with this policy.
+    mismatch: Option<Obstacle>,
     next_tick: Time,
     next_inspection: Time,
-    rng: fastrand::Rng,
-
-    source: Source,
-    slots: Slots,
-    keys: Turns,
-    ids: Turns,
-    /// Messages that have been given a turn and have yet to use it.
-    woken: VecDeque<Position>,
-    workers: BTreeMap<Session, Worker>,
-    leases_granted: u64,
-    draft: Draft,
-    fetches: Fetches,
-    burials: Burials,
-    /// By number, as in the ledger.
-    repairs: BTreeMap<u64, Repair>,
-    /// The number of the lease that a repair is owed.
-    repairs_turn: u64,
-    tally: Tally,
-    wants_facts: bool,
-
-    /// What may happen only once its ticket is committed, oldest first.
-    effects: VecDeque<(Ticket, Effect)>,
-    actions: Vec<Action>,
-
-    /// Why the ledger cannot be used with this policy.
-    mismatch: Option<String>,
-    draining: bool,
-    /// When a message was last leased or ended.
-    last_flow: Time,
 }
 
+/// Events in, actions out.
 impl Engine {
-    pub fn new(policy: Policy, ledger: Ledger, body_budget: usize, now: Time) -> Self {
+    /// `body_budget` is how many bytes of their bodies the messages that wait may keep.
+    pub fn new(
+        policy: Policy,
+        ledger: Ledger,
+        body_budget: usize,
+        encoder: Box<dyn Encoder>,
+        now: Time,
+    ) -> Self {
+        let base = Base::new(policy, ledger, now);
         let mut engine = Self {
-            rng: fastrand::Rng::with_seed(ledger.run()),
-            policy,
-            ledger,
-            body_budget,
-            now,
+            consumer: ConsumerSync::new(body_budget),
+            bodies: BodyReader::default(),
+            keep_alive: KeepAlive::default(),
+            scheduler: Scheduler::new(now, body_budget),
+            leases: Leases::default(),
+            dispatcher: Dispatcher::new(encoder),
+            outcomes: Outcomes::default(),
+            dead_letters: DeadLetters::default(),
+            repairs: Repairs::new(base.facts()),
+            mismatch: None,
             next_tick: now,
             next_inspection: now + INSPECT_EVERY,
-            source: Source::default(),
-            slots: Slots::default(),
-            keys: Turns::default(),
-            ids: Turns::default(),
-            woken: VecDeque::new(),
-            workers: BTreeMap::new(),
-            leases_granted: 0,
-            draft: Draft::default(),
-            fetches: Fetches::default(),
-            burials: Burials::default(),
-            repairs: BTreeMap::new(),
-            repairs_turn: 0,
-            tally: Tally::default(),
-            wants_facts: false,
-            effects: VecDeque::new(),
-            actions: Vec::new(),
-            mismatch: None,
-            draining: false,
-            last_flow: now,
+            base,
         };
         engine.adopt_settings();
-        engine.age();
         engine.restore();
         engine
     }
 
-    pub fn policy(&self) -> &Policy {
-        &self.policy
+    /// Takes up the open messages and the leases that the ledger has.
+    fn restore(&mut self) {
+        let (cx, scheduler) = (&mut self.base.context(), &mut self.scheduler);
+        let (leases, outcomes) = (&mut self.leases, &mut self.outcomes);
+        dedupe::expire(cx);
+        scheduler.restore(cx.state());
+        Sessions {
+            leases,
+            outcomes,
+            scheduler,
+        }
+        .restore(cx);
+        self.scheduler.place_restored(cx);
     }
 
     pub fn handle(&mut self, now: Time, event: Event) {
         self.set_time(now);
+        let (cx, consumer) = (&mut self.base.context(), &mut self.consumer);
+        let (leases, outcomes) = (&mut self.leases, &mut self.outcomes);
+        let mut sessions = Sessions {
+            leases,
+            outcomes,
+            scheduler: &mut self.scheduler,
+        };
+        let scheduler = &mut *sessions.scheduler;
         match event {
-            Event::Joined(session, terms) => self.on_joined(session, *terms),
-            Event::Frame(session, frame) => self.on_frame(session, *frame),
-            Event::Left(session, fault) => self.on_left(session, fault),
-            Event::Delivered(pulled) => self.on_pulled(pulled),
-            Event::PullAlive(number) => self.on_pull_alive(number),
-            Event::PullEnded(number) => self.on_pull_ended(number),
-            Event::Disturbed => self.resync(),
-            Event::Probed(round, view) => self.on_probed(round, view),
-            Event::ConsumerChanged(round, result) => self.on_consumer_changed(round, result),
-            Event::Scanned(round, read) => self.on_scanned(round, read),
-            Event::Fetched(position, read) => self.on_fetched(position, read),
-            Event::LetterStored(position, result) => self.on_buried(position, result),
-            Event::Repair(number, reply) => self.on_repair_reply(number, reply),
+            Event::Joined(session, terms) => sessions.join(cx, session, *terms),
+            Event::Frame(session, frame) => sessions.on_frame(cx, session, frame),
+            Event::Left(session, fault) => sessions.leave(cx, session, fault),
+            Event::Delivered(pulled) => consumer.on_delivered(cx, scheduler, pulled),
+            Event::PullAlive(number) => consumer.on_pull_alive(cx.now, number),
+            Event::PullEnded(number) => consumer.on_pull_ended(number),
+            Event::Disturbed => consumer.restart(cx),
+            Event::Probed(round, view) => consumer.on_probed(cx, scheduler, round, view),
+            Event::ConsumerChanged(round, done) => consumer.on_consumer_changed(cx, round, done),
+            Event::Scanned(round, reads) => consumer.on_scanned(cx, scheduler, round, reads),
+            Event::Fetched(position, read) => self.bodies.on_read(cx, scheduler, position, read),
+            Event::LetterStored(position, done) => {
+                self.dead_letters.on_stored(cx, scheduler, position, done);
+            }
+            Event::Repair(number, reply) => self.repairs.on_reply(cx, scheduler, number, reply),
             Event::Inspected { first, last } => {
-                if self.ledger.inspect(first, last) {
-                    self.actions.push(Action::Note(Note::LedgerPurged));
+                if cx.ledger.inspect(first, last) {
+                    cx.act(Action::Note(Note::LedgerPurged));
                 }
             }
             Event::Ledger(reply) => {
-                if self.ledger.handle(self.now, reply).is_err() {
-                    self.actions.push(Action::Fenced);
+                if cx.ledger.handle(cx.now, reply).is_err() {
+                    cx.act(Action::Fenced);
                 }
             }
         }
@@ -177,118 +167,265 @@ impl Engine {
     /// Does all that can be done now, and hands out the actions in the order to take them.
     pub fn poll(&mut self, now: Time) -> impl Iterator<Item = Action> {
         self.set_time(now);
-        if self.now >= self.next_tick {
-            self.next_tick = self.now + TICK;
-            self.age();
-            self.keep_alive();
-            if self.now >= self.next_inspection {
-                self.next_inspection = self.now + INSPECT_EVERY;
-                self.actions.push(Action::InspectLedger);
-            }
-        }
+        self.tick();
         self.release_effects();
-        self.end_graces();
-        self.check_pull();
         self.fire_timers();
-        self.admit_to_repairs();
-        self.wake();
-        self.dispatch();
-        // A message that was too large may have given up its turn.
-        while !self.woken.is_empty() {
-            self.wake();
-            self.dispatch();
-        }
-        self.drive_repairs();
+        self.start_work();
         self.release_effects();
-        self.drive_source();
-        self.drive_fetches();
-        self.drive_burials();
-        while let Some(request) = self.ledger.poll(self.now) {
-            self.actions.push(Action::Ledger(request));
-        }
-        self.actions.drain(..)
+        self.send_requests();
+        self.base.commit.take_actions()
     }
 
-    /// When `poll` is due if no event comes first.
+    /// When `poll` is due if no event comes first. After a poll, that is in the future.
     pub fn next_wake(&self) -> Time {
-        let retries = [self.fetches.resume, self.burials.resume];
-        let graces = self.workers.values().filter_map(Worker::grace_end);
-        let repairs = self
-            .repairs
-            .values()
-            .flat_map(|repair| [repair.resume, repair.next_start, repair.next_page]);
-        (retries
-            .into_iter()
-            .chain(repairs)
-            .filter(|&time| time > self.now))
-        .chain(graces)
-        .chain([self.ledger.next_wake(), self.source.next_wake()])
-        .chain(self.slots.next_timer())
-        .fold(self.next_tick, Time::min)
+        let now = self.base.now;
+        let wakes = [
+            self.base.ledger.next_wake(),
+            self.consumer.next_wake(),
+            self.bodies.next_wake(now),
+            self.scheduler.next_wake(),
+            self.leases.next_wake(),
+            self.dead_letters.next_wake(now),
+            self.repairs.next_wake(now),
+        ];
+        wakes.into_iter().fold(self.next_tick, Time::min)
+    }
+
+    /// Must come before any command or query.
+    pub fn set_time(&mut self, now: Time) {
+        let base = &mut self.base;
+        let was_paused = now.since(base.now) > PAUSE;
+        base.now = base.now.max(now);
+        if was_paused {
+            self.leases.restart_deadlines(base.now, &base.policy);
+            // Another may own the subscription by now, and the stream may be another too.
+            base.ledger.prove_fence();
+            base.commit.hold_all_again(&base.ledger);
+            self.consumer.restart(&mut base.context());
+        }
+    }
+
+    /// Panics unless all parts agree with each other and with the ledger. It holds after a poll,
+    /// and looks at every open message, so it is for tests.
+    pub fn check_invariants(&self) {
+        let (state, table) = (self.base.ledger.state(), self.scheduler.table());
+        self.scheduler.check_invariants(state);
+        self.leases.check_invariants(table);
+        self.dead_letters.check_invariants(table, &self.base.commit);
+        self.repairs.check_invariants(state);
+    }
+}
+
+/// The steps of a poll.
+impl Engine {
+    fn tick(&mut self) {
+        let cx = &mut self.base.context();
+        if cx.now < self.next_tick {
+            return;
+        }
+        self.next_tick = cx.now + TICK;
+        dedupe::expire(cx);
+        if self.consumer.is_verified() {
+            self.keep_alive.poll(cx, self.scheduler.table());
+        }
+        if cx.now >= self.next_inspection {
+            self.next_inspection = cx.now + INSPECT_EVERY;
+            cx.act(Action::InspectLedger);
+        }
+    }
+
+    /// Hands each effect that is committed to the part that acts on it.
+    fn release_effects(&mut self) {
+        let (cx, consumer) = (&mut self.base.context(), &mut self.consumer);
+        while let Some(effect) = cx.next_effect() {
+            match effect {
+                Effect::Act(action) => cx.act(action),
+                Effect::Deliver(token, delivery) => self.leases.deliver(cx, token, delivery),
+                Effect::Settle(to, reply) => consumer.settle(cx, to, reply),
+                Effect::Nak(position) if consumer.is_verified() => {
+                    intake::nak(cx, self.scheduler.table(), position);
+                }
+                // JetStream delivers the message again, and it is naked then.
+                Effect::Nak(_) => {}
+                Effect::StoreLetter(position) => self.dead_letters.enqueue(position),
+                Effect::StartRound(round) => consumer.on_round_committed(round),
+                Effect::ChangeConsumer(round, to) => consumer.on_change_committed(cx, round, to),
+                Effect::DropHeldAcks => consumer.drop_held_acks(),
+            }
+        }
+    }
+
+    fn fire_timers(&mut self) {
+        let (cx, scheduler) = (&mut self.base.context(), &mut self.scheduler);
+        let (leases, outcomes) = (&mut self.leases, &mut self.outcomes);
+        let mut sessions = Sessions {
+            leases,
+            outcomes,
+            scheduler,
+        };
+        sessions.end_graces(cx);
+        self.consumer.fire_timers(cx);
+        sessions.fire_timers(cx);
+        self.scheduler.fire_timers(cx);
+    }
+
+    fn start_work(&mut self) {
+        let (cx, scheduler) = (&mut self.base.context(), &mut self.scheduler);
+        let (leases, outcomes) = (&mut self.leases, &mut self.outcomes);
+        if !self.repairs.is_empty() {
+            let credit = leases.credit(cx.policy, scheduler.table());
+            self.repairs.admit(cx, scheduler, credit);
+        }
+        loop {
+            scheduler.wake(cx);
+            self.dispatcher
+                .dispatch(cx, scheduler, leases, outcomes, self.consumer.backlog());
+            // A message that was too large for every worker may have given up its locks.
+            if !scheduler.has_woken() {
+                break;
+            }
+        }
+        self.repairs.poll(cx, scheduler);
+    }
+
+    fn send_requests(&mut self) {
+        let (cx, scheduler) = (&mut self.base.context(), &mut self.scheduler);
+        let credit = self.leases.credit(cx.policy, scheduler.table());
+        let room = Room::of(cx, scheduler.table(), credit);
+        self.consumer.poll(cx, room);
+        let may_read_live = !(cx.policy.live && self.consumer.may_ledger_be_behind());
+        self.bodies.poll(cx, scheduler, credit, may_read_live);
+        self.dead_letters.poll(cx, scheduler.table());
+        while let Some(request) = cx.ledger.poll(cx.now) {
+            cx.act(Action::Ledger(request));
+        }
+    }
+}
+
+/// Commands. What one changes is committed once a `ticket` taken after it is.
+impl Engine {
+    /// Goes on under another policy for the same stream, disturbing no running work.
+    pub fn configure(&mut self, policy: Policy) {
+        let old = std::mem::replace(&mut self.base.policy, policy);
+        self.leases.set_cap(self.base.policy.max_in_flight);
+        if old.ordered != self.base.policy.ordered {
+            self.scheduler.requeue(&mut self.base.context());
+        }
+        self.adopt_settings();
+    }
+
+    fn adopt_settings(&mut self) {
+        self.mismatch = settings::adopt(&mut self.base.context()).err();
+        self.base.is_halted = self.mismatch.is_some();
+        self.consumer.restart(&mut self.base.context());
     }
 
     /// Stops leasing and pulling ahead of a handover, or goes on after all.
-    pub fn set_draining(&mut self, draining: bool) {
-        self.draining = draining;
+    pub fn set_draining(&mut self, is_draining: bool) {
+        self.base.is_draining = is_draining;
     }
 
-    /// Whether a shutdown now would disturb no running work and forget no outcome.
-    pub fn is_drained(&self) -> bool {
-        !self.workers.values().any(Worker::would_lose_work)
-            && self.is_committed()
-            && !self.ledger.is_rescuing()
-            && !self.source.awaits_check()
+    /// Has each [`Attempt`] come with its facts.
+    pub fn want_facts(&mut self) {
+        self.outcomes.want_facts();
     }
 
-    /// Whether all that has happened is in the ledger, and has been acted on.
-    pub fn is_committed(&self) -> bool {
-        self.effects.is_empty() && self.ledger.is_committed(self.ledger.ticket())
+    /// Takes a fresher count of the consumer's backlog than its last delivery or probe gave.
+    pub fn set_backlog(&mut self, backlog: u64) {
+        self.consumer.set_backlog(backlog);
+    }
+
+    /// Lets a subscription go on that has halted because its ledger is behind its consumer.
+    pub fn accept_lag(&mut self) {
+        self.consumer.accept_lag(&mut self.base.context());
+    }
+
+    pub fn forget(&mut self, what: &Forget, dry_run: bool) -> Forgotten {
+        let forgotten = what.count(self.base.ledger.state());
+        if !dry_run {
+            what.carry_out(&mut self.base.ledger);
+            self.adopt_settings();
+        }
+        forgotten
+    }
+
+    /// Makes delayed messages due now.
+    pub fn retry(&mut self, selection: &Selection, dry_run: bool) -> Selected {
+        scheduler::retry(
+            &mut self.base.context(),
+            &mut self.scheduler,
+            selection,
+            dry_run,
+        )
+    }
+
+    /// Makes dead letters of messages that are not running.
+    pub fn skip(&mut self, selection: &Selection, reason: &str, dry_run: bool) -> Selected {
+        scheduler::skip(
+            &mut self.base.context(),
+            &mut self.scheduler,
+            selection,
+            reason,
+            dry_run,
+        )
+    }
+
+    /// Returns whether the repair runs now, which it does not if too many others do.
+    pub fn start_repair(&mut self, repair: RepairProgress) -> bool {
+        self.repairs.start(&mut self.base.context(), repair)
+    }
+
+    pub fn cancel_repair(&mut self, number: u64) {
+        self.repairs
+            .cancel(&mut self.base.context(), &mut self.scheduler, number);
+    }
+}
+
+/// Looking, which changes nothing.
+impl Engine {
+    pub fn queries(&self) -> Queries<'_> {
+        Queries {
+            facts: self.base.facts(),
+            ledger: &self.base.ledger,
+            mismatch: self.mismatch.as_ref(),
+            consumer: &self.consumer,
+            bodies: &self.bodies,
+            scheduler: &self.scheduler,
+            leases: &self.leases,
+            outcomes: &self.outcomes,
+            dead_letters: &self.dead_letters,
+            repairs: &self.repairs,
+        }
+    }
+
+    pub fn policy(&self) -> &Policy {
+        &self.base.policy
+    }
+
+    /// With the counts as of the last commit.
+    pub fn tally(&self) -> (Tally, Counts) {
+        (self.outcomes.tally(), self.base.ledger.committed().counts)
     }
 
     /// Stands for all changes so far.
     pub fn ticket(&self) -> Ticket {
-        self.ledger.ticket()
+        self.base.ledger.ticket()
     }
 
     pub fn has_committed(&self, ticket: Ticket) -> bool {
-        self.ledger.is_committed(ticket)
+        self.base.ledger.is_committed(ticket)
     }
 
-    /// Must come before any look or change that is not an event.
-    pub fn set_time(&mut self, now: Time) {
-        let paused = now.since(self.now) > PAUSE;
-        self.now = self.now.max(now);
-        if paused {
-            self.restart_deadlines();
-            // Another may own the subscription by now, and the stream may be another too.
-            self.ledger.prove_fence();
-            let ticket = self.ledger.ticket();
-            self.effects.iter_mut().for_each(|(own, _)| *own = ticket);
-            self.resync();
-        }
-    }
-
-    /// Whether new work may be started.
-    fn is_active(&self) -> bool {
-        let congested = self.ledger.is_congested() || self.effects.len() > self.max_effects();
-        self.mismatch.is_none() && !self.draining && !self.policy.paused && !congested
-    }
-
-    fn max_effects(&self) -> usize {
-        4 * self.policy.capacity() + 4096
-    }
-
-    fn age(&mut self) {
-        let window = self.policy.dedupe_window.unwrap_or_default();
-        let (second, max_ids) = (self.second_before(window), self.policy.ids_kept());
-        self.ledger.age_ids(second, max_ids);
-        if let Some(retention) = self.policy.version_retention {
-            self.ledger.age_versions(self.second_before(retention));
-        }
-    }
-
-    /// The second that `span` ago fell in.
-    fn second_before(&self, span: Duration) -> u32 {
-        (self.now - span).second()
+    /// Whether a shutdown now would disturb no running work and forget no outcome.
+    pub fn is_drained(&self) -> bool {
+        !self
+            .leases
+            .workers()
+            .values()
+            .any(|worker| worker.would_lose_work())
+            && self.base.commit.held().len() == 0
+            && self.has_committed(self.ticket())
+            && !self.base.ledger.is_rescuing()
+            && !self.consumer.awaits_check()
     }
 }

@@ -1,24 +1,30 @@
-//! Rules that have exact answers on a virtual clock. The simulator tries the rest.
+//! Rules of the whole engine that have exact answers on a virtual clock. Each part has tests of its
+//! own, and the simulator tries the rest.
 
 use std::time::Duration;
 
-use super::*;
+use super::{
+    testing::{SECOND, START, empty_ledger},
+    *,
+};
 use crate::{
-    ledger::{self, Loader, Writer},
-    model::{Backoff, Message, time::duration_to_proto},
+    ledger,
+    model::{Backoff, Message},
     proto::{
-        api::{Ack, Defer, Delivery, Nak, Outcome, Progress, WorkRequest, outcome::Verdict},
-        store::Cause,
+        api::Delivery,
+        store::{Cause, Position},
     },
+    translate::DeliveryEncoder,
 };
 
-const SECOND: Duration = Duration::from_secs(1);
-const ACK: Verdict = Verdict::Ack(Ack {});
+const ACK: Verdict = Verdict::Ack;
 
 /// An engine before a JetStream that answers at once and never redelivers.
 struct Rig {
     engine: Engine,
     now: Time,
+    /// The number of the latest pull.
+    pull: u64,
     stream: Vec<Message>,
     deliveries: Vec<(Session, Time, Delivery)>,
     replies: Vec<(u64, Reply)>,
@@ -31,17 +37,11 @@ impl Rig {
     fn new(change: impl FnOnce(&mut Policy)) -> Self {
         let mut policy = Policy::new("S");
         change(&mut policy);
-        let writer = Writer {
-            epoch: 1,
-            run: 1,
-            record_bytes: 1 << 20,
-            compact_after: 1 << 30,
-        };
-        let ledger = Ledger::new(Loader::new(0).finish(0).unwrap(), writer);
-        let now = Time::from_second(1_000_000);
+        let (now, encoder) = (START, Box::<DeliveryEncoder>::default());
         let mut rig = Self {
-            engine: Engine::new(policy, ledger, 1 << 20, now),
+            engine: Engine::new(policy, empty_ledger(), 1 << 20, encoder, now),
             now,
+            pull: 0,
             stream: Vec::new(),
             deliveries: Vec::new(),
             replies: Vec::new(),
@@ -59,6 +59,7 @@ impl Rig {
 
     fn settle(&mut self) {
         let actions: Vec<_> = self.engine.poll(self.now).collect();
+        self.engine.check_invariants();
         let answers: Vec<_> = actions.into_iter().filter_map(|a| self.answer(a)).collect();
         answers.into_iter().for_each(|event| self.handle(event));
     }
@@ -67,6 +68,7 @@ impl Rig {
         match action {
             Action::Ledger(_) if self.held_append.is_some() => self.held_append = Some(true),
             Action::Ledger(_) => return Some(Event::Ledger(ledger::Reply::Stored)),
+            Action::Pull { number, .. } => self.pull = number,
             Action::Probe(round, _) => return Some(Event::Probed(round, Ok(self.view()))),
             Action::Scan { round, range, .. } => {
                 let (reads, view) = (vec![self.read(*range.start())], self.view());
@@ -75,10 +77,10 @@ impl Rig {
             Action::Fetch(position) => {
                 return Some(Event::Fetched(position, self.read(position.sequence)));
             }
-            Action::StoreLetter(burial) => {
+            Action::StoreLetter(new) => {
                 self.dead
-                    .push((burial.position.sequence, burial.letter.doom?.cause()));
-                return Some(Event::LetterStored(burial.position, Ok(())));
+                    .push((new.position.sequence, new.letter.doom?.cause()));
+                return Some(Event::LetterStored(new.position, Ok(())));
             }
             Action::Tell(session, Notice::Delivery(delivery)) => {
                 self.deliveries
@@ -97,7 +99,7 @@ impl Rig {
         let consumer = Some(ConsumerView {
             max_ack_pending: self.engine.policy().capacity(),
             conforms: true,
-            stamp: self.engine.ledger.state().books.stamp,
+            stamp: self.engine.base.ledger.state().continuity.stamp,
             delivered: last,
             consumer_sequence: last,
             ..ConsumerView::default()
@@ -119,7 +121,7 @@ impl Rig {
         let end = self.now + span;
         while self.now < end {
             self.now = self.engine.next_wake().clamp(self.now, end);
-            self.handle(Event::PullAlive(self.engine.source.pulls));
+            self.handle(Event::PullAlive(self.pull));
         }
     }
 
@@ -140,16 +142,13 @@ impl Rig {
     }
 
     fn say(&mut self, session: Session, lease: String, verdict: Verdict) {
-        let outcomes = vec![Outcome {
-            lease,
-            verdict: Some(verdict),
-        }];
+        let outcomes = vec![(lease, verdict)];
         self.handle(Event::Frame(
             session,
-            Box::new(WorkRequest {
+            Frame {
                 outcomes,
-                ..WorkRequest::default()
-            }),
+                ..Frame::default()
+            },
         ));
     }
 
@@ -187,17 +186,13 @@ fn terms(max_in_flight: u32) -> Terms {
 }
 
 fn nak(delay: Option<Duration>) -> Verdict {
-    Verdict::Nak(Nak {
-        delay: delay.map(duration_to_proto),
-        ..Nak::default()
-    })
+    let reason = String::new();
+    Verdict::Nak { delay, reason }
 }
 
 fn defer(delay: Option<Duration>) -> Verdict {
-    Verdict::Defer(Defer {
-        delay: delay.map(duration_to_proto),
-        ..Defer::default()
-    })
+    let reason = String::new();
+    Verdict::Defer { delay, reason }
 }
 
 #[test]
@@ -251,15 +246,13 @@ fn progress_and_a_pause_of_the_gateway_restart_the_timeout() {
     rig.join(0, 1);
     rig.publish("a");
     rig.wait(9 * SECOND);
-    let progress = vec![Progress {
-        lease: rig.deliveries[0].2.lease.clone(),
-    }];
+    let progress = vec![rig.deliveries[0].2.lease.clone()];
     rig.handle(Event::Frame(
         0,
-        Box::new(WorkRequest {
+        Frame {
             progress,
-            ..WorkRequest::default()
-        }),
+            ..Frame::default()
+        },
     ));
     rig.wait(9 * SECOND);
     rig.now = rig.now + 60 * SECOND;
@@ -308,17 +301,17 @@ fn a_message_that_kills_its_worker_is_found_in_shrinking_groups() {
         rig.wait(30 * SECOND);
         // The worker takes all that it has as one batch, and dies if the culprit is in it.
         while !rig.deliveries.is_empty() && !rig.sequences().contains(&37) {
-            let batch = rig.deliveries.drain(..).map(|(.., delivery)| Outcome {
-                lease: delivery.lease,
-                verdict: Some(ACK),
-            });
-            let outcomes = batch.collect();
+            let outcomes = rig
+                .deliveries
+                .drain(..)
+                .map(|(.., it)| (it.lease, ACK))
+                .collect();
             rig.handle(Event::Frame(
                 session,
-                Box::new(WorkRequest {
+                Frame {
                     outcomes,
-                    ..WorkRequest::default()
-                }),
+                    ..Frame::default()
+                },
             ));
         }
         if rig.deliveries.is_empty() {
@@ -329,14 +322,13 @@ fn a_message_that_kills_its_worker_is_found_in_shrinking_groups() {
     }
     assert_eq!(groups, [100, 100, 25, 6, 1, 1]);
     assert_eq!(rig.dead, [(37, Cause::WorkerLost)]);
-    assert_eq!(rig.engine.status().counts.unwrap().succeeded, 99);
+    assert_eq!(rig.engine.tally().1.succeeded, 99);
 }
 
 #[test]
 fn ids_and_versions_are_forgotten_on_time() {
     let mut rig = Rig::new(|policy| {
-        [policy.id, policy.key, policy.version] =
-            ["json:/0", "json:/1", "json:/2"].map(|s| s.parse().ok());
+        testing::keyed(policy);
         policy.dedupe_window = Some(60 * SECOND);
         policy.version_retention = Some(120 * SECOND);
     });
@@ -347,7 +339,7 @@ fn ids_and_versions_are_forgotten_on_time() {
         rig.wait(wait * SECOND);
         rig.publish(r#"["a", "k", 5]"#);
     }
-    let counts = rig.engine.status().counts.unwrap();
+    let counts = rig.engine.tally().1;
     assert_eq!(
         (counts.duplicate, counts.stale, rig.sequences()),
         (1, 2, vec![1, 5])

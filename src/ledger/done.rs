@@ -4,10 +4,7 @@ use std::collections::VecDeque;
 
 use hashbrown::hash_table::Entry;
 
-use super::{
-    Hash,
-    tables::{Index, List},
-};
+use super::tables::{Hash, Index, List};
 
 #[derive(Default)]
 pub struct DoneIds {
@@ -50,7 +47,7 @@ impl DoneIds {
     }
 
     /// Adds an id, or makes it the newest, and keeps no more than `max`.
-    pub fn insert(&mut self, id: Hash, second: u32, max: usize) {
+    pub(super) fn insert(&mut self, id: Hash, second: u32, max: usize) {
         if max == 0 {
             return;
         }
@@ -76,7 +73,7 @@ impl DoneIds {
     }
 
     /// Forgets the oldest, until at most `max` are left and none is from before `second`.
-    pub fn trim(&mut self, max: usize, second: u32) {
+    pub(super) fn trim(&mut self, max: usize, second: u32) {
         while let Some(&(oldest, end)) = self.seconds.front()
             && (self.ring.len() > max || oldest < second)
             && let Some(id) = self.ring.pop_front()
@@ -98,7 +95,7 @@ impl DoneIds {
         }
     }
 
-    pub fn clear(&mut self) {
+    pub(super) fn clear(&mut self) {
         *self = Self {
             head: self.end(),
             ..Self::default()

@@ -4,11 +4,8 @@ use std::{collections::VecDeque, ops::RangeInclusive, time::Duration};
 
 use bytes::Bytes;
 
-use super::purge::Steps;
-use crate::{
-    model::Time,
-    proto::{api::Counts, store::RecordKind},
-};
+use super::{purge::Steps, summary::Counts};
+use crate::{model::Time, proto::store::RecordKind};
 
 const RETRY: Duration = Duration::from_millis(100);
 /// A leader that is cut off goes on answering for up to 10 s, from a stream that has moved on.
@@ -49,10 +46,27 @@ pub enum Reply {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Fenced;
 
+/// Why an append has to be tried again.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum AppendError {
+    #[error("record {0} is neither there nor accepted")]
+    Absent(u64),
+    #[error("{0}")]
+    Failed(String),
+}
+
+/// The counts of live messages as of a commit.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Committed {
+    pub counts: Counts,
+    pub open: u64,
+}
+
+/// A record that is ready to be appended.
 pub(super) struct Sealed {
     pub bytes: Bytes,
     pub kind: RecordKind,
-    pub counts: Counts,
+    pub committed: Committed,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -73,15 +87,13 @@ pub(super) struct Journal {
     purge: Option<Vec<u64>>,
     /// Since when the stream has neither had nor accepted the next record.
     absent_since: Option<Time>,
-    /// How many records this journal has committed.
-    pub committed: u64,
-    /// As of the last commit.
-    pub counts: Counts,
-    pub trouble: Option<String>,
+    appended: u64,
+    committed: Committed,
+    trouble: Option<AppendError>,
 }
 
 impl Journal {
-    pub fn new(needed: RangeInclusive<u64>, steps: Steps, counts: Counts) -> Self {
+    pub fn new(needed: RangeInclusive<u64>, steps: Steps, committed: Committed) -> Self {
         Self {
             base: *needed.start(),
             last_sequence: *needed.end(),
@@ -91,8 +103,8 @@ impl Journal {
             steps,
             purge: None,
             absent_since: None,
-            committed: 0,
-            counts,
+            appended: 0,
+            committed,
             trouble: None,
         }
     }
@@ -103,6 +115,19 @@ impl Journal {
 
     pub fn queued(&self) -> usize {
         self.queue.len()
+    }
+
+    /// How many records this journal has committed.
+    pub fn appended(&self) -> u64 {
+        self.appended
+    }
+
+    pub fn committed(&self) -> Committed {
+        self.committed
+    }
+
+    pub fn trouble(&self) -> Option<&AppendError> {
+        self.trouble.as_ref()
     }
 
     pub fn is_beyond(&self, sequence: u64) -> bool {
@@ -152,30 +177,24 @@ impl Journal {
             Reply::Absent if now.since(*self.absent_since.get_or_insert(now)) > STALE_LEADER => {
                 return Err(Fenced);
             }
-            Reply::Absent => {
-                let why = format!(
-                    "record {} is neither there nor accepted",
-                    self.last_sequence + 1
-                );
-                return self.handle(now, Reply::Failed(why));
-            }
-            // It may yet land, so nothing but the same bytes may be sent in its place.
-            Reply::Failed(why) => {
-                self.trouble = Some(why);
-                self.step = Step::AppendAt(now + RETRY);
-            }
+            Reply::Absent => self.try_again(now, AppendError::Absent(self.last_sequence + 1)),
+            Reply::Failed(why) => self.try_again(now, AppendError::Failed(why)),
         }
         Ok(())
     }
 
+    /// The record may yet land, so nothing but the same bytes may be sent in its place.
+    fn try_again(&mut self, now: Time, error: AppendError) {
+        self.trouble = Some(error);
+        self.step = Step::AppendAt(now + RETRY);
+    }
+
     fn commit(&mut self) {
-        let Some(record) = self.queue.pop_front() else {
-            return;
-        };
+        let record = (self.queue.pop_front()).expect("only an append is answered as stored");
         self.last_sequence += 1;
         self.steps.note(self.last_sequence, record.bytes.len());
-        self.committed += 1;
-        self.counts = record.counts;
+        self.appended += 1;
+        self.committed = record.committed;
         (self.trouble, self.absent_since) = (None, None);
         self.step = Step::AppendAt(Time(0));
         match record.kind {

@@ -1,6 +1,13 @@
 //! Rebuilds the state from a ledger's records.
 
-use super::{FormatError, State, Stored, Unsound, decode, purge::Steps};
+use super::{
+    format::{FormatError, Stored, decode},
+    purge::Steps,
+    record,
+    snapshot::load_cost,
+    soundness::Unsound,
+    state::State,
+};
 use crate::proto::store::{LedgerRecord, RecordKind};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -91,7 +98,7 @@ impl Loader {
         self.loaded.steps.note(sequence, bytes.len());
         self.loaded.epoch = self.loaded.epoch.max(record.epoch);
         if matches!(self.base, Base::Whole) || record.kind() == RecordKind::Change {
-            self.loaded.history += super::snapshot::load_cost(bytes.len());
+            self.loaded.history += load_cost(bytes.len());
         }
         match record.kind() {
             RecordKind::SnapshotBegin => self.snapshot_begin = sequence,
@@ -124,8 +131,8 @@ impl Loader {
     }
 
     fn apply(&mut self, sequence: u64, bytes: &[u8]) -> Result<(), LoadError> {
-        let applied =
-            decode(bytes).and_then(|record| self.loaded.state.apply(record, self.max_ids));
+        let apply = |change| drop(self.loaded.state.apply(change));
+        let applied = decode(bytes).and_then(|stored| record::read(stored, self.max_ids, apply));
         applied.map_err(|error| LoadError::Record(sequence, error))
     }
 

@@ -1,11 +1,18 @@
 //! The messages that have been admitted and have not ended.
 
-use std::{collections::BTreeSet, ops::RangeBounds};
+use std::{
+    collections::BTreeSet,
+    ops::{Index, RangeBounds},
+};
 
-use prost::encoding::{WireType, encode_key, encode_varint, message};
+use super::{format::Stored, window::Window};
+use crate::{
+    model::Time,
+    proto::store::{Admission, Cause, DeadLetter, Doom, Position, RepairResult, Standing},
+};
 
-use super::{Stored, Window};
-use crate::proto::store::{Admission, DeadLetter, Position, RepairResult, Standing};
+/// What changes about an open message: its lease, its attempts, its due time and its ending.
+pub type MessageState = Standing;
 
 #[derive(Default)]
 pub struct OpenMessages {
@@ -54,39 +61,62 @@ impl OpenMessages {
     }
 }
 
+impl Index<Position> for OpenMessages {
+    type Output = Open;
+
+    #[track_caller]
+    fn index(&self, position: Position) -> &Open {
+        match self.get(position) {
+            Some(open) => open,
+            None => panic!("{position:?} is not open"),
+        }
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Open {
     pub admission: Admission,
-    pub standing: Standing,
-    pub(super) unwritten: Unwritten,
+    pub state: MessageState,
 }
 
-/// What of an open message the next record has to carry.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) enum Unwritten {
-    #[default]
-    Nothing,
-    Standing,
-    All,
+impl MessageState {
+    /// Orders the message's dead letter.
+    pub fn set_dead(&mut self, now: Time, cause: Cause, reason: String) {
+        self.doom = Some(Doom {
+            cause: cause.into(),
+            reason,
+            time: now.0,
+        });
+    }
+
+    /// Why the message becomes a dead letter, once that has been ordered.
+    pub fn cause_of_death(&self) -> Option<Cause> {
+        self.doom.as_ref().map(Doom::cause)
+    }
+
+    pub fn is_dead(&self) -> bool {
+        self.doom.is_some()
+    }
+
+    /// Whether the message's row belongs to the last page of its repair's report.
+    pub fn is_on_page(&self) -> bool {
+        self.filing
+    }
 }
 
 impl Open {
-    pub fn is_doomed(&self) -> bool {
-        self.standing.doom.is_some()
-    }
-
-    /// Whether it is open only until its dead letter, or its row in a repair, has been stored.
+    /// Whether it is open only until its dead letter, or its row in a report, has been stored.
     pub fn has_ended(&self) -> bool {
-        self.is_doomed() || self.standing.result() != RepairResult::Unspecified
+        self.state.is_dead() || self.state.result() != RepairResult::Unspecified
     }
 
     /// Whether its due time, past or not, is its publisher's.
     pub fn is_embargoed(&self) -> bool {
-        let standing = &self.standing;
-        standing.due > 0 && [standing.attempts, standing.defers, standing.losses] == [0; 3]
+        let state = &self.state;
+        state.due > 0 && [state.attempts, state.defers, state.losses] == [0; 3]
     }
 
-    /// Without its content.
+    /// The message's dead letter, without its content.
     pub fn dead_letter(&self, stream: &str) -> DeadLetter {
         let position = self.admission.position.map(Position::in_stream);
         DeadLetter {
@@ -96,31 +126,10 @@ impl Open {
                 position,
                 ..self.admission.clone()
             }),
-            doom: self.standing.doom.clone(),
-            attempts: self.standing.attempts,
-            failures: self.standing.failures.clone(),
+            doom: self.state.doom.clone(),
+            attempts: self.state.attempts,
+            failures: self.state.failures.clone(),
             ..DeadLetter::default()
-        }
-    }
-
-    /// Adds its entries of `LedgerRecord.admitted` and `.standings` to an encoded record, which spares
-    /// copying them into one. Fields may come in any order.
-    pub(super) fn write(&self, what: Unwritten, record: &mut Vec<u8>) {
-        const ADMITTED: u32 = 11;
-        const STANDINGS: u32 = 12;
-        if what == Unwritten::All {
-            message::encode(ADMITTED, &self.admission, record);
-        }
-        if what == Unwritten::Standing || self.standing != Standing::default() {
-            let position = self.admission.position.unwrap_or_default();
-            encode_key(STANDINGS, WireType::LengthDelimited, record);
-            encode_varint(
-                (message::encoded_len(1, &position) + message::encoded_len(2, &self.standing))
-                    as u64,
-                record,
-            );
-            message::encode(1, &position, record);
-            message::encode(2, &self.standing, record);
         }
     }
 }

@@ -2,7 +2,11 @@
 
 use std::ops::Bound;
 
-use super::{State, open::Unwritten, state::write_done, versions::Versioned};
+use super::{
+    record::{self, Draft},
+    state::State,
+    versions::Versioned,
+};
 use crate::proto::store::{LedgerRecord, Position, RecordKind};
 
 /// Each record costs a load about as much as 512 bytes do.
@@ -26,7 +30,7 @@ pub(super) struct Snapshot {
 }
 
 impl Snapshot {
-    pub fn begin(state: &State) -> (Self, LedgerRecord) {
+    pub fn begin(state: &State) -> (Self, Draft) {
         let last_open = state.open.positions().last();
         let snapshot = Self {
             recent: state.recent.iter().collect::<Vec<_>>().into_iter(),
@@ -37,20 +41,26 @@ impl Snapshot {
         let record = LedgerRecord {
             kind: RecordKind::SnapshotBegin.into(),
             settings: state.settings.clone(),
-            books: Some(state.books.clone()),
+            books: Some(record::summary(state)),
             repairs: state.repairs.values().cloned().collect(),
             ..LedgerRecord::default()
         };
-        (snapshot, record)
+        (
+            snapshot,
+            Draft {
+                record,
+                ..Draft::default()
+            },
+        )
     }
 
-    /// The next part, of about `budget` bytes, or the end record. Its open messages go to `encoded`.
-    pub fn next(&mut self, state: &State, budget: usize, encoded: &mut Vec<u8>) -> LedgerRecord {
-        let (mut record, mut size) = (LedgerRecord::default(), 0);
+    /// The next part, of about `budget` bytes, or the end record.
+    pub fn next(&mut self, state: &State, budget: usize) -> Draft {
+        let (mut draft, mut size) = (Draft::default(), 0);
         if let Some((after, last)) = self.open.take() {
             for (&position, open) in state.open.range((after, Bound::Included(last))) {
-                open.write(Unwritten::All, encoded);
-                size = encoded.len();
+                draft.add_open(open);
+                size = draft.encoded.len();
                 if size >= budget {
                     self.open = Some((Bound::Excluded(position), last));
                     break;
@@ -60,29 +70,29 @@ impl Snapshot {
         while size < budget
             && let Some(position) = self.recent.next()
         {
-            record.recent.push(position);
+            draft.record.recent.push(position);
             size += 24;
         }
         for (position, second, id) in state.done.from(self.ids.start) {
             if size >= budget || position >= self.ids.end {
                 break;
             }
-            let runs = record.done.len();
-            write_done(&mut record, id, second);
-            size += 16 + 16 * (record.done.len() - runs);
+            let runs = draft.record.done.len();
+            draft.add_done(id, second);
+            size += 16 + 16 * (draft.record.done.len() - runs);
             self.ids.start = position + 1;
         }
         let entries = state.versions.entries();
         self.versions_left = self.versions_left.min(entries.len());
         while size < budget && self.versions_left > 0 {
             self.versions_left -= 1;
-            entries[self.versions_left].write(&mut record.versions);
+            entries[self.versions_left].write(&mut draft.record.versions);
             size += Versioned::STORED;
         }
-        record.set_kind(match size {
+        draft.record.set_kind(match size {
             0 => RecordKind::SnapshotEnd,
             _ => RecordKind::SnapshotPart,
         });
-        record
+        draft
     }
 }

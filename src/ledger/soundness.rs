@@ -1,7 +1,7 @@
 //! What always holds of a whole state, and the rest of the code relies on. Each record of a damaged
 //! ledger may be readable, and still the state that they add up to may break these rules.
 
-use super::State;
+use super::state::State;
 use crate::proto::store::{Position, RepairProgress};
 
 /// Far more than can be counted to, and far enough below 2^64 to count on from.
@@ -17,18 +17,17 @@ pub enum Unsound {
 
 impl State {
     pub(super) fn check(&self) -> Result<(), Unsound> {
-        let books = &self.books;
-        let mark = books.mark.unwrap_or_default();
+        let counts = &self.counts;
         let ended = [
-            books.succeeded,
-            books.duplicate,
-            books.stale,
-            books.dead,
-            books.expired,
+            counts.succeeded,
+            counts.duplicate,
+            counts.stale,
+            counts.dead,
+            counts.expired,
         ];
         let totals = [
-            mark.sequence.into(),
-            books.received.into(),
+            self.admitted_to().into(),
+            counts.received.into(),
             sum(ended),
             sum(self.repairs.values().map(|repair| repair.most)),
         ];
@@ -45,8 +44,8 @@ impl State {
     }
 
     fn check_repair(&self, repair: &RepairProgress) -> Result<(), Unsound> {
-        let books = repair.books.unwrap_or_default();
-        let numbers = [repair.next, repair.last, repair.pages, books.matched];
+        let counts = repair.books.unwrap_or_default();
+        let numbers = [repair.next, repair.last, repair.pages, counts.matched];
         if numbers
             .into_iter()
             .any(|number| u128::from(number) > MAX_NUMBER)
@@ -56,18 +55,18 @@ impl State {
         let open = || self.open_in_repair(repair.number).map(|(_, open)| open);
         let accounted_for = sum([
             open().count() as u64,
-            books.succeeded,
-            books.duplicate,
-            books.stale,
-            books.failed_as_before,
-            books.failed_differently,
-            books.passed_over,
+            counts.succeeded,
+            counts.duplicate,
+            counts.stale,
+            counts.failed_as_before,
+            counts.failed_differently,
+            counts.passed_over,
         ]);
         let rows_have_ended = open()
-            .filter(|open| open.standing.filing)
-            .all(|row| repair.pages > 0 && row.has_ended() && row.standing.lease.is_none());
+            .filter(|open| open.state.is_on_page())
+            .all(|row| repair.pages > 0 && row.has_ended() && row.state.lease.is_none());
         // Zero stands for live traffic.
-        if repair.number == 0 || accounted_for != books.matched.into() || !rows_have_ended {
+        if repair.number == 0 || accounted_for != counts.matched.into() || !rows_have_ended {
             return Err(Unsound::Repair(repair.number));
         }
         Ok(())

@@ -1,21 +1,35 @@
-//! The durable facts of one subscription, and how a record changes them.
+//! The durable facts of one subscription, and the one function that changes them.
 
 use std::collections::BTreeMap;
 
+use siphasher::sip128::SipHasher13;
+
 use super::{
-    FormatError, Hash, Open,
+    change::Change,
     done::DoneIds,
-    open::OpenMessages,
+    open::{Open, OpenMessages},
     recent::Recent,
-    versions::{Versioned, Versions},
+    summary::{Continuity, Counts},
+    tables::Hash,
+    versions::Versions,
 };
-use crate::proto::store::{self, Books, LedgerRecord, RecordKind, RepairProgress, Settings};
+use crate::{
+    model::reset::Held,
+    proto::store::{Position, RepairProgress, Settings},
+};
+
+/// How many keys one `ExpireVersions` looks at.
+const SWEEP: usize = 100_000;
 
 #[derive(Default)]
 pub struct State {
     /// `None` in a ledger that has never been written.
     pub settings: Option<Settings>,
-    pub books: Books,
+    pub counts: Counts,
+    /// The high-water mark: every message up to it has been admitted. Its time is the latest that
+    /// any of them had. `None` until it is known where the subscription starts.
+    pub high_water: Option<Position>,
+    pub continuity: Continuity,
     pub open: OpenMessages,
     pub recent: Recent,
     pub done: DoneIds,
@@ -24,93 +38,99 @@ pub struct State {
     pub repairs: BTreeMap<u64, RepairProgress>,
 }
 
-pub(super) fn write_done(record: &mut LedgerRecord, id: Hash, second: u32) {
-    match record.done.last_mut() {
-        Some(run) if run.second == second => run.hashes.extend(id.to_le_bytes()),
-        _ => record.done.push(store::DoneIds {
-            second,
-            hashes: id.to_le_bytes().into(),
-        }),
-    }
-}
-
 impl State {
-    pub(super) fn apply(
-        &mut self,
-        mut record: LedgerRecord,
-        max_ids: usize,
-    ) -> Result<(), FormatError> {
-        self.apply_recent(&mut record);
-        if record.forget_ids {
-            self.done.clear();
-        }
-        if record.forget_versions {
-            self.versions = Versions::default();
-        }
-        for key in hashes(&record.forget_keys)? {
-            self.versions.remove(key);
-        }
-        if record.settings.is_some() {
-            self.settings = record.settings;
-        }
-        if let Some(books) = record.books {
-            self.books = books;
-        }
-        for position in record.closed {
-            self.open.remove(position);
-        }
-        for admission in record.admitted {
-            let position = admission.position.ok_or(FormatError::Damaged)?;
-            let open = Open {
-                admission,
-                ..Open::default()
-            };
-            self.open.insert(position, open);
-        }
-        for change in record.standings {
-            // A message that ended during a snapshot may be missing from it.
-            if let Some(open) = change.position.and_then(|p| self.open.get_mut(p)) {
-                open.standing = change.standing.unwrap_or_default();
+    /// Returns the message that the change has closed, if any.
+    // Each caller names one kind of change, so only that arm is left of the match.
+    #[inline(always)]
+    pub(super) fn apply(&mut self, change: Change) -> Option<Open> {
+        match change {
+            Change::Settings(settings) => self.settings = Some(settings),
+            Change::Counts(counts) => self.counts = counts,
+            Change::HighWater(position) => self.high_water = position,
+            Change::Continuity(continuity) => self.continuity = continuity,
+            Change::Remember(position) => self.recent.push(position),
+            Change::RememberUpTo(sequence) => self.recent.keep_up_to(sequence),
+            Change::Open(position, open) => self.open.insert(position, open),
+            Change::Update(position, state) => {
+                // On load, a message that ended during a snapshot may be missing from it.
+                if let Some(open) = self.open.get_mut(position) {
+                    open.state = state;
+                }
             }
+            Change::Close(position) => return self.open.remove(position),
+            Change::Done {
+                id,
+                second,
+                max_ids,
+            } => self.done.insert(id, second, max_ids),
+            Change::ForgetIds => self.done.clear(),
+            Change::ExpireIds { before, max_ids } => self.done.trim(max_ids, before),
+            Change::Version(entry) => self.versions.set(entry),
+            Change::ForgetVersion(key) => self.versions.remove(key),
+            Change::ForgetVersions => self.versions = Versions::default(),
+            Change::ExpireVersions { before } => self.versions.sweep(before, SWEEP),
+            Change::Repair(repair) => drop(self.repairs.insert(repair.number, repair)),
+            Change::RetireRepair(number) => drop(self.repairs.remove(&number)),
         }
-        for run in record.done {
-            for id in hashes(&run.hashes)? {
-                self.done.insert(id, run.second, max_ids);
-            }
-        }
-        for bytes in record.versions.chunks(Versioned::STORED) {
-            let entry = Versioned::read(bytes).ok_or(FormatError::Damaged)?;
-            self.versions.set(entry);
-        }
-        for repair in record.repairs {
-            self.repairs.insert(repair.number, repair);
-        }
-        for number in record.retired_repairs {
-            self.repairs.remove(&number);
-        }
-        Ok(())
+        None
     }
 
-    fn apply_recent(&mut self, record: &mut LedgerRecord) {
-        self.recent
-            .keep_up_to(record.recent_up_to.unwrap_or(u64::MAX));
-        let mut recent = std::mem::take(&mut record.recent);
-        if record.kind() == RecordKind::Change {
-            let admitted = record.admitted.iter().filter_map(|one| one.position);
-            recent.extend(admitted.filter(|position| position.is_live()));
-        }
-        recent.sort_unstable();
-        recent.into_iter().for_each(|one| self.recent.push(one));
-        // 0.1.0 moves the mark back without a word.
-        if let Some(mark) = record.books.as_ref().and_then(|books| books.mark) {
-            self.recent.keep_up_to(mark.sequence);
+    /// The hash under which an id or a key is kept.
+    pub fn hash(&self, text: &str) -> Hash {
+        let settings = self.settings.as_ref();
+        let (k0, k1) = settings.map_or((0, 0), |s| (s.hash_key0, s.hash_key1));
+        let hasher = SipHasher13::new_with_keys(k0, k1);
+        hasher.hash(text.as_bytes()).as_u128()
+    }
+
+    /// The sequence of the high-water mark, or zero without one.
+    pub fn admitted_to(&self) -> u64 {
+        self.high_water.map_or(0, |position| position.sequence)
+    }
+
+    /// The filter under which messages were admitted. It follows the policy's after a scan.
+    pub fn subjects(&self) -> &[String] {
+        (self.settings.as_ref()).map_or(&[], |settings| &settings.subjects)
+    }
+
+    pub fn held(&self) -> Held {
+        Held {
+            open: !self.open.is_empty(),
+            ids: !self.done.is_empty(),
+            versions: !self.versions.entries().is_empty(),
         }
     }
-}
 
-fn hashes(bytes: &[u8]) -> Result<impl Iterator<Item = Hash>, FormatError> {
-    match bytes.as_chunks() {
-        (whole, []) => Ok(whole.iter().copied().map(Hash::from_le_bytes)),
-        _ => Err(FormatError::Damaged),
+    pub fn open_in_repair(&self, number: u64) -> impl Iterator<Item = (Position, &Open)> {
+        let open = self.open.range(Position::of_repairs(number, number));
+        open.map(|(&position, open)| (position, open))
+    }
+
+    /// How many live messages are open.
+    pub fn open_live(&self) -> u64 {
+        let in_repairs: u64 = self.repairs.values().map(RepairProgress::open).sum();
+        self.open.len() as u64 - in_repairs
+    }
+
+    /// The first message at or after a sequence that is known to have been admitted.
+    pub fn admitted_from(&self, sequence: u64) -> Option<Position> {
+        let later = Position::new(sequence, 0)..=*Position::LIVE.end();
+        let open = (self.open.range(later)).find(|(_, open)| !open.state.orphaned);
+        let open = open.map(|(&position, _)| position);
+        open.into_iter().chain(self.recent.from(sequence)).min()
+    }
+
+    /// Whether it is known which message was admitted at this sequence.
+    pub fn knows(&self, sequence: u64) -> bool {
+        (self.admitted_from(sequence)).is_some_and(|own| own.sequence == sequence)
+    }
+
+    /// Whether a message at or below the high-water mark cannot be of the ledger's stream.
+    pub fn is_foreign(&self, position: Position) -> bool {
+        let own = self.admitted_from(position.sequence);
+        match own.filter(|own| own.sequence == position.sequence) {
+            Some(own) => own != position,
+            None => position.time > self.high_water.unwrap_or_default().time,
+        }
     }
 }

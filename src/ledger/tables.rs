@@ -5,7 +5,8 @@ use std::{collections::VecDeque, ops};
 
 use hashbrown::{HashTable, hash_table::Entry};
 
-use super::Hash;
+/// The hash of an id or a key.
+pub type Hash = u128;
 
 const CHUNK: usize = 4096;
 const SHARDS: usize = 192;

@@ -4,6 +4,10 @@ use bytes::Bytes;
 use prost::Message;
 
 use super::*;
+use crate::{
+    model::Time,
+    proto::store::{Admission, LedgerRecord, Position, RecordKind, Settings},
+};
 
 const MAX_IDS: usize = 40;
 const NOW: Time = Time(5_000_000_000);
@@ -66,7 +70,7 @@ impl Stream {
 
 fn describe(state: &State) -> String {
     let open: Vec<_> = (state.open.range(..))
-        .map(|(_, open)| (&open.admission, &open.standing))
+        .map(|(_, open)| (&open.admission, &open.state))
         .collect();
     let done: Vec<_> = state.done.from(0).map(|(_, s, id)| (s, id)).collect();
     let mut versions = state.versions.entries().iter().copied().collect::<Vec<_>>();
@@ -74,7 +78,7 @@ fn describe(state: &State) -> String {
     let recent = &state.recent;
     format!(
         "{:?} {recent:?} {open:?} {done:?} {versions:?}",
-        state.books
+        summary(state)
     )
 }
 
@@ -87,11 +91,11 @@ fn change_at_random(ledger: &mut Ledger, rng: &mut fastrand::Rng, step: u64) {
         (8..30, Some(position)) => ledger.update(position, |s| s.attempts = rng.u32(..3)),
         (30..35, Some(position)) => drop(ledger.close(position, Ending::Dead)),
         (35..65, Some(position)) => {
-            let proof = Proof {
+            let success = Success {
                 id: Some(rng.u128(..)),
                 version: Some((rng.u128(..30), step)),
             };
-            ledger.succeed(position, proof, Time(step * 100_000_000), MAX_IDS);
+            ledger.succeed(position, success, Time(step * 100_000_000), MAX_IDS);
         }
         _ => {
             let (sequence, time) = (step, step);
@@ -100,7 +104,8 @@ fn change_at_random(ledger: &mut Ledger, rng: &mut fastrand::Rng, step: u64) {
                 position: Some(position),
                 ..Admission::default()
             };
-            ledger.admit(position, admission, Standing::default());
+            let state = MessageState::default();
+            ledger.admit(position, Open { admission, state });
         }
     }
 }
@@ -144,7 +149,10 @@ fn an_append_whose_reply_was_lost_is_recognised() {
     stream.serve(ledger.poll(Time(0)).unwrap());
     let lost = Reply::Failed("timed out".into());
     ledger.handle(Time(0), lost).unwrap();
-    assert_eq!(ledger.trouble(), Some("timed out"));
+    assert_eq!(
+        ledger.trouble(),
+        Some(&AppendError::Failed("timed out".into()))
+    );
     stream.commit(&mut ledger).unwrap();
     assert_eq!((stream.last(), ledger.trouble()), (1, None));
 }
@@ -188,7 +196,10 @@ fn hashes_never_change() {
         ..Settings::default()
     });
     let expected = 0xe77e_bcb2_2788_a5be_fd62_db6a_dd30_3001_u128;
-    assert_eq!(ledger.hash("").to_le_bytes(), expected.to_be_bytes());
+    assert_eq!(
+        ledger.state().hash("").to_le_bytes(),
+        expected.to_be_bytes()
+    );
 }
 
 #[test]

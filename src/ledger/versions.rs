@@ -2,10 +2,7 @@
 
 use hashbrown::hash_table::Entry;
 
-use super::{
-    Hash,
-    tables::{Index, List},
-};
+use super::tables::{Hash, Index, List};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[repr(C, packed(4))]
@@ -57,7 +54,7 @@ impl Versions {
         Some(&self.entries[place as usize])
     }
 
-    pub fn set(&mut self, new: Versioned) {
+    pub(super) fn set(&mut self, new: Versioned) {
         match self
             .table
             .entry(new.key, |place| self.entries[place as usize].key)
@@ -70,7 +67,7 @@ impl Versions {
         }
     }
 
-    pub fn remove(&mut self, key: Hash) {
+    pub(super) fn remove(&mut self, key: Hash) {
         let is_key = |&place: &u32| self.entries[place as usize].key == key;
         let Ok(entry) = self.table.shard_mut(key).find_entry(key as u64, is_key) else {
             return;
@@ -91,7 +88,7 @@ impl Versions {
     }
 
     /// Looks at the next `budget` keys, and forgets those last updated before `second`.
-    pub fn sweep(&mut self, second: u32, budget: usize) {
+    pub(super) fn sweep(&mut self, second: u32, budget: usize) {
         for _ in 0..budget.min(self.entries.len()) {
             if self.swept == 0 || self.swept > self.entries.len() {
                 self.swept = self.entries.len();

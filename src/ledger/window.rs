@@ -70,10 +70,9 @@ impl<K: Numbered, V> Window<K, V> {
         }
     }
 
-    pub fn insert(&mut self, key: K, value: V) {
+    pub fn insert(&mut self, key: K, value: V) -> Option<V> {
         if let Some(old) = self.get_mut(key) {
-            *old = value;
-            return;
+            return Some(std::mem::replace(old, value));
         }
         self.len += 1;
         if self.len > self.ring.len() && self.ring.len() < MAX_RING {
@@ -86,6 +85,7 @@ impl<K: Numbered, V> Window<K, V> {
             }
         }
         self.put(key, value);
+        None
     }
 
     fn put(&mut self, key: K, value: V) {

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use prost::encoding::{WireType, decode_varint, encode_key, encode_varint, encoded_len_varint};
 
-use crate::proto::{api::Header, store::Position};
+use crate::proto::store::Position;
 
 /// The default id.
 pub const ID_HEADER: &str = "Nats-Msg-Id";
@@ -101,12 +101,10 @@ impl Message {
         fields(&self.encoded).nth(1).unwrap_or_default()
     }
 
-    pub fn headers(&self) -> Vec<Header> {
-        let header = |(name, value)| Header {
-            name: text(name).to_owned(),
-            value: text(value).to_owned(),
-        };
-        self.names_and_values().map(header).collect()
+    /// Names and values, in the order of the names.
+    pub fn headers(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.names_and_values()
+            .map(|(name, value)| (text(name), text(value)))
     }
 
     /// The first value under `name`, in any letter case.
@@ -168,7 +166,7 @@ impl std::fmt::Debug for Message {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::proto::api::Delivery;
+    use crate::proto::api::{Delivery, Header};
 
     #[test]
     fn a_message_gives_back_its_parts_and_is_a_delivery_on_the_wire() {
@@ -183,16 +181,16 @@ mod tests {
             );
             assert_eq!(message.size(), subject.len() + payload.len() + 20_006);
 
-            let values: Vec<_> = message
-                .headers()
-                .into_iter()
-                .map(|header| header.value)
-                .collect();
+            let values: Vec<_> = message.headers().map(|(_, value)| value).collect();
+            let header = |(name, value): (&str, &str)| Header {
+                name: name.into(),
+                value: value.into(),
+            };
             assert_eq!(values, [&long, "2", "", "1"]);
             let expected = Delivery {
                 subject: subject.into(),
                 payload: payload.to_vec().into(),
-                headers: message.headers(),
+                headers: message.headers().map(header).collect(),
                 ..Delivery::default()
             };
             assert_eq!(prost::Message::decode(message.encoded()), Ok(expected));

@@ -6,9 +6,9 @@ use futures_util::future::join_all;
 
 use crate::{
     cluster::{Replica, Route},
-    engine::Blocker,
     subscription::Unavailable,
     telemetry::{self, Reading},
+    translate::Blocker,
 };
 
 #[derive(Clone)]

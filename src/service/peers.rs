@@ -9,10 +9,10 @@ use super::{
     error::{Error, Unavailable},
 };
 use crate::{
-    engine::{BlockedBy, Blocker},
     nats,
     proto::{api::WorkResponse, relay::RelayRequest},
     subscription,
+    translate::{BlockedBy, Blocker},
 };
 
 /// The frames for a worker. An error is the last item.

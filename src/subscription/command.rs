@@ -5,11 +5,12 @@
 
 use super::query::{Reply, send};
 use crate::{
-    engine::{Engine, Forget},
+    engine::{Engine, Forget, Forgotten, Selected},
     proto::{
         api::{ResetResponse, RetryResponse, SkipResponse, selection::By},
         store::RepairProgress,
     },
+    translate,
 };
 
 pub enum Command {
@@ -81,23 +82,16 @@ impl Command {
                 what,
                 dry_run,
                 reply,
-            } => match dry_run {
-                true => at_once(reply, engine.count(&what)),
-                false => on_commit(reply, engine.forget(&what)),
-            },
-            Self::Retry { by, dry_run, reply } => match dry_run {
-                true => at_once(reply, engine.retry(&by, true)),
-                false => on_commit(reply, engine.retry(&by, false)),
-            },
+            } => answer(reply, forget(engine, &what, dry_run), dry_run),
+            Self::Retry { by, dry_run, reply } => {
+                answer(reply, retry(engine, by, dry_run), dry_run)
+            }
             Self::Skip {
                 by,
                 reason,
                 dry_run,
                 reply,
-            } => match dry_run {
-                true => at_once(reply, engine.give_up(&by, &reason, true)),
-                false => on_commit(reply, engine.give_up(&by, &reason, false)),
-            },
+            } => answer(reply, skip(engine, by, &reason, dry_run), dry_run),
             Self::PrepareRepair { number, reply } => on_commit(reply, room_for(engine, number)),
             Self::StartRepair { progress, reply } => {
                 on_commit(reply, engine.start_repair(progress))
@@ -110,11 +104,53 @@ impl Command {
     }
 }
 
+fn forget(engine: &mut Engine, what: &Forget, dry_run: bool) -> ResetResponse {
+    let Forgotten { ids, keys, open } = engine.forget(what, dry_run);
+    ResetResponse {
+        ids,
+        keys,
+        open,
+        ..ResetResponse::default()
+    }
+}
+
+fn retry(engine: &mut Engine, by: By, dry_run: bool) -> RetryResponse {
+    let selected = translate::selection(by).map(|selection| engine.retry(&selection, dry_run));
+    let Selected {
+        messages,
+        embargoed,
+    } = selected.unwrap_or_default();
+    RetryResponse {
+        retried: messages,
+        embargoed,
+    }
+}
+
+fn skip(engine: &mut Engine, by: By, reason: &str, dry_run: bool) -> SkipResponse {
+    let selected = translate::selection(by).map(|these| engine.skip(&these, reason, dry_run));
+    let Selected {
+        messages,
+        embargoed,
+    } = selected.unwrap_or_default();
+    SkipResponse {
+        skipped: messages,
+        embargoed,
+    }
+}
+
 fn room_for(engine: &Engine, number: u64) -> RepairRoom {
-    match engine.repair(number) {
+    match engine.queries().repair(number) {
         Some(_) => RepairRoom::Running,
-        None if engine.has_room_for_repair() => RepairRoom::Free,
+        None if engine.queries().has_room_for_repair() => RepairRoom::Free,
         None => RepairRoom::Full,
+    }
+}
+
+fn answer<T: Send + 'static>(reply: Reply<T>, answer: T, dry_run: bool) -> Option<OnCommit> {
+    if dry_run {
+        at_once(reply, answer)
+    } else {
+        on_commit(reply, answer)
     }
 }
 

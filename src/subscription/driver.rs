@@ -24,6 +24,7 @@ use crate::{
     model::Time,
     nats::{Feed, Outgoing},
     telemetry::{self, Meter},
+    translate::Blocker,
 };
 
 /// How much is taken from each source before the engine gets to act.
@@ -118,7 +119,12 @@ impl Driver {
             if mode == Mode::Drain && self.engine.is_drained() {
                 break Exit::Stopped;
             }
-            let wake = instant + self.engine.next_wake().since(now);
+            let next_wake = self.engine.next_wake();
+            assert!(
+                next_wake > now,
+                "an engine that is due again at once would spin"
+            );
+            let wake = instant + next_wake.since(now);
             if alarm.is_elapsed() || wake < alarm.deadline() {
                 alarm.as_mut().reset(wake);
             }
@@ -174,7 +180,7 @@ impl Driver {
                         self.changes.push((engine.ticket(), reply));
                     }
                 }
-                Mail::Query(query) => query.answer(engine),
+                Mail::Query(query) => query.answer(engine.queries()),
             }
         }
     }
@@ -203,14 +209,15 @@ impl Driver {
         if !outgoing.is_empty() {
             self.feed.send(outgoing);
         }
-        told.into_iter()
-            .for_each(|session| self.flush(now, session));
+        told.into_iter().for_each(|session| self.flush(session));
         let committed = |(ticket, _): &mut (Ticket, _)| self.engine.has_committed(*ticket);
         self.changes
             .extract_if(.., committed)
             .for_each(|(_, reply)| reply());
         self.meter.catch_up(self.engine.tally());
-        self.log.trouble(self.engine.trouble());
+        let trouble = self.engine.queries().trouble();
+        self.log
+            .trouble(trouble.map(|obstacle| Blocker::of(&obstacle, self.engine.policy())));
         Ok(())
     }
 
@@ -227,7 +234,7 @@ impl Driver {
         }
     }
 
-    fn flush(&mut self, now: Time, session: Session) {
+    fn flush(&mut self, session: Session) {
         let Some(outbox) = self.outboxes.get_mut(&session) else {
             return;
         };
@@ -235,7 +242,7 @@ impl Driver {
         if outbox.is_overfull() {
             outbox.end(Parting::NotReading);
             self.outboxes.remove(&session);
-            self.engine.handle(now, Event::Left(session, Fault::Worker));
+            self.events.push(Event::Left(session, Fault::Worker));
         }
     }
 }

@@ -24,11 +24,12 @@ use super::{
     task,
 };
 use crate::{
-    engine::{BlockedBy, Blocker, Event, Fault, Session, Terms},
+    engine::{Event, Fault, Session, Terms},
     model::{Policy, time::duration_to_proto},
     nats::{Consumer, Link},
     proto::api::{SubscriptionStatus, WorkRequest},
     store::{DeadLetters, Journal, JournalError},
+    translate::{self, BlockedBy, Blocker},
 };
 
 /// How long a status waits for JetStream before it makes do with what it knows.
@@ -162,6 +163,12 @@ impl Handle {
         Ok((Attachment { queue, session }, inbox))
     }
 
+    /// Lets a test tell the engine what cannot happen.
+    #[cfg(test)]
+    pub async fn inject(&self, event: Event) {
+        let _ = self.queue().unwrap().send(Mail::Event(event)).await;
+    }
+
     pub fn policy(&self) -> Policy {
         self.orders.borrow().policy.clone()
     }
@@ -241,7 +248,7 @@ impl Attachment {
         if frame == WorkRequest::default() {
             return;
         }
-        let event = Event::Frame(self.session, Box::new(frame));
+        let event = Event::Frame(self.session, translate::frame(frame));
         let _ = self.queue.send(Mail::Event(event)).await;
     }
 

@@ -8,10 +8,7 @@ use std::{
 
 use tracing::{info, warn};
 
-use crate::{
-    engine::{Blocker, Note},
-    model::Time,
-};
+use crate::{engine::Note, model::Time, translate::Blocker};
 
 /// Of each kind of note, for each subscription.
 const LINES_PER_SECOND: u32 = 10;

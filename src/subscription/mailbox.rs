@@ -4,9 +4,10 @@ use tokio::sync::mpsc;
 
 use super::{command::Command, outbox::Outbox, query::Query};
 use crate::{
-    engine::{Blocker, Event, Session, Terms},
+    engine::{Event, Session, Terms},
     model::Policy,
     nats::Consumer,
+    translate::Blocker,
 };
 
 /// A claim on a subscription. A task serves one claim; for another, a new task starts.

@@ -11,6 +11,7 @@ use tokio::sync::mpsc;
 use crate::{
     engine::{Farewell, Notice},
     proto::api::WorkResponse,
+    translate,
 };
 
 /// A frame is cut here, so that a worker can start on the first of many deliveries.
@@ -74,7 +75,8 @@ impl Outbox {
                 self.control += self.make_room(lease.len());
                 self.frame.recorded.push(lease);
             }
-            Notice::Revoked(revocation) => {
+            Notice::Revoked(lease, reason) => {
+                let revocation = translate::revocation(lease, reason);
                 self.control += self.make_room(revocation.encoded_len());
                 self.frame.revoked.push(revocation);
             }

@@ -6,13 +6,14 @@
 use tokio::sync::oneshot;
 
 use crate::{
-    engine::{Candidate, Engine, Reach, RepairView, Session, Wanted},
+    engine::{Candidate, Queries, Reach, Session},
     model::Message,
     proto::{
         api::{MessageStatus, RepairPlan, SubscriptionStatus, WorkerStatus},
         store::{Admission, Position, RepairResult, RepairRow},
     },
     store::repairs,
+    translate::{self, Explanation, RepairView, Wanted},
 };
 
 /// Where the answer to a query or a command goes.
@@ -90,14 +91,6 @@ pub struct Matches {
     pub admitted_to: u64,
 }
 
-pub struct Explanation {
-    /// The message's id, key and version.
-    pub admission: Admission,
-    pub status: MessageStatus,
-    /// Whether the message has ended, and so may have a dead letter, which the engine cannot know.
-    pub has_ended: bool,
-}
-
 pub struct RunningRepair {
     pub view: RepairView,
     pub open: Vec<RepairRow>,
@@ -109,12 +102,15 @@ pub(super) fn send<T>(reply: Reply<T>, answer: T) {
 }
 
 impl Query {
-    pub(super) fn answer(self, engine: &Engine) {
+    pub(super) fn answer(self, engine: Queries<'_>) {
         match self {
             Self::Ping(reply) => send(reply, ()),
             Self::Status(reply) => send(reply, status(engine)),
             Self::Workers { from, limit, reply } => {
-                send(reply, engine.workers(from).take(limit).collect());
+                send(
+                    reply,
+                    translate::workers(engine, from).take(limit).collect(),
+                );
             }
             Self::Messages {
                 from,
@@ -122,10 +118,11 @@ impl Query {
                 limit,
                 reply,
             } => {
-                let is_wanted = |state: &str, _: &Admission| {
+                let is_wanted = |stage, _: &Admission| {
+                    let state = translate::stage_name(stage);
                     states.is_empty() || states.iter().any(|wanted| wanted == state)
                 };
-                let messages = engine.messages(from, is_wanted);
+                let messages = translate::messages(engine, from, is_wanted);
                 send(reply, messages.take(limit).collect());
             }
             Self::LiveMessages { from, limit, reply } => {
@@ -136,7 +133,7 @@ impl Query {
                 limit,
                 reply,
             } => send(reply, find(engine, &wanted, limit)),
-            Self::Explain { message, reply } => send(reply, explain(engine, &message)),
+            Self::Explain { message, reply } => send(reply, translate::explain(engine, &message)),
             Self::Repair {
                 number,
                 with_open,
@@ -148,22 +145,22 @@ impl Query {
                 mut plan,
                 reply,
             } => {
-                engine.plan_repair(&candidates, reach, &mut plan);
+                translate::add_to_plan(engine, &candidates, reach, &mut plan);
                 send(reply, plan);
             }
         }
     }
 }
 
-fn status(engine: &Engine) -> EngineStatus {
+fn status(engine: Queries<'_>) -> EngineStatus {
     EngineStatus {
-        status: engine.status(),
+        status: translate::status(engine),
         admitted_to: engine.admitted_to(),
     }
 }
 
-fn live_messages(engine: &Engine, from: u64, limit: usize) -> LiveMessages {
-    let open = engine.messages(Position::new(from, 0), |_, _| true);
+fn live_messages(engine: Queries<'_>, from: u64, limit: usize) -> LiveMessages {
+    let open = translate::messages(engine, Position::new(from, 0), |_, _| true);
     let live = open.take_while(|(position, _)| position.is_live());
     LiveMessages {
         messages: live.take(limit).collect(),
@@ -171,31 +168,22 @@ fn live_messages(engine: &Engine, from: u64, limit: usize) -> LiveMessages {
     }
 }
 
-fn find(engine: &Engine, wanted: &Wanted, limit: usize) -> Matches {
-    let open = engine.messages(Position::default(), |_, message| wanted.is(message));
-    let otherwise = engine.explain_missing(wanted);
+fn find(engine: Queries<'_>, wanted: &Wanted, limit: usize) -> Matches {
+    let open = translate::messages(engine, Position::default(), |_, message| wanted.is(message));
+    let (otherwise, is_done) = translate::explain_missing(engine, wanted);
     Matches {
         open: open.map(|(_, status)| status).take(limit).collect(),
-        is_done: otherwise.state == "done",
+        is_done,
         otherwise,
         admitted_to: engine.admitted_to(),
     }
 }
 
-fn explain(engine: &Engine, message: &Message) -> Explanation {
-    let (admission, status) = engine.explain(message);
-    Explanation {
-        has_ended: matches!(&*status.state, "done" | "stale" | "too_old" | "unknown"),
-        admission,
-        status,
-    }
-}
-
-fn running_repair(engine: &Engine, number: u64, with_open: bool) -> Option<RunningRepair> {
+fn running_repair(engine: Queries<'_>, number: u64, with_open: bool) -> Option<RunningRepair> {
     let open = engine.open_in_repair(number).take_while(|_| with_open);
     let rows = open.map(|open| repairs::row(open, RepairResult::Unspecified));
     Some(RunningRepair {
-        view: engine.repair(number)?,
+        view: translate::repair(engine, number)?,
         open: rows.collect(),
     })
 }

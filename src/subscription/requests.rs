@@ -125,7 +125,7 @@ impl Requests {
             Action::Fetch(position) => {
                 let (runner, message) = (
                     self.runner(position.repair),
-                    engine.admission(position).cloned(),
+                    engine.queries().admission(position).cloned(),
                 );
                 self.push(async move {
                     Event::Fetched(position, runner.fetch(&message.unwrap_or_default()).await)

@@ -1,7 +1,15 @@
 //! Opens the ledger and runs an engine on it, again after every fault, until told to stop.
+//!
+//! A failed assertion is such a fault. What the engine had not committed did not happen, just as
+//! after a crash, and no other subscription is disturbed.
 
-use std::time::Duration;
+use std::{
+    panic::AssertUnwindSafe,
+    pin::pin,
+    time::{Duration, Instant},
+};
 
+use futures_util::FutureExt;
 use tokio::sync::{mpsc, watch};
 
 use super::{
@@ -12,11 +20,13 @@ use super::{
     requests::Stores,
 };
 use crate::{
-    engine::{BlockedBy, Blocker, Engine},
+    engine::Engine,
     ledger::{FormatError, Ledger, LoadError, Loaded, Writer},
     model::Policy,
     nats::{Consumer, Feed, Link},
     store::{DeadLetters, Journal, JournalError},
+    telemetry,
+    translate::{BlockedBy, Blocker, DeliveryEncoder},
 };
 
 const RECORD_BYTES: usize = 256 << 10;
@@ -24,6 +34,9 @@ const COMPACT_AFTER: usize = 4 << 20;
 const BODY_BUDGET: usize = 8 << 20;
 /// Frames and requests that wait for the task. Beyond it, their senders wait.
 const QUEUED_COMMANDS: usize = 64;
+/// The wait before a load after a failed assertion. It doubles while the failures keep coming.
+const FIRST_PAUSE: Duration = Duration::from_millis(250);
+const MAX_PAUSE: Duration = Duration::from_secs(30);
 
 pub(super) async fn run(
     link: Link,
@@ -31,52 +44,96 @@ pub(super) async fn run(
     mut orders: watch::Receiver<Orders>,
     report: watch::Sender<Phase>,
 ) {
+    let mut pause = FIRST_PAUSE;
     loop {
         let mut stopping = orders.clone();
+        let mut stopped = pin!(
+            stopping
+                .wait_for(|orders| orders.mode != Mode::Run)
+                .map(drop)
+        );
         let opened = tokio::select! {
             opened = open(&link, &assignment, &orders, &report) => opened,
-            _ = stopping.wait_for(|orders| orders.mode != Mode::Run) => break,
+            () = &mut stopped => break,
         };
-        let (loaded, feed, consumer, policy) = opened;
-        let writer = Writer {
-            epoch: assignment.epoch,
-            run: fastrand::u64(..),
-            record_bytes: RECORD_BYTES.min(link.max_payload() / 2),
-            compact_after: COMPACT_AFTER,
-        };
-        let (open, ids) = (loaded.state.open.len(), loaded.state.done.len());
-        tracing::info!(
-            subscription = assignment.name,
-            epoch = assignment.epoch,
-            open,
-            ids,
-            "took ownership"
-        );
-        let (now, _) = steady_clock();
-        let engine = Engine::new(policy, Ledger::new(loaded, writer), BODY_BUDGET, now);
-        let stores = Stores {
-            name: assignment.name.clone(),
-            link: link.clone(),
-            journal: Journal::new(link.clone(), &assignment.name, &assignment.incarnation),
-            dead_letters: DeadLetters::new(link.clone(), &assignment.name),
-            consumer,
-        };
-        let (commands, queue) = mpsc::channel(QUEUED_COMMANDS);
-        report.send_replace(Phase::Running(commands, Box::new(stores.consumer.clone())));
-        let exit = Driver::new(engine, now, stores, feed)
-            .run(queue, &mut orders)
-            .await;
+        let started = Instant::now();
+        // Nothing that the engine or its driver owns is used after a panic.
+        let driven = drive(&link, &assignment, opened, &mut orders, &report);
+        let exit = AssertUnwindSafe(driven).catch_unwind().await;
         report.send_replace(Phase::Opening(None));
         match exit {
-            Exit::Fenced => tracing::warn!(
+            Ok(Exit::Fenced) => tracing::warn!(
                 subscription = assignment.name,
-                "another owner has written to the ledger, or it has lost its newest records; stepping down"
+                "another owner has written to the ledger, or it has lost its newest records; \
+                 stepping down"
             ),
-            Exit::Reopen => {}
-            Exit::Stopped => break,
+            Ok(Exit::Reopen) => {}
+            Ok(Exit::Stopped) => break,
+            Err(_) => {
+                if started.elapsed() > MAX_PAUSE {
+                    pause = FIRST_PAUSE;
+                }
+                report.send_replace(Phase::Opening(Some(assertion_failed(&assignment.name))));
+                if tokio::time::timeout(pause, stopped).await.is_ok() {
+                    break;
+                }
+                pause = MAX_PAUSE.min(2 * pause);
+            }
         }
     }
     report.send_replace(Phase::Stopped);
+}
+
+/// Runs one engine, from its load to its end.
+async fn drive(
+    link: &Link,
+    assignment: &Assignment,
+    (loaded, feed, consumer, policy): (Loaded, Feed, Consumer, Policy),
+    orders: &mut watch::Receiver<Orders>,
+    report: &watch::Sender<Phase>,
+) -> Exit {
+    let Assignment {
+        name,
+        incarnation,
+        epoch,
+    } = assignment;
+    let writer = Writer {
+        epoch: *epoch,
+        run: fastrand::u64(..),
+        record_bytes: RECORD_BYTES.min(link.max_payload() / 2),
+        compact_after: COMPACT_AFTER,
+    };
+    let (open, ids) = (loaded.state.open.len(), loaded.state.done.len());
+    tracing::info!(subscription = name, epoch, open, ids, "took ownership");
+    let ((now, _), encoder) = (steady_clock(), Box::<DeliveryEncoder>::default());
+    let engine = Engine::new(
+        policy,
+        Ledger::new(loaded, writer),
+        BODY_BUDGET,
+        encoder,
+        now,
+    );
+    let stores = Stores {
+        name: name.clone(),
+        link: link.clone(),
+        journal: Journal::new(link.clone(), name, incarnation),
+        dead_letters: DeadLetters::new(link.clone(), name),
+        consumer,
+    };
+    let (commands, queue) = mpsc::channel(QUEUED_COMMANDS);
+    report.send_replace(Phase::Running(commands, Box::new(stores.consumer.clone())));
+    Driver::new(engine, now, stores, feed)
+        .run(queue, orders)
+        .await
+}
+
+/// Logs and counts it. The panic's own log line, just before, names the assertion.
+fn assertion_failed(name: &str) -> Blocker {
+    let detail = "an assertion has failed, which is a bug in Ackgate; loading the subscription \
+                  again from its ledger";
+    tracing::error!(subscription = name, "{detail}");
+    telemetry::count_assertion_failure(name);
+    Blocker::new(BlockedBy::Owner, detail)
 }
 
 /// Tries until it succeeds, and reports why it has not.

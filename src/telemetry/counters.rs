@@ -8,19 +8,23 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use crate::{engine::Tally, proto::api::Counts};
+use crate::{
+    engine::{Outcome, Tally},
+    ledger::Counts,
+    translate::outcome_name,
+};
 
 pub(super) type Labels = Vec<(&'static str, String)>;
 
 const ENDINGS: [&str; 5] = ["succeeded", "duplicate", "stale", "dead", "expired"];
-const OUTCOMES: [&str; 7] = [
-    "ack",
-    "nak",
-    "terminate",
-    "defer",
-    "timeout",
-    "loss",
-    "interrupted",
+const OUTCOMES: [Outcome; 7] = [
+    Outcome::Ack,
+    Outcome::Nak,
+    Outcome::Terminate,
+    Outcome::Defer,
+    Outcome::Timeout,
+    Outcome::Loss,
+    Outcome::Interrupted,
 ];
 const HANDLER_SECONDS: [f64; 16] = [
     0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 60.0, 300.0,
@@ -39,6 +43,7 @@ struct Families {
     retries: Family<Labels, Counter>,
     timeouts: Family<Labels, Counter>,
     losses: Family<Labels, Counter>,
+    assertion_failures: Family<Labels, Counter>,
     handler: Family<Labels, Histogram>,
     commit: Family<Labels, Histogram>,
 }
@@ -51,6 +56,7 @@ static FAMILIES: LazyLock<Families> = LazyLock::new(|| Families {
     retries: Family::default(),
     timeouts: Family::default(),
     losses: Family::default(),
+    assertion_failures: Family::default(),
     handler: Family::new_with_constructor(|| Histogram::new(HANDLER_SECONDS)),
     commit: Family::new_with_constructor(|| Histogram::new(COMMIT_SECONDS)),
 });
@@ -95,6 +101,11 @@ pub(super) fn register(registry: &mut Registry, existing: &BTreeSet<String>) {
             &all.timeouts,
         ),
         ("losses", "Attempts whose worker was lost", &all.losses),
+        (
+            "assertion_failures",
+            "Failed assertions, each of which has reloaded the subscription",
+            &all.assertion_failures,
+        ),
     ];
     for (name, help, family) in counters {
         registry.register(name, help, family.clone());
@@ -113,7 +124,13 @@ pub(super) fn register(registry: &mut Registry, existing: &BTreeSet<String>) {
 
 impl Families {
     fn forget(&self, name: &str) {
-        for family in [&self.received, &self.retries, &self.timeouts, &self.losses] {
+        for family in [
+            &self.received,
+            &self.retries,
+            &self.timeouts,
+            &self.losses,
+            &self.assertion_failures,
+        ] {
             family.remove(&of(name));
         }
         for family in [&self.handler, &self.commit] {
@@ -123,9 +140,18 @@ impl Families {
             self.endings.remove(&with(name, "ending", ending));
         }
         for outcome in OUTCOMES {
-            self.attempts.remove(&with(name, "outcome", outcome));
+            self.attempts
+                .remove(&with(name, "outcome", outcome_name(outcome)));
         }
     }
+}
+
+pub fn count_assertion_failure(subscription: &str) {
+    FAMILIES.subscriptions.insert(subscription.to_owned());
+    FAMILIES
+        .assertion_failures
+        .get_or_create(&of(subscription))
+        .inc();
 }
 
 /// Counts for one subscription, for as long as one engine runs it.
@@ -156,6 +182,8 @@ impl Meter {
     pub fn new(name: &str, start: (Tally, Counts)) -> Self {
         let (all, own) = (&*FAMILIES, of(name));
         all.subscriptions.insert(name.to_owned());
+        // An alert sees a counter rise only if the counter was there before.
+        all.assertion_failures.get_or_create_owned(&own);
         let endings = ENDINGS.map(|ending| {
             all.endings
                 .get_or_create_owned(&with(name, "ending", ending))
@@ -169,7 +197,7 @@ impl Meter {
                 .collect(),
             attempts: OUTCOMES.map(|outcome| {
                 all.attempts
-                    .get_or_create_owned(&with(name, "outcome", outcome))
+                    .get_or_create_owned(&with(name, "outcome", outcome_name(outcome)))
             }),
             timeouts: all.timeouts.get_or_create_owned(&own),
             losses: all.losses.get_or_create_owned(&own),
@@ -186,14 +214,14 @@ impl Meter {
         }
     }
 
-    pub fn attempt(&self, outcome: &str, took: Duration) {
+    pub fn attempt(&self, outcome: Outcome, took: Duration) {
         if let Some(index) = OUTCOMES.iter().position(|&known| known == outcome) {
             self.attempts[index].inc();
         }
         match outcome {
-            "timeout" => drop(self.timeouts.inc()),
-            "loss" => drop(self.losses.inc()),
-            "interrupted" => {}
+            Outcome::Timeout => drop(self.timeouts.inc()),
+            Outcome::Loss => drop(self.losses.inc()),
+            Outcome::Interrupted => {}
             _ => self.handler.observe(took.as_secs_f64()),
         }
     }

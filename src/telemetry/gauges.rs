@@ -9,7 +9,7 @@ use prometheus_client::{
 };
 
 use super::counters::{self, Labels, of, with};
-use crate::{engine::Blocker, model::time::duration_from_proto, proto::api::SubscriptionStatus};
+use crate::{model::time::duration_from_proto, proto::api::SubscriptionStatus, translate::Blocker};
 
 type Gauges = Family<Labels, Gauge<f64, AtomicU64>>;
 type Read = fn(&SubscriptionStatus) -> f64;

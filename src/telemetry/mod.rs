@@ -5,7 +5,7 @@ mod gauges;
 mod spans;
 
 pub use self::{
-    counters::Meter,
+    counters::{Meter, count_assertion_failure},
     gauges::{Reading, scrape},
     spans::{Tracing, is_tracing, span},
 };

@@ -20,8 +20,9 @@ use opentelemetry_sdk::{
 use tonic::transport::ClientTlsConfig;
 
 use crate::{
-    engine::{Attempt, AttemptFacts},
+    engine::{Attempt, AttemptFacts, Outcome},
     model::Time,
+    translate::outcome_name,
 };
 
 static TRACER: OnceLock<SdkTracer> = OnceLock::new();
@@ -86,7 +87,7 @@ pub fn span(subscription: &str, attempt: Attempt, ended: Time) {
         KeyValue::new("messaging.message.id", id),
         KeyValue::new("ackgate.sequence", sequence as i64),
         KeyValue::new("ackgate.attempt", i64::from(number)),
-        KeyValue::new("ackgate.outcome", attempt.outcome),
+        KeyValue::new("ackgate.outcome", outcome_name(attempt.outcome)),
         KeyValue::new("ackgate.worker_name", worker_name),
         KeyValue::new("ackgate.handler_version", handler_version),
     ];
@@ -100,9 +101,12 @@ pub fn span(subscription: &str, attempt: Attempt, ended: Time) {
                 .chain(repair_id.map(|id| KeyValue::new("ackgate.repair_id", id))),
         )
         .start_with_context(tracer, &TraceContextPropagator::new().extract(&headers));
-    if matches!(attempt.outcome, "nak" | "terminate" | "timeout" | "loss") {
+    if matches!(
+        attempt.outcome,
+        Outcome::Nak | Outcome::Terminate | Outcome::Timeout | Outcome::Loss
+    ) {
         // Without the worker's reason, which may quote the payload.
-        span.set_status(Status::error(attempt.outcome));
+        span.set_status(Status::error(outcome_name(attempt.outcome)));
     }
     span.end_with_timestamp(system_time(ended));
 }

@@ -51,7 +51,7 @@ pub fn check(input: &mut Input) -> bool {
     };
     // A message has the same id whether it is delivered, read from its stream, or redriven.
     assert_eq!(headers, delivered);
-    let letter = header_block(&message.headers());
+    let letter = header_block(&ackgate::translate::headers(&message));
     assert!(as_the_client_reads(&letter).is_some());
     let (redriven, _) = stored(&subject, &letter, &payload).into_message();
     assert_eq!(redriven.encoded(), message.encoded());
@@ -80,7 +80,7 @@ fn holds_its_parts(message: &Message, subject: &str, headers: &[Header], payload
     let mut sorted = headers.to_vec();
     sorted.sort_by(|a, b| a.name.cmp(&b.name));
     assert_eq!((message.subject(), message.payload()), (subject, payload));
-    assert_eq!(message.headers(), sorted);
+    assert_eq!(ackgate::translate::headers(message), sorted);
     let header_bytes: usize = sorted.iter().map(|h| h.name.len() + h.value.len()).sum();
     assert_eq!(message.size(), subject.len() + header_bytes + payload.len());
     for name in headers.iter().map(|h| h.name.to_ascii_uppercase()) {

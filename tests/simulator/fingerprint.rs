@@ -4,10 +4,10 @@
 use std::hash::{Hash, Hasher};
 
 use ackgate::{
-    engine::{Action, Notice, RepairRequest},
+    engine::{Action, Notice, RepairRequest, Revocation},
     ledger::Request,
     model::Time,
-    proto::api::RevocationReason,
+    translate,
 };
 use prost::Message;
 use siphasher::sip::SipHasher13;
@@ -30,9 +30,8 @@ impl Fingerprint {
         match action {
             Action::Ledger(Request::Append { after, record }) => self.add((after, record)),
             Action::Tell(session, Notice::Delivery(delivery)) => self.add((session, delivery)),
-            Action::Tell(session, Notice::Revoked(revoked)) => {
-                let timed_out = revoked.reason() == RevocationReason::TimedOut;
-                self.add((session, &revoked.lease, timed_out));
+            Action::Tell(session, Notice::Revoked(lease, reason)) => {
+                self.add((session, lease, *reason == Revocation::TimedOut));
             }
             Action::StoreLetter(new) => {
                 let letter = new.letter.encode_to_vec();
@@ -41,13 +40,12 @@ impl Fingerprint {
             Action::Repair(number, RepairRequest::Report { page, messages }) => {
                 self.add((number, page));
                 for open in messages {
-                    self.add((
-                        open.admission.encode_to_vec(),
-                        open.standing.encode_to_vec(),
-                    ));
+                    self.add((open.admission.encode_to_vec(), open.state.encode_to_vec()));
                 }
             }
-            Action::Observe(attempt) => self.add((attempt.outcome, attempt.sent.0)),
+            Action::Observe(attempt) => {
+                self.add((translate::outcome_name(attempt.outcome), attempt.sent.0))
+            }
             other => self.add(format!("{other:?}")),
         }
     }

@@ -10,6 +10,7 @@ use ackgate::{
         api::SubscriptionStatus,
         store::{Cause, DeadLetter},
     },
+    translate::{self, DeliveryEncoder},
 };
 
 use prost::Message;
@@ -45,7 +46,7 @@ impl Gateway {
     /// Checks that nothing is leased while it is paused or draining.
     pub fn hold_still(&mut self) {
         let is_still = self.is_draining || self.engine.policy().paused;
-        let in_flight = is_still.then(|| self.engine.status().in_flight);
+        let in_flight = is_still.then(|| self.engine.queries().status().in_flight as u64);
         let before = std::mem::replace(&mut self.most_in_flight, in_flight);
         assert!(
             before.is_none() || in_flight <= before,
@@ -69,7 +70,7 @@ impl World {
 
     pub fn status(&self) -> Option<SubscriptionStatus> {
         let owner = self.gateways[self.owner()].as_ref()?;
-        (owner.frozen_until <= self.now).then(|| owner.engine.status())
+        (owner.frozen_until <= self.now).then(|| translate::status(owner.engine.queries()))
     }
 
     /// What operators would be told counts too.
@@ -77,19 +78,25 @@ impl World {
         let Some(gateway) = &self.gateways[self.owner()] else {
             return;
         };
-        let (engine, hash) = (&gateway.engine, &mut self.fingerprint);
-        hash.add(engine.status().encode_to_vec());
-        for (_, message) in engine.messages(Default::default(), |_, _| true) {
+        let (engine, hash) = (gateway.engine.queries(), &mut self.fingerprint);
+        hash.add(translate::status(engine).encode_to_vec());
+        for (_, message) in translate::messages(engine, Default::default(), |_, _| true) {
             hash.add(message.encode_to_vec());
         }
-        for (_, worker) in engine.workers(0) {
+        for (_, worker) in translate::workers(engine, 0) {
             hash.add(worker.encode_to_vec());
         }
-        for repair in (self.jetstream.repairs.keys()).filter_map(|&number| engine.repair(number)) {
-            hash.add((repair.detail, repair.filed_pages));
+        for repair in
+            (self.jetstream.repairs.keys()).filter_map(|&number| translate::repair(engine, number))
+        {
+            hash.add((repair.detail, repair.stored_pages));
         }
         if let Some((_, message)) = self.jetstream.messages.last_key_value() {
-            hash.add(engine.explain(&message.message()).1.encode_to_vec());
+            hash.add(
+                translate::explain(engine, &message.message())
+                    .status
+                    .encode_to_vec(),
+            );
         }
     }
 
@@ -112,6 +119,7 @@ impl World {
             self.policy.clone(),
             Ledger::new(loaded, writer),
             body_budget,
+            Box::<DeliveryEncoder>::default(),
             self.now,
         );
         self.gateways.push(Some(Gateway {
@@ -185,6 +193,7 @@ impl World {
             }
             let gateway = self.gateway(id).unwrap();
             let actions: Vec<_> = gateway.engine.poll(now).collect();
+            gateway.engine.check_invariants();
             gateway.turn = gateway.engine.next_wake();
             gateway.hold_still();
             let is_drained = gateway.is_draining && gateway.engine.is_drained();

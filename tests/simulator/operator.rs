@@ -4,13 +4,12 @@
 use std::collections::BTreeMap;
 
 use ackgate::{
-    engine::{Batch, Candidate, Engine, Event, Forget, Read, RepairReply, RepairRequest},
+    engine::{
+        Batch, Candidate, Engine, Event, Forget, Read, RepairReply, RepairRequest, Selection,
+    },
     ledger::Open,
     model::identity,
-    proto::{
-        api::selection::By,
-        store::{Position, RepairProgress, RepairResult},
-    },
+    proto::store::{Position, RepairProgress, RepairResult},
 };
 
 use crate::{
@@ -39,11 +38,11 @@ impl World {
             0 => self.change(|engine| engine.cancel_repair(number)),
             1 => {
                 self.checker.retried.insert(id.clone(), self.now);
-                self.change(|engine| engine.retry(&By::Id(id), false));
+                self.change(|engine| engine.retry(&Selection::Id(id), false));
             }
             2 => {
                 self.checker.given_up.insert(id.clone());
-                self.change(|engine| engine.give_up(&By::Id(id), "", false));
+                self.change(|engine| engine.skip(&Selection::Id(id), "", false));
             }
             _ => self.start_repair(),
         }
@@ -67,7 +66,7 @@ impl World {
             key: None,
         };
         self.count("ids or versions reset");
-        self.change(|engine| engine.forget(&forget));
+        self.change(|engine| engine.forget(&forget, false));
     }
 
     fn change<T>(&mut self, change: impl FnOnce(&mut Engine) -> T) {
@@ -180,12 +179,12 @@ impl World {
                 }))
             }
             RepairRequest::Report { page, messages } => {
-                let row = |open: &Open| match open.is_doomed() {
+                let row = |open: &Open| match open.state.is_dead() {
                     true => (
                         open.admission.position.unwrap(),
                         RepairResult::FailedDifferently,
                     ),
-                    false => (open.admission.position.unwrap(), open.standing.result()),
+                    false => (open.admission.position.unwrap(), open.state.result()),
                 };
                 let rows: Vec<_> = messages.iter().map(row).collect();
                 // An earlier owner may have closed some of the page's messages.

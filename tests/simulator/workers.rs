@@ -3,12 +3,12 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use ackgate::{
-    engine::{Event, Fault, Notice, Session, Terms},
+    engine::{Event, Fault, Notice, Revocation, Session, Terms},
     model::{Time, time::duration_to_proto},
     proto::api::{
-        Ack, Defer, Delivery, Nak, Outcome, Progress, RevocationReason, Terminate, WorkRequest,
-        outcome::Verdict,
+        Ack, Defer, Delivery, Nak, Outcome, Progress, Terminate, WorkRequest, outcome::Verdict,
     },
+    translate,
 };
 use prost::Message;
 
@@ -138,7 +138,7 @@ impl World {
             } = *stream;
             self.at(last_up, move |w| {
                 if w.on_stream(session).is_some() {
-                    w.hand(gateway, Event::Frame(session, Box::new(frame)));
+                    w.hand(gateway, Event::Frame(session, translate::frame(frame)));
                 }
             });
         }
@@ -163,16 +163,13 @@ impl World {
         match notice {
             Notice::Delivery(delivery) => self.handle(id, Delivery::decode(delivery).unwrap()),
             // A handler that has timed out runs on, and answers late.
-            Notice::Revoked(revoked)
-                if revoked.reason() == RevocationReason::TimedOut
-                    && self.workers[id].leases.get(&revoked.lease) == Some(&None) => {}
-            Notice::Revoked(revoked) => {
-                let verdict = self.workers[id].leases.remove(&revoked.lease).flatten();
-                if revoked.reason() == RevocationReason::TimedOut && verdict.is_some() {
-                    let outcomes = vec![Outcome {
-                        lease: revoked.lease,
-                        verdict,
-                    }];
+            Notice::Revoked(lease, reason)
+                if reason == Revocation::TimedOut
+                    && self.workers[id].leases.get(&lease) == Some(&None) => {}
+            Notice::Revoked(lease, reason) => {
+                let verdict = self.workers[id].leases.remove(&lease).flatten();
+                if reason == Revocation::TimedOut && verdict.is_some() {
+                    let outcomes = vec![Outcome { lease, verdict }];
                     self.speak(
                         id,
                         WorkRequest {

@@ -18,13 +18,13 @@ use tonic::{
 
 use super::{guard::FORWARDED, status::foreign};
 use crate::{
-    engine::{BlockedBy, Blocker},
     net::tls,
     proto::{
         api::{WorkResponse, admin_service_server::SERVICE_NAME},
         relay::{RelayRequest, relay_service_client::RelayServiceClient},
     },
     service::{Caller, Error, Frames, Miss, Peers, error::Unavailable},
+    translate::{BlockedBy, Blocker},
 };
 
 /// Replicas come and go with their addresses. Past this many, all are connected anew.

@@ -15,7 +15,6 @@ use super::{
 use crate::{
     cluster::{Manager, Plan},
     config::{self, MAX_SUBSCRIPTIONS},
-    engine::BlockedBy,
     ledger::Level,
     model::{Policy, is_name, reset::Held},
     proto::api::{ApplyRequest, ApplyResponse},
@@ -24,6 +23,7 @@ use crate::{
         error::{Error, Invalid, Refused, SettingsError},
         router::Router,
     },
+    translate::BlockedBy,
 };
 
 /// How many subscriptions are planned or changed at once.

@@ -9,7 +9,6 @@ use tokio::time::Instant;
 
 use super::inquiry::{Inquiry, dead};
 use crate::{
-    engine::Wanted,
     model::{Message, Policy, identity},
     nats,
     proto::api::{ExplainRequest, ExplainResponse, MessageStatus, explain_request::By},
@@ -22,6 +21,7 @@ use crate::{
     },
     store::{DeadLetters, Lookup},
     subscription::Query,
+    translate::Wanted,
 };
 
 const MAX_EXPLAINED: usize = 100;

@@ -21,6 +21,7 @@ use crate::{
         router::{Call, Router},
     },
     subscription::Query,
+    translate,
 };
 
 struct Seen {
@@ -131,7 +132,7 @@ impl Seen {
         PeekedMessage {
             status: Some(self.status),
             payload: (message.as_ref()).map(|message| message.payload().to_vec().into()),
-            headers: message.map(|message| message.headers()).unwrap_or_default(),
+            headers: message.as_ref().map(translate::headers).unwrap_or_default(),
             withheld,
         }
     }

@@ -4,7 +4,6 @@
 //! target's owner knows the progress.
 
 use crate::{
-    engine::RepairView,
     model::{RepairId, Time},
     proto::{
         api::{Repair, RepairCounts},
@@ -18,6 +17,7 @@ use crate::{
     },
     store::RepairStore,
     subscription::{Handle, Query},
+    translate::RepairView,
 };
 
 /// The call about a repair's target, the repair's id, and where the repair is stored.

@@ -54,7 +54,7 @@ async fn page(
         ..Filter::default()
     };
     let mut last = match &state.running {
-        Some(view) => view.filed_pages,
+        Some(view) => view.stored_pages,
         // Nobody knows how many pages a lost repair has stored.
         None if is_lost => u64::MAX,
         None => progress.pages,

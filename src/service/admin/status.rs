@@ -7,7 +7,6 @@ use tokio::time::timeout;
 use crate::{
     cluster::Route,
     config,
-    engine::{BlockedBy, Blocker},
     proto::api::*,
     service::{
         caller::Caller,
@@ -15,6 +14,7 @@ use crate::{
         peers::Miss,
         router::{BRIEFLY_WITHIN, Call, Router},
     },
+    translate::{BlockedBy, Blocker},
 };
 
 pub async fn get(

@@ -2,9 +2,9 @@
 
 use crate::{
     cluster::RegistryError,
-    engine::{BlockedBy, Blocker},
     nats,
     service::{Error, Kind, Miss},
+    translate::{BlockedBy, Blocker},
 };
 
 fn seen(error: impl Into<Error>) -> (Kind, String) {

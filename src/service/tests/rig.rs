@@ -121,12 +121,13 @@ impl Rig {
             address.parse().unwrap(),
         );
         tokio::spawn(replica.clone().run(config));
-        let router = Router::new(replica, self.network.clone());
+        let router = Router::new(replica.clone(), self.network.clone());
         let gateway = Gateway {
             admin: Admin::new(router.clone()),
             workers: Workers::new(router, TaskTracker::new()),
             publisher: Arc::new(Publisher::new(link)),
             address: address.clone(),
+            replica,
         };
         self.network.0.insert(address, gateway.clone());
         let is_running = async || {
@@ -144,6 +145,7 @@ impl Rig {
 #[derive(Clone)]
 pub struct Gateway {
     pub address: String,
+    pub replica: Arc<Replica>,
     pub admin: Admin,
     pub workers: Workers,
     pub publisher: Arc<Publisher>,

@@ -15,6 +15,7 @@ use crate::{
     nats::{Error, ErrorCode, Found, Source, header_block, unless},
     proto::store::{Cause, Content, DeadLetter, DeadLetterPart},
     store::records::Slot,
+    translate,
 };
 
 /// Larger content is stored apart, so that a listing does not have to read it.
@@ -178,7 +179,7 @@ async fn read_content(new: &NewLetter, source: &Source) -> Result<Content, Error
         }),
         (_, Some(body)) => Ok(Content {
             subject: body.subject().to_owned(),
-            headers: header_block(&body.headers()),
+            headers: header_block(&translate::headers(body)),
             payload: Some(body.payload().to_vec().into()),
         }),
         // The term that follows the letter would delete the only copy, should the stream be back.

@@ -25,24 +25,24 @@ pub(super) struct Reporter<'a> {
 }
 
 pub fn row(open: &Open, result: RepairResult) -> RepairRow {
-    let standing = &open.standing;
-    let reason = standing
+    let state = &open.state;
+    let reason = state
         .doom
         .as_ref()
-        .map_or(&standing.last_error, |doom| &doom.reason);
+        .map_or(&state.last_error, |doom| &doom.reason);
     RepairRow {
         message: Some(open.admission.clone()),
         result: result.into(),
-        cause: standing.doom.as_ref().map_or(0, |doom| doom.cause),
+        cause: state.doom.as_ref().map_or(0, |doom| doom.cause),
         reason: reason.clone(),
-        attempts: standing.attempts,
-        handler_version: cut(&standing.handler_version, 64),
+        attempts: state.attempts,
+        handler_version: cut(&state.handler_version, 64),
     }
 }
 
 impl Reporter<'_> {
     pub async fn report(&self, open: &Open) -> Result<RepairRow, Error> {
-        let result = match (&open.standing.doom, open.standing.result()) {
+        let result = match (&open.state.doom, open.state.result()) {
             (Some(doom), _) => self.failed(open, doom).await?,
             (_, result @ RepairResult::Succeeded) => {
                 // Until it is seen to be gone: a cluster may take an update beside a deletion.
@@ -79,8 +79,8 @@ impl Reporter<'_> {
                 let before = letter.doom.replace(doom.clone()).unwrap_or_default();
                 letter.died_as_before =
                     (before.cause, &before.reason) == (doom.cause, &doom.reason);
-                letter.attempts = open.standing.attempts;
-                letter.failures.extend_from_slice(&open.standing.failures);
+                letter.attempts = open.state.attempts;
+                letter.failures.extend_from_slice(&open.state.failures);
                 letter
                     .failures
                     .drain(..letter.failures.len().saturating_sub(FAILURES_KEPT));

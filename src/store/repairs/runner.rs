@@ -102,10 +102,10 @@ impl Runner {
         // A repair whose record has gone can still be cancelled, and then changes no letter.
         if !self.loaded.initialized() && self.store.record().await?.is_none() {
             let result = |open: &Open| {
-                if open.is_doomed() {
+                if open.state.is_dead() {
                     RepairResult::FailedDifferently
                 } else {
-                    open.standing.result()
+                    open.state.result()
                 }
             };
             return Ok(messages

@@ -106,8 +106,12 @@ fn describe(state: &State) -> String {
         .collect();
     let mut versions: Vec<_> = state.versions.entries().iter().collect();
     versions.sort();
-    let (settings, books, repairs) = (&state.settings, &state.books, &state.repairs);
+    let (settings, summary, repairs) = (
+        &state.settings,
+        ackgate::ledger::summary(state),
+        &state.repairs,
+    );
     // Zero's sign is not stored.
-    format!("{settings:?} {books:?} {open:?} {done:?} {versions:?} {repairs:?}")
+    format!("{settings:?} {summary:?} {open:?} {done:?} {versions:?} {repairs:?}")
         .replace("rate: -0.0,", "rate: 0.0,")
 }

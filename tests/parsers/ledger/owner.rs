@@ -8,9 +8,10 @@ use ackgate::{
     ledger::{Ledger, LoadError, Loaded, Unsound},
     model::{Message, Policy, Time},
     proto::{
-        api::{Ack, Delivery, Outcome, WorkRequest, outcome::Verdict},
+        api::Delivery,
         store::{Position, RepairResult},
     },
+    translate::{self, DeliveryEncoder},
 };
 
 use super::{MAX_STEPS, NOW, Stream, writer};
@@ -22,11 +23,17 @@ const STEADY: Session = 1;
 /// Every open message and every repair ends, and what the engine writes can be loaded again.
 pub fn runs_it_to_the_end(stream: Stream, loaded: Loaded, policy: Policy) {
     let open = || loaded.state.open.range(..).map(|(_, open)| open);
-    let all_come_due = open().all(|open| open.standing.due <= (NOW + Duration::from_secs(2)).0);
-    let mark = loaded.state.books.mark.unwrap_or_default();
+    let all_come_due = open().all(|open| open.state.due <= (NOW + Duration::from_secs(2)).0);
+    let mark = loaded.state.high_water.unwrap_or_default();
     let ledger = Ledger::new(loaded, writer(1 << 20));
     let mut owner = Owner {
-        engine: Engine::new(policy, ledger, 1 << 20, NOW),
+        engine: Engine::new(
+            policy,
+            ledger,
+            1 << 20,
+            Box::<DeliveryEncoder>::default(),
+            NOW,
+        ),
         now: NOW,
         stream,
         last_sequence: mark.sequence,
@@ -41,7 +48,7 @@ pub fn runs_it_to_the_end(stream: Stream, loaded: Loaded, policy: Policy) {
         owner.handle(Event::PullAlive(0));
     }
 
-    let status = owner.engine.status();
+    let status = translate::status(owner.engine.queries());
     let reloaded = match owner.stream.load() {
         // It began just below the limit, and counted past it.
         Err(LoadError::Unsound(Unsound::TooLarge)) => return,
@@ -52,7 +59,7 @@ pub fn runs_it_to_the_end(stream: Stream, loaded: Loaded, policy: Policy) {
     let counts = status.counts.unwrap_or_default();
     assert_eq!(
         (counts.open, counts.succeeded),
-        (live, state.books.succeeded)
+        (live, state.counts.succeeded)
     );
     if all_come_due && status.state != "halted" {
         let left: Vec<_> = state.open.range(..).collect();
@@ -91,16 +98,20 @@ impl Owner {
             self.engine.handle(self.now, event);
             for action in self.engine.poll(self.now).collect::<Vec<_>>() {
                 if let Action::Repair(number, _) = action {
-                    self.engine.repair(number).expect("a repair that acts runs");
+                    self.engine
+                        .queries()
+                        .repair(number)
+                        .expect("a repair that acts runs");
                 }
                 events.extend(self.answer(action));
             }
+            self.engine.check_invariants();
         }
         panic!("the engine never comes to rest");
     }
 
     fn look(&self) {
-        let status = self.engine.status();
+        let status = translate::status(self.engine.queries());
         assert!(status.demand >= status.in_flight);
         assert!(self.engine.next_wake() > self.now, "its task would spin");
     }
@@ -134,15 +145,14 @@ impl Owner {
             Action::Repair(number, request) => Event::Repair(number, repair_reply(request)),
             Action::Tell(STEADY, Notice::Delivery(bytes)) => {
                 let delivery: Delivery = prost::Message::decode(bytes).expect("a delivery");
-                let outcomes = vec![Outcome {
-                    lease: delivery.lease,
-                    verdict: Some(Verdict::Ack(Ack {})),
-                }];
-                let frame = WorkRequest {
-                    outcomes,
-                    ..WorkRequest::default()
-                };
-                Event::Frame(STEADY, Box::new(frame))
+                let outcomes = vec![(delivery.lease, Verdict::Ack)];
+                Event::Frame(
+                    STEADY,
+                    Frame {
+                        outcomes,
+                        ..Frame::default()
+                    },
+                )
             }
             _ => return None,
         })

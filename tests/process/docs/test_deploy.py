@@ -56,7 +56,7 @@ def test_every_metric_label_and_value_that_a_query_names_is_served(orders, serve
     gateway.wait_counts(succeeded=1, dead=1)
     served = eventually(lambda: scrape(gateway), lambda found: "ackgate_backlog" in found)
     # No one gateway shows every cause.
-    causes = re.findall(r'=> "(\w+)",', (REPOSITORY / "src/engine/status.rs").read_text())
+    causes = re.findall(r'=> "(\w+)",', (REPOSITORY / "src/translate/blocker.rs").read_text())
     served["ackgate_blocked"]["blocked_by"].update(causes)
 
     for query in queries():

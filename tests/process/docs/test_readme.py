@@ -139,7 +139,7 @@ def test_every_server_flag_is_documented(command):
 
 
 def test_every_value_of_blocked_by_is_documented():
-    source = (REPOSITORY / "src/engine/status.rs").read_text()
+    source = (REPOSITORY / "src/translate/blocker.rs").read_text()
     text = section((REPOSITORY / "docs/guarantees.md").read_text(), "Why messages wait")
     _, *documented = re.findall(r"^\| `(\w+)` \|", text, re.MULTILINE)
     assert sorted(documented) == sorted(re.findall(r'Self::\w+ => "(\w+)"', source))

@@ -11,11 +11,11 @@ use std::{
 };
 
 use ackgate::{
-    engine::{Event, Notice, Session},
+    engine::{Event, Notice, Revocation, Session, Verdict},
     ledger::State,
     model::{Policy, Time},
     proto::{
-        api::{Delivery, RevocationReason, SubscriptionStatus, outcome::Verdict},
+        api::{Delivery, SubscriptionStatus},
         store::{Books, Position, RepairProgress, Standing},
     },
 };
@@ -215,9 +215,13 @@ impl Checker {
         let open = state
             .open
             .range(..)
-            .map(|(position, open)| (position, &open.standing));
+            .map(|(position, open)| (position, &open.state));
         assert!(open.eq(&self.open), "G1: the load has other open messages");
-        assert_eq!(state.books, self.books, "G7: the load has other books");
+        assert_eq!(
+            ackgate::ledger::summary(state),
+            self.books,
+            "G7: the load has other books"
+        );
         assert_eq!(state.repairs, self.repairs, "the load has other repairs");
         let (ids, keys) = self.memory.sizes();
         let policy = &self.policy;
@@ -264,16 +268,10 @@ impl Checker {
             }
             Event::Left(session, _) => drop(self.streams.insert(*session, (gateway, now))),
             Event::Frame(session, frame) => {
-                for outcome in &frame.outcomes {
-                    self.sessions
-                        .get_mut(session)
-                        .unwrap()
-                        .1
-                        .remove(&outcome.lease);
-                    let outcomes = &mut self.leases.get_mut(&outcome.lease).unwrap().outcomes;
-                    outcomes
-                        .entry(gateway)
-                        .or_insert((now, outcome.verdict.clone().unwrap()));
+                for (lease, verdict) in &frame.outcomes {
+                    self.sessions.get_mut(session).unwrap().1.remove(lease);
+                    let outcomes = &mut self.leases.get_mut(lease).unwrap().outcomes;
+                    outcomes.entry(gateway).or_insert((now, verdict.clone()));
                 }
             }
             _ => {}
@@ -313,17 +311,17 @@ impl Checker {
                 assert!(!lease.timed_out, "G6: a lease that timed out has a receipt");
                 let big = self.messages[&lease.position].published.nature == Nature::Big;
                 let expected = match lease.outcomes.values().next().unwrap().1 {
-                    Verdict::Ack(_) => (true, 0),
-                    Verdict::Defer(_) => (false, 0),
-                    Verdict::Nak(_) | Verdict::Terminate(_) => (false, 1),
+                    Verdict::Ack => (true, 0),
+                    Verdict::Defer { .. } => (false, 0),
+                    Verdict::Nak { .. } | Verdict::Terminate { .. } => (false, 1),
                 };
                 assert!(
                     end == expected || (big && !end.0 && end > expected),
                     "G5: {end:?} was stored, for {expected:?}"
                 );
             }
-            Notice::Revoked(revoked) if revoked.reason() == RevocationReason::TimedOut => {
-                let lease = self.leases.get_mut(&revoked.lease).unwrap();
+            Notice::Revoked(token, Revocation::TimedOut) => {
+                let lease = self.leases.get_mut(token).unwrap();
                 assert!(
                     matches!(lease.end, Some((false, 1..))),
                     "G5: a timeout that cost no attempt"

@@ -1,11 +1,9 @@
 //! Holds each record of the ledger against what has happened.
 
 use ackgate::{
-    model::{Time, time::duration_from_proto},
-    proto::{
-        api::outcome::Verdict,
-        store::{Cause, LedgerRecord, Position, RecordKind, RepairResult, Standing},
-    },
+    engine::Verdict,
+    model::Time,
+    proto::store::{Cause, LedgerRecord, Position, RecordKind, RepairResult, Standing},
 };
 use prost::Message;
 
@@ -177,7 +175,7 @@ impl Checker {
         else {
             return false;
         };
-        let Some(&(at, Verdict::Ack(_))) = lease.outcomes.get(&gateway) else {
+        let Some(&(at, Verdict::Ack)) = lease.outcomes.get(&gateway) else {
             panic!("G6: {position:?} ended with no ack under its current lease");
         };
         lease.end = Some((true, 0));
@@ -241,22 +239,22 @@ impl Checker {
             }
             let backoff = |nth: u32| BACKOFF[(nth as usize).min(BACKOFF.len()) - 1];
             let (at, verdict) = lease.outcomes.get(&gateway).cloned().unzip();
-            terminated = matches!(verdict, Some(Verdict::Terminate(_)));
+            terminated = matches!(verdict, Some(Verdict::Terminate { .. }));
             may_fail = (timed_out && may_time_out)
-                || (!timed_out && (terminated || matches!(verdict, Some(Verdict::Nak(_)))));
+                || (!timed_out && (terminated || matches!(verdict, Some(Verdict::Nak { .. }))));
             let delay = match verdict {
                 _ if timed_out => None,
-                Some(Verdict::Nak(nak)) if spent == 1 && nature != Nature::Big => {
-                    Some((nak.delay, after.attempts))
+                Some(Verdict::Nak { delay, .. }) if spent == 1 && nature != Nature::Big => {
+                    Some((delay, after.attempts))
                 }
-                Some(Verdict::Defer(defer)) if after.defers > before.defers => {
-                    Some((defer.delay, after.defers))
+                Some(Verdict::Defer { delay, .. }) if after.defers > before.defers => {
+                    Some((delay, after.defers))
                 }
                 _ => None,
             };
             if let (Some(at), Some((asked, nth))) = (at, delay) {
                 message.delayed_at = at;
-                message.not_before = at + asked.map_or_else(|| backoff(nth), duration_from_proto);
+                message.not_before = at + asked.unwrap_or_else(|| backoff(nth));
             }
         }
         assert!(

@@ -1,0 +1,118 @@
+//! The rules for duplicates and stale versions, and for how long ids and versions are kept.
+
+use std::time::Duration;
+
+use super::context::{Context, Facts};
+use crate::{
+    ledger::{Ending, Hash, State},
+    model::Time,
+    proto::store::{Admission, RepairProgress},
+};
+
+/// A message's id and key, as the ledger and the locks know them, and its version.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Identity {
+    pub id: Hash,
+    pub key: Option<Hash>,
+    pub version: Option<u64>,
+}
+
+impl Identity {
+    pub fn of(admission: &Admission, state: &State) -> Self {
+        Self {
+            id: state.hash(&admission.id),
+            key: admission.key.as_ref().map(|key| state.hash(key)),
+            version: admission.version,
+        }
+    }
+
+    /// Whether an ack of the message would add a key to the ledger.
+    pub fn would_add_key(&self, state: &State) -> bool {
+        self.version.is_some()
+            && self
+                .key
+                .is_some_and(|key| state.versions.get(key).is_none())
+    }
+}
+
+/// What may run. Live traffic has `New`, and a repair may be told to reach further.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Reach {
+    #[default]
+    New,
+    /// Also what is done, down to each key's recorded version.
+    Done,
+    /// Everything.
+    Stale,
+}
+
+impl Reach {
+    pub fn of(repair: &RepairProgress) -> Self {
+        match (repair.force, repair.include_stale) {
+            (_, true) => Self::Stale,
+            (true, _) => Self::Done,
+            _ => Self::New,
+        }
+    }
+}
+
+/// Why a message need not run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Skip {
+    Duplicate,
+    Stale,
+}
+
+impl From<Skip> for Ending {
+    fn from(skip: Skip) -> Self {
+        match skip {
+            Skip::Duplicate => Self::Duplicate,
+            Skip::Stale => Self::Stale,
+        }
+    }
+}
+
+pub(super) fn reason_to_skip(facts: Facts<'_>, message: &Identity, reach: Reach) -> Option<Skip> {
+    if reach == Reach::New && facts.state.done.contains(message.id) {
+        return Some(Skip::Duplicate);
+    }
+    let (version, recorded) = (message.version?, recorded_version(facts, message.key)?);
+    let is_stale = match reach {
+        Reach::New => version <= recorded,
+        Reach::Done => version < recorded,
+        Reach::Stale => false,
+    };
+    is_stale.then_some(Skip::Stale)
+}
+
+/// A version past its retention counts as forgotten, though the sweep may not have come to it.
+pub(super) fn recorded_version(facts: Facts<'_>, key: Option<Hash>) -> Option<u64> {
+    let entry = facts.state.versions.get(key?)?;
+    let is_kept = |retention| entry.second >= (facts.now - retention).second();
+    facts
+        .policy
+        .version_retention
+        .is_none_or(is_kept)
+        .then_some(entry.version)
+}
+
+/// How far back done ids are really kept: `dedupe_window`, or less once `dedupe_max_ids` is full.
+pub(super) fn window_covered(facts: Facts<'_>) -> Option<Duration> {
+    let (window, done) = (facts.policy.dedupe_window?, &facts.state.done);
+    let is_full = done.len() >= facts.policy.ids_kept();
+    let oldest = done
+        .oldest_second()
+        .filter(|_| is_full)
+        .map(Time::from_second);
+    Some(oldest.map_or(window, |oldest| facts.now.since(oldest).min(window)))
+}
+
+/// Drops the ids and versions that have been kept for long enough.
+pub(super) fn expire(cx: &mut Context<'_>) {
+    let window = cx.policy.dedupe_window.unwrap_or_default();
+    cx.ledger
+        .expire_ids((cx.now - window).second(), cx.policy.ids_kept());
+    if let Some(retention) = cx.policy.version_retention {
+        cx.ledger.expire_versions((cx.now - retention).second());
+    }
+}

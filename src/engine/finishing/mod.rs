@@ -1,0 +1,8 @@
+//! The durable work before a message closes: its dead letter, or its row in a repair's report.
+
+mod dead_letters;
+mod report;
+#[cfg(test)]
+mod tests;
+
+pub(super) use self::{dead_letters::DeadLetters, report::Report};

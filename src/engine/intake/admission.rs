@@ -1,0 +1,155 @@
+//! Opens each message in the ledger once, and recognises those that come again.
+
+use crate::{
+    engine::{
+        commit::Effect,
+        context::{Context, Facts},
+        dedupe::{self, Identity, Reach},
+        identify,
+        io::{ConsumerView, Coordinates, Pulled, Reply},
+        scheduler::Scheduler,
+    },
+    model::Message,
+    proto::store::{Position, Span},
+};
+
+/// Beyond this many repeated spans, the oldest is joined with the next that comes.
+const MAX_SPANS: usize = 16;
+
+/// Where the messages go that the ledger has open. In an engine, that is the scheduler.
+pub trait Inlet {
+    /// The ledger has just opened this message.
+    fn opened(&mut self, cx: &mut Context<'_>, body: Message);
+    fn redelivered(&mut self, cx: &mut Context<'_>, pulled: Pulled);
+    /// A scan has brought this message's body, which no worker had asked for.
+    fn scanned(&mut self, cx: &mut Context<'_>, position: Position);
+    /// The ledger has just marked this message as one of a stream that is no more.
+    fn orphaned(&mut self, cx: &mut Context<'_>, position: Position);
+}
+
+impl Inlet for Scheduler {
+    fn opened(&mut self, cx: &mut Context<'_>, body: Message) {
+        self.open(cx, body.position, body);
+    }
+
+    fn redelivered(&mut self, cx: &mut Context<'_>, pulled: Pulled) {
+        self.redeliver(cx, pulled.message, pulled.consumer_sequence);
+    }
+
+    fn scanned(&mut self, cx: &mut Context<'_>, position: Position) {
+        self.shed_body(cx, position);
+    }
+
+    fn orphaned(&mut self, cx: &mut Context<'_>, position: Position) {
+        self.advance(cx, position);
+    }
+}
+
+/// The message was given up with its stream, and has come back with a backup while its dead letter
+/// is being stored. It can be admitted once that has closed it.
+pub(super) struct StillDying;
+
+/// `unreadable` is why the NATS client cannot take this message as a delivery.
+pub(super) fn admit(
+    cx: &mut Context<'_>,
+    inlet: &mut impl Inlet,
+    message: Message,
+    consumer_sequence: u64,
+    unreadable: Option<&str>,
+) -> Result<(), StillDying> {
+    let position = message.position;
+    let known = cx.state().open.get(position).map(|open| &open.state);
+    let is_new = known.is_none();
+    match known {
+        Some(state) if state.orphaned && state.is_dead() => return Err(StillDying),
+        Some(state) if state.orphaned => cx.ledger.update(position, |state| state.orphaned = false),
+        _ => {}
+    }
+    let mut open = identify::live(cx.facts(), &message, unreadable);
+    open.admission.consumer_sequence = consumer_sequence;
+    cx.ledger.admit(position, open);
+    if is_new {
+        inlet.opened(cx, message);
+    }
+    Ok(())
+}
+
+/// Takes a delivery at or below the high-water mark. One that has ended is only acked again.
+pub(super) fn readmit(
+    cx: &mut Context<'_>,
+    inlet: &mut impl Inlet,
+    pulled: Pulled,
+) -> Result<(), StillDying> {
+    let (position, consumer_sequence) = (pulled.message.position, pulled.consumer_sequence);
+    if cx.state().open.get(position).is_some() {
+        inlet.redelivered(cx, pulled);
+    } else if may_have_been_missed(cx.facts(), &pulled.message) {
+        return admit(cx, inlet, pulled.message, consumer_sequence, None);
+    } else {
+        let to = Coordinates {
+            sequence: position.sequence,
+            consumer_sequence,
+        };
+        cx.after_commit(Effect::Settle(to, Reply::Ack));
+    }
+    Ok(())
+}
+
+/// Of a message below the high-water mark that is not open. The stream may have lacked it when the
+/// mark passed, and have it back from a backup. It has then never run.
+fn may_have_been_missed(facts: Facts<'_>, message: &Message) -> bool {
+    let (state, sequence) = (facts.state, message.position.sequence);
+    if state.recent.from(sequence) == Some(message.position) {
+        return false;
+    }
+    if state.recent.covers(sequence, state.counts.received) {
+        return sequence > state.continuity.exempt_up_to;
+    }
+    let is_repeated = |span: &Span| span.after < sequence && sequence <= span.last;
+    state.continuity.repeated_spans.iter().any(is_repeated) && {
+        let identity = Identity::of(&identify::live(facts, message, None).admission, state);
+        dedupe::reason_to_skip(facts, &identity, Reach::New).is_none()
+    }
+}
+
+/// Stores the span that a consumer behind the high-water mark will deliver a second time. Returns
+/// whether that span is new.
+pub(super) fn note_repeated_span(cx: &mut Context<'_>, consumer: &ConsumerView) -> bool {
+    let (after, last) = (consumer.delivered, cx.state().admitted_to());
+    let mut known = cx.state().continuity.repeated_spans.iter();
+    let is_new = after < last && !known.any(|span| span.after <= after && last <= span.last);
+    if is_new {
+        cx.ledger.update_continuity(|continuity| {
+            let (spans, mut span) = (&mut continuity.repeated_spans, Span { after, last });
+            if spans.len() >= MAX_SPANS {
+                let oldest = spans.remove(0);
+                (span.after, span.last) = (after.min(oldest.after), last.max(oldest.last));
+            }
+            spans.push(span);
+        });
+    }
+    is_new
+}
+
+pub(super) fn forget_passed_spans(cx: &mut Context<'_>, ack_floor: u64) {
+    let is_passed = |span: &Span| span.last <= ack_floor;
+    if cx.state().continuity.repeated_spans.iter().any(is_passed) {
+        cx.ledger
+            .update_continuity(|it| it.repeated_spans.retain(|span| !is_passed(span)));
+    }
+}
+
+/// Terminates again the unreadable messages that the consumer may still deliver. One whose term was
+/// lost would break the connection again and again.
+pub(super) fn terminate_unreadable(cx: &mut Context<'_>, ack_floor: u64) {
+    for sequence in cx.state().continuity.unreadable.clone() {
+        let [first, last] = [0, u64::MAX].map(|time| Position::new(sequence, time));
+        if sequence > ack_floor && cx.state().open.range(first..=last).next().is_none() {
+            let to = Coordinates {
+                sequence,
+                consumer_sequence: 0,
+            };
+            cx.after_commit(Effect::Settle(to, Reply::Term));
+        }
+    }
+}

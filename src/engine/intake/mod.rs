@@ -1,0 +1,28 @@
+//! Brings messages in from JetStream, and tells JetStream what has become of them.
+//!
+//! [`ConsumerSync`] keeps in step with the consumer. It knows the ledger, and nothing of workers or
+//! of the table: what it admits goes to an [`Inlet`]. [`BodyReader`] and [`KeepAlive`] serve the
+//! messages that are open.
+
+mod acks;
+mod admission;
+mod bodies;
+mod consumer;
+mod continuity;
+mod flow;
+mod keep_alive;
+mod lag;
+mod pull;
+mod scan;
+mod search;
+mod start;
+mod sync;
+#[cfg(test)]
+mod tests;
+
+pub(super) use self::{
+    bodies::BodyReader,
+    keep_alive::{KeepAlive, nak},
+    pull::Room,
+    sync::ConsumerSync,
+};

@@ -1,0 +1,100 @@
+//! Asks the consumer for as much as the workers can take, plus a read-ahead. There is one pull at a
+//! time, so every delivery is known to belong to it.
+
+use std::time::Duration;
+
+use crate::{
+    engine::{context::Context, io::Action, leases::Credit, table::Table},
+    model::Time,
+};
+
+/// The server sends a heartbeat every second on a pull that has nothing.
+const SILENCE: Duration = Duration::from_millis(2500);
+const MAX_BATCH: usize = 2048;
+
+/// How many messages may come in now.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Room {
+    pub for_pull: usize,
+    /// A scan has to finish whether or not there are workers.
+    pub for_scan: usize,
+}
+
+impl Room {
+    pub fn of(cx: &Context<'_>, table: &Table, credit: Credit) -> Self {
+        if !cx.may_start_work() {
+            return Self::default();
+        }
+        let live = table.index().live;
+        let unused = cx.policy.capacity().saturating_sub(live.open());
+        let wanted = (credit.free + credit.ahead).saturating_sub(live.due);
+        let is_full =
+            live.waiting >= cx.policy.max_waiting as usize || !table.has_room_for_bodies();
+        // Topping up the read-ahead a few at a time would cost a request for every few messages.
+        let is_worth_it = !is_full && wanted > credit.ahead / 2;
+        Self {
+            for_pull: if is_worth_it { wanted.min(unused) } else { 0 },
+            for_scan: unused,
+        }
+    }
+}
+
+struct Pull {
+    left: usize,
+    /// Silence is never trusted: the pull or its deliveries may have been lost.
+    deadline: Time,
+}
+
+#[derive(Default)]
+pub(super) struct Pulls {
+    /// The number of the latest pull.
+    number: u64,
+    open: Option<Pull>,
+}
+
+impl Pulls {
+    pub fn has_ever_pulled(&self) -> bool {
+        self.number > 0
+    }
+
+    pub fn poll(&mut self, cx: &mut Context<'_>, room: usize) {
+        if self.open.is_none() && room > 0 {
+            let batch = room.min(MAX_BATCH);
+            self.number += 1;
+            self.open = Some(Pull {
+                left: batch,
+                deadline: cx.now + SILENCE,
+            });
+            cx.act(Action::Pull {
+                number: self.number,
+                batch,
+            });
+        }
+    }
+
+    pub fn on_delivery(&mut self, now: Time) {
+        if let Some(pull) = &mut self.open {
+            (pull.left, pull.deadline) = (pull.left - 1, now + SILENCE);
+        }
+        self.open.take_if(|pull| pull.left == 0);
+    }
+
+    pub fn on_heartbeat(&mut self, now: Time, number: u64) {
+        if let Some(pull) = self.open.as_mut().filter(|_| number == self.number) {
+            pull.deadline = now + SILENCE;
+        }
+    }
+
+    pub fn on_ended(&mut self, number: u64) {
+        self.open.take_if(|_| number == self.number);
+    }
+
+    pub fn abandon(&mut self) {
+        self.open = None;
+    }
+
+    /// When the open pull has been silent for too long.
+    pub fn deadline(&self) -> Time {
+        self.open.as_ref().map_or(Time::NEVER, |pull| pull.deadline)
+    }
+}

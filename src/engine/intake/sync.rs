@@ -1,0 +1,530 @@
+//! Keeps in step with the consumer, in *rounds*. Any doubt starts a new round.
+//!
+//! ```text
+//! Waiting -> Resting -> Probing -> (Searching) -> Scanning -> Flowing
+//!    ^          a commit, a change of the consumer, or a doubt    |
+//!    +------------------------------------------------------------+
+//! ```
+//!
+//! This file only moves between these steps. The judging is done by `start`, `continuity`, `lag`,
+//! `consumer` and `flow`. What always holds: the high-water mark never passes a message unseen.
+
+use std::time::Duration;
+
+use super::{
+    acks::Acks,
+    admission::{self, Inlet},
+    consumer,
+    continuity::{Doubts, Finding},
+    flow::{Arrival, Flow, Held},
+    lag::Lag,
+    pull::{Pulls, Room},
+    scan::Scan,
+    search::Search,
+    start::{self, FirstStep},
+};
+use crate::{
+    engine::{
+        commit::Effect,
+        context::Context,
+        io::{
+            Action, ConsumerChange, Coordinates, Note, Obstacle, Probe, ProbeError, Pulled, Read,
+            Reply, Round, Scanned, View,
+        },
+    },
+    model::{Start, Time, subjects},
+    proto::store::Position,
+};
+
+/// Between the probes of two rounds, so that a lasting fault is not a busy loop.
+const ROUND_GAP: Duration = Duration::from_millis(50);
+const RETRY: Duration = Duration::from_millis(500);
+
+enum Step {
+    /// For a commit, or for the answer to a change of the consumer.
+    Waiting,
+    Resting,
+    Probing,
+    /// With the view that started the search.
+    Searching(Search, Box<View>),
+    Scanning(Scan),
+    Flowing(Flow),
+}
+
+pub struct ConsumerSync {
+    round: Round,
+    step: Step,
+    /// A read of this round's search or scan is under way.
+    is_reading: bool,
+    /// No round probes before this.
+    not_before: Time,
+    trouble: Option<Obstacle>,
+    /// How many messages the consumer has yet to deliver.
+    backlog: u64,
+    held: Held,
+    pulls: Pulls,
+    acks: Acks,
+    doubts: Doubts,
+    lag: Lag,
+}
+
+/// What other parts may ask.
+impl ConsumerSync {
+    /// `held_bytes` bounds the deliveries that are kept until a round's scan is done.
+    pub fn new(held_bytes: usize) -> Self {
+        Self {
+            round: 0,
+            step: Step::Waiting,
+            is_reading: false,
+            not_before: Time(0),
+            trouble: None,
+            backlog: 0,
+            held: Held::new(held_bytes),
+            pulls: Pulls::default(),
+            acks: Acks::default(),
+            doubts: Doubts::default(),
+            lag: Lag::default(),
+        }
+    }
+
+    /// Whether the consumer was on the stream that the ledger speaks of, when last we looked.
+    pub fn is_verified(&self) -> bool {
+        matches!(self.step, Step::Scanning(_) | Step::Flowing(_))
+    }
+
+    pub fn is_starting(&self) -> bool {
+        !self.pulls.has_ever_pulled() && !self.is_verified()
+    }
+
+    pub fn is_scanning(&self) -> bool {
+        matches!(self.step, Step::Scanning(_))
+    }
+
+    /// Whether acks wait for nothing but a check.
+    pub fn awaits_check(&self) -> bool {
+        self.is_verified() && self.acks.has_held()
+    }
+
+    pub fn may_ledger_be_behind(&self) -> bool {
+        self.lag != Lag::Settled
+    }
+
+    pub fn trouble(&self) -> Option<&Obstacle> {
+        self.trouble.as_ref()
+    }
+
+    pub fn backlog(&self) -> u64 {
+        self.backlog
+    }
+
+    pub fn set_backlog(&mut self, backlog: u64) {
+        self.backlog = backlog;
+    }
+
+    pub fn next_wake(&self) -> Time {
+        match &self.step {
+            Step::Resting => self.not_before,
+            Step::Flowing(flow) => flow.next_check().min(self.pulls.deadline()),
+            _ => Time::NEVER,
+        }
+    }
+}
+
+/// Starting rounds, and sending requests.
+impl ConsumerSync {
+    /// Starts a new round, once all changes so far are committed.
+    pub fn restart(&mut self, cx: &mut Context<'_>) {
+        let round = self.next_round();
+        if cx.policy.live && !cx.is_halted() {
+            cx.after_commit(Effect::StartRound(round));
+        }
+    }
+
+    /// Starts a new round after a while, and says why in the meantime.
+    fn block(&mut self, cx: &mut Context<'_>, obstacle: Obstacle) {
+        (self.trouble, self.not_before) = (Some(obstacle), cx.now + RETRY);
+        self.restart(cx);
+    }
+
+    /// Only an owner who can still commit may touch the consumer.
+    fn change_consumer(&mut self, cx: &mut Context<'_>, change: ConsumerChange) {
+        let round = self.next_round();
+        cx.ledger.prove_fence();
+        cx.after_commit(Effect::ChangeConsumer(round, change));
+    }
+
+    fn next_round(&mut self) -> Round {
+        self.round += 1;
+        (self.step, self.is_reading) = (Step::Waiting, false);
+        self.pulls.abandon();
+        self.round
+    }
+
+    pub fn on_round_committed(&mut self, round: Round) {
+        if round == self.round {
+            self.step = Step::Resting;
+        }
+    }
+
+    pub fn on_change_committed(&self, cx: &mut Context<'_>, round: Round, change: ConsumerChange) {
+        if round == self.round {
+            cx.act(Action::ChangeConsumer(round, change));
+        }
+    }
+
+    /// Sends an ack or a term, now or as soon as that is safe.
+    pub fn settle(&mut self, cx: &mut Context<'_>, to: Coordinates, reply: Reply) {
+        self.acks.send(cx, to, reply, self.is_verified());
+    }
+
+    pub fn drop_held_acks(&mut self) {
+        self.acks.drop_held();
+    }
+
+    /// Lets a subscription go on that has halted because its ledger is behind.
+    pub fn accept_lag(&mut self, cx: &mut Context<'_>) {
+        if let Lag::Halted(delivered) = self.lag {
+            self.trouble = None;
+            self.lag.settle(cx.ledger, delivered);
+            self.restart(cx);
+        }
+    }
+
+    /// Starts a new round if the pull has been silent for too long.
+    pub fn fire_timers(&mut self, cx: &mut Context<'_>) {
+        if self.pulls.deadline() <= cx.now {
+            self.restart(cx);
+        }
+    }
+
+    /// Sends the request that the round needs next.
+    pub fn poll(&mut self, cx: &mut Context<'_>, room: Room) {
+        let (range, limit, time_of) = match &mut self.step {
+            Step::Resting if cx.now >= self.not_before => return self.probe(cx),
+            Step::Flowing(flow) => {
+                if flow.start_check(cx.now, self.acks.has_held()) {
+                    cx.act(Action::Probe(self.round, Probe::default()));
+                }
+                return self.pulls.poll(cx, room.for_pull);
+            }
+            _ if self.is_reading => return,
+            Step::Searching(search, _) => (search.range(), Search::MAX_READ, None),
+            Step::Scanning(scan) if room.for_scan > 0 => (
+                scan.range(),
+                room.for_scan.min(Scan::MAX_READ),
+                high_water_sequence(cx),
+            ),
+            // No read is coming whose probe would let the acks go.
+            Step::Scanning(_) if self.acks.has_held() => return self.restart(cx),
+            _ => return,
+        };
+        self.is_reading = true;
+        let (round, filter) = (self.round, subjects::cover(cx.state().subjects()));
+        let then = Probe {
+            time_of,
+            standby: true,
+            ..Probe::default()
+        };
+        cx.act(Action::Scan {
+            round,
+            range,
+            limit,
+            filter,
+            then,
+        });
+    }
+
+    fn probe(&mut self, cx: &mut Context<'_>) {
+        let first_since = match (cx.state().high_water, cx.policy.start) {
+            (Some(_), _) => self.doubts.doubted_since(cx.state()),
+            (None, Start::Time(time)) => Some(time),
+            (None, _) => None,
+        };
+        let probe = Probe {
+            time_of: high_water_sequence(cx),
+            first_since,
+            standby: true,
+            delivered_after: self.lag.counts_after(cx.state()),
+        };
+        (self.step, self.not_before) = (Step::Probing, cx.now + ROUND_GAP);
+        self.held.clear();
+        cx.act(Action::Probe(self.round, probe));
+    }
+}
+
+/// JetStream's answers. Those to an earlier round are ignored.
+impl ConsumerSync {
+    pub fn on_probed(
+        &mut self,
+        cx: &mut Context<'_>,
+        inlet: &mut impl Inlet,
+        round: Round,
+        view: Result<Box<View>, ProbeError>,
+    ) {
+        let view = match view {
+            _ if round != self.round => return,
+            Ok(view) => view,
+            Err(ProbeError::NoStream) => return self.block(cx, Obstacle::StreamMissing),
+            Err(ProbeError::Forbidden(why)) => {
+                return self.block(cx, Obstacle::StreamForbidden(why));
+            }
+            Err(ProbeError::Failed(why)) => {
+                return self.block(cx, Obstacle::StreamUnreachable(why));
+            }
+        };
+        self.acks.set_deletes(!view.keeps_messages);
+        match (&self.step, cx.state().high_water) {
+            (Step::Flowing(_), _) => self.on_checked(cx, &view),
+            (Step::Probing, None) => self.start_ledger(cx, &view),
+            (Step::Probing, Some(_)) => {
+                let finding = self.doubts.judge_probe(cx.now, cx.state(), &view);
+                self.follow(cx, inlet, finding, view);
+            }
+            _ => panic!("round {round} has asked for no probe"),
+        }
+    }
+
+    pub fn on_consumer_changed(
+        &mut self,
+        cx: &mut Context<'_>,
+        round: Round,
+        result: Result<(), String>,
+    ) {
+        match result {
+            _ if round != self.round => {}
+            Ok(()) => self.restart(cx),
+            Err(why) => self.block(cx, Obstacle::ConsumerRefused(why)),
+        }
+    }
+
+    pub fn on_scanned(
+        &mut self,
+        cx: &mut Context<'_>,
+        inlet: &mut impl Inlet,
+        round: Round,
+        scanned: Result<Scanned, String>,
+    ) {
+        let Scanned { reads, view } = match scanned {
+            _ if round != self.round => return,
+            Ok(scanned) => scanned,
+            Err(why) => return self.block(cx, Obstacle::StreamUnreadable(why)),
+        };
+        self.is_reading = false;
+        // The stream may have been replaced since this round's probe.
+        match &self.step {
+            Step::Searching(_, first_view) if view.stamp() == first_view.stamp() => {}
+            Step::Scanning(scan) if scan.is_same_stream(cx.state(), &view) => self.acks.confirm(cx),
+            _ => return self.restart(cx),
+        }
+        for read in reads {
+            if round == self.round {
+                self.on_read(cx, inlet, read);
+            }
+        }
+    }
+
+    pub fn on_delivered(&mut self, cx: &mut Context<'_>, inlet: &mut impl Inlet, pulled: Pulled) {
+        self.pulls.on_delivery(cx.now);
+        self.backlog = pulled.pending;
+        self.take(cx, inlet, pulled);
+    }
+
+    pub fn on_pull_alive(&mut self, now: Time, number: u64) {
+        self.pulls.on_heartbeat(now, number);
+    }
+
+    pub fn on_pull_ended(&mut self, number: u64) {
+        self.pulls.on_ended(number);
+    }
+}
+
+/// The steps of a round, in their order.
+impl ConsumerSync {
+    fn start_ledger(&mut self, cx: &mut Context<'_>, view: &View) {
+        match start::first_step(cx.policy, view) {
+            Ok(FirstStep::StartAfter(sequence)) => {
+                consumer::adopt_subjects(cx);
+                self.lag.settle(cx.ledger, view.delivered());
+                cx.ledger
+                    .set_high_water(Position::new(sequence, view.now.0));
+                consumer::follow_stamp(cx, view.stamp());
+                self.restart(cx);
+            }
+            Ok(FirstStep::MakeWay) => self.change_consumer(cx, ConsumerChange::MakeWay),
+            Err(obstacle) => self.block(cx, obstacle),
+        }
+    }
+
+    /// Acts on what is known of the stream's continuity.
+    fn follow(
+        &mut self,
+        cx: &mut Context<'_>,
+        inlet: &mut impl Inlet,
+        finding: Finding,
+        view: Box<View>,
+    ) {
+        match finding {
+            Finding::Same => {
+                self.doubts.accept(cx.ledger, &view);
+                if let Err(obstacle) = self.check_consumer(cx, inlet, &view) {
+                    self.block(cx, obstacle);
+                }
+            }
+            Finding::TooShort => self.block(cx, Obstacle::StreamTooShort),
+            Finding::Undecided => self.restart(cx),
+            Finding::NeedsSearch(search) => {
+                self.step = Step::Searching(search, view);
+                self.end_reading_if_done(cx, inlet);
+            }
+            Finding::Diverged(divergence) => match self.doubts.rewind(cx, inlet, divergence, &view)
+            {
+                Ok(open) => {
+                    self.lag.settle(cx.ledger, view.delivered());
+                    cx.after_commit(Effect::DropHeldAcks);
+                    cx.note(Note::StreamRecreated { open });
+                    self.restart(cx);
+                }
+                Err(obstacle) => self.block(cx, obstacle),
+            },
+        }
+    }
+
+    /// The stream is the ledger's. Sets the consumer right, or else starts the scan.
+    fn check_consumer(
+        &mut self,
+        cx: &mut Context<'_>,
+        inlet: &mut impl Inlet,
+        view: &View,
+    ) -> Result<(), Obstacle> {
+        self.lag.check(cx, view)?;
+        consumer::follow_stamp(cx, view.stamp());
+        let Some(found) = &view.consumer else {
+            self.doubts.note_consumer_gone();
+            let creation = consumer::creation(cx, view);
+            self.change_consumer(cx, creation);
+            return Ok(());
+        };
+        if self.doubts.is_consumer_ahead() {
+            self.change_consumer(cx, ConsumerChange::MakeWay);
+            return Ok(());
+        }
+        self.backlog = found.pending;
+        if let Some(change) = consumer::correction(cx.facts(), found, view)? {
+            self.change_consumer(cx, change);
+        } else if self.acks.deletes() && admission::note_repeated_span(cx, found) {
+            // The span must be in the ledger before the consumer moves on, and shows it no more.
+            self.restart(cx);
+        } else {
+            (self.step, self.trouble) = (Step::Scanning(Scan::new(cx.state(), found)), None);
+            self.acks.confirm(cx);
+            admission::terminate_unreadable(cx, found.ack_floor);
+            self.end_reading_if_done(cx, inlet);
+        }
+        Ok(())
+    }
+
+    /// Takes one read of a search or a scan.
+    fn on_read(&mut self, cx: &mut Context<'_>, inlet: &mut impl Inlet, read: Read) {
+        let is_ours = matches!(&read, Read::Found(message, _)
+            if subjects::any_matches(cx.state().subjects(), message.subject()));
+        match (&mut self.step, read) {
+            // The reading has come to its end within this batch.
+            (Step::Waiting | Step::Resting | Step::Probing | Step::Flowing(_), _) => return,
+            (_, Read::Failed(why)) => return self.block(cx, Obstacle::StreamUnreadable(why)),
+            (Step::Searching(search, _), Read::Found(message, _)) => {
+                match is_ours || cx.state().knows(message.position.sequence) {
+                    true => search.meet(message.position, cx.state()),
+                    false => search.pass(message.position.sequence),
+                }
+            }
+            (Step::Scanning(scan), Read::Found(message, unreadable)) => {
+                let position = message.position;
+                scan.pass(position.sequence);
+                if is_ours && position.sequence <= *scan.range().end() {
+                    if admission::admit(cx, inlet, message, 0, unreadable).is_err() {
+                        self.restart(cx);
+                    }
+                    if cx.state().open.get(position).is_some() {
+                        inlet.scanned(cx, position);
+                    }
+                }
+            }
+            (Step::Searching(search, _), Read::NoneUpTo(last)) if last >= *search.range().end() => {
+                search.pass(last);
+            }
+            (Step::Scanning(scan), Read::NoneUpTo(last)) if last >= *scan.range().end() => {
+                scan.pass(last);
+            }
+            (_, Read::NoneUpTo(_)) => return self.restart(cx),
+        }
+        self.end_reading_if_done(cx, inlet);
+    }
+
+    fn end_reading_if_done(&mut self, cx: &mut Context<'_>, inlet: &mut impl Inlet) {
+        match std::mem::replace(&mut self.step, Step::Waiting) {
+            Step::Searching(search, view) if search.range().is_empty() => {
+                let finding = self.doubts.judge_search(cx.state(), &search, &view);
+                self.follow(cx, inlet, finding, view);
+            }
+            Step::Scanning(scan) if scan.range().is_empty() => {
+                // All that came under the old filter has been admitted, so a new one can take over.
+                if consumer::adopt_subjects(cx) {
+                    return self.restart(cx);
+                }
+                self.step = Step::Flowing(Flow::new(cx.now, scan.consumer_sequence()));
+                for pulled in self.held.take() {
+                    self.take(cx, inlet, pulled);
+                }
+            }
+            step => self.step = step,
+        }
+    }
+
+    /// Takes one delivery.
+    fn take(&mut self, cx: &mut Context<'_>, inlet: &mut impl Inlet, pulled: Pulled) {
+        let Step::Flowing(flow) = &mut self.step else {
+            return self.held.push(pulled);
+        };
+        let is_in_step = match flow.judge(cx.state(), &pulled) {
+            Arrival::New => {
+                self.acks.confirm(cx);
+                admission::admit(cx, inlet, pulled.message, pulled.consumer_sequence, None).is_ok()
+            }
+            Arrival::Again { after_gap } => {
+                admission::readmit(cx, inlet, pulled).is_ok() && !after_gap
+            }
+            Arrival::Foreign => {
+                self.doubts
+                    .note_difference(pulled.message.position.sequence);
+                false
+            }
+            Arrival::AfterGap => false,
+        };
+        if !is_in_step {
+            self.restart(cx);
+        }
+    }
+
+    /// A check only raises doubts. What to do about them is for the next round's probe.
+    fn on_checked(&mut self, cx: &mut Context<'_>, view: &View) {
+        if let Step::Flowing(flow) = &mut self.step
+            && let Some(found) = &view.consumer
+            && consumer::is_as_wanted(cx.facts(), found)
+            && let Some(is_regular) = flow.end_check(cx.now, cx.state(), view, found)
+        {
+            self.backlog = found.pending;
+            self.acks.confirm(cx);
+            admission::forget_passed_spans(cx, found.ack_floor);
+            if is_regular {
+                self.lag.excuse_purge(cx.ledger, found, view);
+            }
+        } else {
+            self.restart(cx);
+        }
+    }
+}
+
+/// The sequence of the high-water mark, if a message can be there.
+fn high_water_sequence(cx: &Context<'_>) -> Option<u64> {
+    Some(cx.state().admitted_to()).filter(|&sequence| sequence > 0)
+}

@@ -1,0 +1,150 @@
+//! What the engine and JetStream say to each other about the source stream and its consumer.
+
+use std::time::Duration;
+
+use crate::{
+    model::{Message, Time},
+    proto::store::Position,
+};
+
+/// Numbers the attempts to get in step with the consumer. Answers to an earlier one are ignored.
+pub type Round = u64;
+
+#[derive(Debug)]
+pub struct Pulled {
+    pub message: Message,
+    pub consumer_sequence: u64,
+    /// How many more the consumer had to deliver.
+    pub pending: u64,
+}
+
+/// What an ack subject is built from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Coordinates {
+    pub sequence: u64,
+    /// Zero if not known. JetStream then ignores a `Nak`, and redelivers after its ack wait.
+    pub consumer_sequence: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reply {
+    Ack,
+    Term,
+    Nak(Duration),
+    InProgress,
+}
+
+/// A look at the consumer and the stream, which a [`View`] answers.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Probe {
+    /// Also find the time of the message at this sequence.
+    pub time_of: Option<u64>,
+    /// Also find the first sequence stored at or after this time.
+    pub first_since: Option<Time>,
+    /// Also count what the consumer has delivered after this sequence.
+    pub delivered_after: Option<u64>,
+    /// Also look for the consumer's standby.
+    pub standby: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ProbeError {
+    #[error("the stream does not exist")]
+    NoStream,
+    #[error("{0}")]
+    Forbidden(String),
+    #[error("{0}")]
+    Failed(String),
+}
+
+/// The source stream and our consumer, as JetStream reports them.
+#[derive(Clone, Debug, Default)]
+pub struct View {
+    pub work_queue: bool,
+    /// Whether its messages stay, whatever its consumers do.
+    pub keeps_messages: bool,
+    /// The oldest message, if there is any.
+    pub first: Option<Position>,
+    pub last_sequence: u64,
+    /// The server's clock, and no earlier than the stream's last message.
+    pub now: Time,
+    /// The answer to [`Probe::time_of`], if that message is there.
+    pub time_of: Option<Time>,
+    /// The answer to [`Probe::first_since`]: one past the last if there is none.
+    pub first_since: Option<u64>,
+    /// The answer to [`Probe::delivered_after`]: at least this many, which the stream still has.
+    pub delivered_after: u64,
+    /// The stream's own limits may have removed any message that was published before this.
+    pub expired_before: Time,
+    pub consumer: Option<ConsumerView>,
+    /// The stamp of the standby, if there is one. See [`ConsumerChange::MakeWay`].
+    pub standby: Option<u64>,
+}
+
+impl View {
+    /// How far into the stream the consumer has come. Zero without one.
+    pub fn delivered(&self) -> u64 {
+        (self.consumer.as_ref()).map_or(0, |consumer| consumer.delivered.min(self.last_sequence))
+    }
+
+    /// The stamp of the consumer, or else of its standby.
+    pub fn stamp(&self) -> Option<u64> {
+        (self.consumer.as_ref()).map_or(self.standby, |consumer| Some(consumer.stamp))
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct ConsumerView {
+    /// Sorted.
+    pub subjects: Vec<String>,
+    pub max_ack_pending: usize,
+    /// Whether its fixed settings (ack wait, deliveries, backoff) are the ones that we need.
+    pub conforms: bool,
+    /// The stream sequence that it has come to.
+    pub delivered: u64,
+    /// The consumer sequence of its last delivery.
+    pub consumer_sequence: u64,
+    pub ack_floor: u64,
+    pub pending: u64,
+    /// How many deliveries await an ack.
+    pub unacked: u64,
+    /// Zero if it has none.
+    pub stamp: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum ConsumerChange {
+    /// Without a start sequence on a work queue, which allows none.
+    Create(ConsumerSettings, Option<u64>),
+    /// Only if the consumer still has this stamp.
+    Update(ConsumerSettings, u64),
+    /// Deletes the consumer, so that it can be made anew. An interest stream would then delete its
+    /// messages, so there a *standby* is made first: a second consumer, which nobody pulls from.
+    MakeWay,
+    /// Only if the consumer exists.
+    DeleteStandby,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ConsumerSettings {
+    pub subjects: Vec<String>,
+    pub max_ack_pending: usize,
+    pub stamp: u64,
+}
+
+#[derive(Debug)]
+pub struct Scanned {
+    /// In order. A `NoneUpTo` or a `Failed` can only be the last.
+    pub reads: Vec<Read>,
+    /// Taken after the reads.
+    pub view: Box<View>,
+}
+
+#[derive(Debug)]
+pub enum Read {
+    /// With the reason, if the NATS client could not take it as a delivery.
+    Found(Message, Option<&'static str>),
+    /// There is none up to this, the stream's last sequence.
+    NoneUpTo(u64),
+    Failed(String),
+}

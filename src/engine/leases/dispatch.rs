@@ -1,0 +1,292 @@
+//! Grants leases: the oldest ready message first, to the worker with the most room to spare.
+
+use std::{cmp::Reverse, collections::BinaryHeap, ops::Bound};
+
+use super::{
+    holders::{Lease, Leases, Stage},
+    losses::is_trusted,
+    outcomes::Outcomes,
+    worker::{Weight, Worker},
+};
+use crate::{
+    engine::{
+        commit::Effect,
+        context::Context,
+        io::{Encoder, Offer, Session, Token},
+        scheduler::Scheduler,
+        table::Table,
+    },
+    model::{Message, text::cut},
+    proto::store::{self, Position},
+};
+
+/// How many messages that fit nowhere one pass looks past.
+const MAX_PASSED_OVER: usize = 1024;
+const REPAIRS_GET_ONE_IN: u64 = 10;
+const MAX_RUN: usize = 64;
+/// How many handler versions a repair's report names.
+const MAX_HANDLER_VERSIONS: usize = 16;
+
+/// What a delivery asks of a worker.
+#[derive(Clone, Copy)]
+struct Needs {
+    frame: usize,
+    weight: Weight,
+}
+
+pub struct Dispatcher {
+    encoder: Box<dyn Encoder>,
+    granted: u64,
+    /// Once so many leases have been granted, the next goes to a repair.
+    repairs_next: u64,
+}
+
+impl Dispatcher {
+    pub fn new(encoder: Box<dyn Encoder>) -> Self {
+        Self {
+            encoder,
+            granted: 0,
+            repairs_next: 0,
+        }
+    }
+
+    /// Grants all the leases that can be granted now. `backlog` is what the consumer has yet to
+    /// deliver.
+    pub fn dispatch(
+        &mut self,
+        cx: &mut Context<'_>,
+        scheduler: &mut Scheduler,
+        leases: &mut Leases,
+        outcomes: &mut Outcomes,
+        backlog: u64,
+    ) {
+        if scheduler.table().index().ready.is_empty() || !cx.may_start_work() {
+            return;
+        }
+        let max_in_flight = cx.policy.max_in_flight as usize;
+        let run = run_length(scheduler.table(), leases, max_in_flight, backlog);
+        let mut candidates = Candidates::new(leases, run);
+        let (mut after, mut passed_over) = (Bound::Unbounded, 0);
+        while !candidates.is_empty()
+            && passed_over < MAX_PASSED_OVER
+            && scheduler.table().index().leased() < max_in_flight
+            && let Some(position) = self.next_ready(scheduler.table(), &mut after)
+        {
+            let needs = self.prepare(cx, scheduler.table(), position);
+            if let Some(session) = candidates.take(leases, needs) {
+                self.grant(cx, scheduler, leases, (session, position), needs.weight);
+                candidates.put_back(leases, session);
+            } else if let Some(session) = emptiest(leases, needs) {
+                // Left to itself, a busy worker never has the room that this message needs.
+                if passed_over == 0 {
+                    candidates.reserve(session);
+                }
+                passed_over += 1;
+            } else {
+                outcomes.on_too_large(cx, scheduler, position, needs.frame);
+            }
+        }
+    }
+
+    /// Live messages sort first. Repairs get a small share all the same, or a backlog would stop
+    /// them, and with them the keys whose locks they hold.
+    fn next_ready(&mut self, table: &Table, after: &mut Bound<Position>) -> Option<Position> {
+        let index = table.index();
+        if index.repairs.due > 0
+            && self.granted >= self.repairs_next
+            && let Some(&position) = index.ready.range(Position::REPAIRED).next()
+        {
+            self.repairs_next = self.granted + REPAIRS_GET_ONE_IN;
+            return Some(position);
+        }
+        let &position = index.ready.range((*after, Bound::Unbounded)).next()?;
+        *after = Bound::Excluded(position);
+        Some(position)
+    }
+
+    fn next_token(&self, cx: &Context<'_>) -> Token {
+        Token {
+            run: cx.ledger.writer().run,
+            number: self.granted + 1,
+        }
+    }
+
+    fn prepare(&mut self, cx: &Context<'_>, table: &Table, position: Position) -> Needs {
+        let (open, body) = (&cx.state().open[position], body(table, position));
+        let frame = self.encoder.prepare(Offer {
+            token: self.next_token(cx),
+            position,
+            open,
+            body,
+            repair: cx.state().repairs.get(&position.repair),
+            policy: cx.policy,
+        });
+        let weight = Weight {
+            bytes: body.payload().len() as u64,
+            group: open.state.group,
+        };
+        Needs { frame, weight }
+    }
+
+    /// Grants the lease of the delivery that has just been prepared.
+    fn grant(
+        &mut self,
+        cx: &mut Context<'_>,
+        scheduler: &mut Scheduler,
+        leases: &mut Leases,
+        (session, position): (Session, Position),
+        weight: Weight,
+    ) {
+        let token = self.next_token(cx);
+        self.granted += 1;
+        let delivery = self.encoder.finish(body(scheduler.table(), position));
+        leases.insert(
+            token,
+            Lease {
+                session,
+                position,
+                weight,
+                stage: Stage::Unsent,
+            },
+        );
+        let terms = &leases.workers()[&session].terms;
+        let grace_millis = u32::try_from(terms.grace.as_millis()).unwrap_or(u32::MAX);
+        let stored = store::Lease {
+            run: token.run,
+            number: token.number,
+            worker_id: if grace_millis > 0 {
+                terms.worker_id.clone()
+            } else {
+                String::new()
+            },
+            grace_millis,
+        };
+        if !position.is_live() {
+            note_handler_version(cx, position, &terms.handler_version);
+        }
+        cx.ledger
+            .update(position, |state| state.lease = Some(stored));
+        scheduler.start_lease(cx.now, position, token);
+        cx.after_commit(Effect::Deliver(token, delivery));
+    }
+}
+
+fn body(table: &Table, position: Position) -> &Message {
+    table[position]
+        .body
+        .as_ref()
+        .expect("a ready message has its body")
+}
+
+/// A repair's report says which code ran each message.
+fn note_handler_version(cx: &mut Context<'_>, position: Position, version: &str) {
+    let (short, known) = (
+        cut(version, 64),
+        &cx.state().repairs[&position.repair].handler_versions,
+    );
+    if !short.is_empty() && known.len() < MAX_HANDLER_VERSIONS && !known.contains(&short) {
+        cx.ledger.update_repair(position.repair, |repair| {
+            repair.handler_versions.push(short)
+        });
+    }
+    cx.ledger
+        .update(position, |state| state.handler_version = version.to_owned());
+}
+
+/// How many leases in a row one worker gets. Dealt one by one among many workers, each delivery
+/// would be a frame of its own. Runs are dealt only when there will be enough to fill them all.
+fn run_length(table: &Table, leases: &Leases, max_in_flight: usize, backlog: u64) -> usize {
+    let run = (leases.workers().len() / 4).min(MAX_RUN);
+    let is_plenty = || {
+        let (index, free) = (
+            table.index(),
+            leases.workers().values().map(Worker::free).sum(),
+        );
+        index.leased() + free <= max_in_flight && backlog as usize + index.ready.len() >= free
+    };
+    if run > 1 && is_plenty() { run } else { 1 }
+}
+
+/// Whether a worker may have the delivery, once it has room.
+fn suits(leases: &Leases, session: Session, worker: &Worker, needs: Needs) -> bool {
+    worker.terms.max_frame_bytes >= needs.frame
+        && (needs.weight.group == 0 || is_trusted(leases, session, needs.frame))
+}
+
+/// Among the workers that may have the delivery, the one that will have room first.
+fn emptiest(leases: &Leases, needs: Needs) -> Option<Session> {
+    let able = (leases.workers().iter()).filter(|&(&session, worker)| {
+        worker.is_attached() && suits(leases, session, worker, needs)
+    });
+    let (&session, _) = able.min_by_key(|(_, worker)| (worker.free() == 0, worker.running()))?;
+    Some(session)
+}
+
+/// The least loaded worker first, and among equals the one that has waited longest.
+type Rank = Reverse<(u64, u64, Session)>;
+
+/// The workers that have a free slot, during one pass.
+struct Candidates {
+    heap: BinaryHeap<Rank>,
+    run: usize,
+    /// How many leases of its run the worker on top has had.
+    in_run: usize,
+}
+
+impl Candidates {
+    fn new(leases: &Leases, run: usize) -> Self {
+        let workers = leases.workers().iter();
+        let heap = workers
+            .filter_map(|(&session, worker)| Self::rank(session, worker))
+            .collect();
+        Self {
+            heap,
+            run,
+            in_run: 0,
+        }
+    }
+
+    fn rank(session: Session, worker: &Worker) -> Option<Rank> {
+        let load = || ((worker.held() as u64) << 32) / worker.limit() as u64;
+        (worker.free() > 0).then(|| Reverse((load(), worker.last_fed, session)))
+    }
+
+    fn is_empty(&self) -> bool {
+        self.heap.is_empty()
+    }
+
+    /// Takes out the best worker that has room for the delivery.
+    fn take(&mut self, leases: &Leases, needs: Needs) -> Option<Session> {
+        let (mut unfit, mut chosen) = (Vec::new(), None);
+        while let Some(rank @ Reverse((.., session))) = self.heap.pop() {
+            let worker = &leases.workers()[&session];
+            if worker.has_room(needs.weight) && suits(leases, session, worker, needs) {
+                chosen = Some(session);
+                break;
+            }
+            unfit.push(rank);
+        }
+        self.heap.extend(unfit);
+        chosen
+    }
+
+    /// For a worker that has just been granted a lease. It stays on top until its run is over.
+    fn put_back(&mut self, leases: &Leases, session: Session) {
+        let Some(rank) = Self::rank(session, &leases.workers()[&session]) else {
+            self.in_run = 0;
+            return;
+        };
+        self.in_run = (self.in_run + 1) % self.run;
+        self.heap.push(if self.in_run > 0 {
+            Reverse((0, 0, session))
+        } else {
+            rank
+        });
+    }
+
+    /// Gives a worker nothing more in this pass.
+    fn reserve(&mut self, reserved: Session) {
+        self.heap
+            .retain(|&Reverse((.., session))| session != reserved);
+    }
+}

@@ -1,0 +1,282 @@
+//! The one record of each lease, and the workers that hold them. This file keeps the records, the
+//! deadlines and each worker's load in step. It decides nothing about messages.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+
+use super::worker::{Absence, Load, Weight, Worker};
+use crate::{
+    engine::{
+        context::Context,
+        io::{Action, Fault, Notice, Session, Terms, Token},
+        table::{Phase, Table},
+    },
+    ledger::Window,
+    model::{Policy, Time},
+    proto::store::Position,
+};
+
+/// The most messages that are kept ready beyond the workers' free slots.
+const MAX_READ_AHEAD: usize = 2048;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Lease {
+    pub session: Session,
+    pub position: Position,
+    pub weight: Weight,
+    pub stage: Stage,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stage {
+    /// Its delivery waits for the commit.
+    Unsent,
+    /// `since` is when its delivery went out, or when this owner found it in the ledger.
+    Running { since: Time, deadline: Time },
+    /// It has timed out, and its message has moved on. It only keeps its worker's slot taken.
+    Hung,
+}
+
+/// How many more messages the workers want.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Credit {
+    /// How many leases could be granted now.
+    pub free: usize,
+    /// How many messages to have ready besides. Zero only if no worker takes any.
+    pub ahead: usize,
+}
+
+#[derive(Default)]
+pub struct Leases {
+    workers: BTreeMap<Session, Worker>,
+    leases: Window<Token, Lease>,
+    /// Of the running leases.
+    deadlines: BTreeMap<(Time, Position), Token>,
+}
+
+/// Workers.
+impl Leases {
+    pub fn worker(&self, session: Session) -> Option<&Worker> {
+        self.workers.get(&session)
+    }
+
+    /// The longest attached first.
+    pub fn workers(&self) -> &BTreeMap<Session, Worker> {
+        &self.workers
+    }
+
+    pub fn credit(&self, policy: &Policy, table: &Table) -> Credit {
+        let (mut free, mut slots) = (0, 0);
+        for worker in self.workers.values() {
+            free += worker.free();
+            slots += worker.limit();
+        }
+        let max = policy.max_in_flight as usize;
+        let ahead = match slots.min(max) {
+            0 => 0,
+            // With one round in hand, a quick worker would empty it before the next has come.
+            slots => (2 * slots).clamp(8, MAX_READ_AHEAD),
+        };
+        Credit {
+            free: free.min(max.saturating_sub(table.index().leased())),
+            ahead,
+        }
+    }
+
+    /// The subscription's `max_in_flight` has changed.
+    pub fn set_cap(&mut self, cap: u32) {
+        self.workers
+            .values_mut()
+            .for_each(|worker| worker.cap = cap);
+    }
+
+    pub(super) fn find_worker(&self, worker_id: &str) -> Option<Session> {
+        let mut workers = self.workers.iter().filter(|_| !worker_id.is_empty());
+        let (&session, _) = workers.find(|(_, worker)| worker.terms.worker_id == worker_id)?;
+        Some(session)
+    }
+
+    pub(super) fn add_worker(&mut self, session: Session, terms: Terms, now: Time, cap: u32) {
+        let old = self.workers.insert(session, Worker::new(terms, now, cap));
+        assert!(old.is_none(), "session {session} has joined twice");
+    }
+
+    pub(super) fn remove_worker(&mut self, session: Session) {
+        let held = self.workers.remove(&session).map(|worker| worker.held());
+        assert_eq!(
+            held,
+            Some(0),
+            "session {session} goes only once it holds nothing"
+        );
+    }
+
+    pub(super) fn set_limit(&mut self, session: Session, limit: u32) {
+        self.worker_mut(session).terms.max_in_flight = limit;
+    }
+
+    pub(super) fn set_answered(&mut self, session: Session) {
+        self.worker_mut(session).has_answered = true;
+    }
+
+    pub(super) fn set_absent(&mut self, session: Session, until: Time, fault: Fault) {
+        let worker = self.worker_mut(session);
+        worker.absence = Some(Absence {
+            until,
+            fault,
+            left_with: worker.held(),
+        });
+    }
+
+    fn worker_mut(&mut self, session: Session) -> &mut Worker {
+        match self.workers.get_mut(&session) {
+            Some(worker) => worker,
+            None => panic!("session {session} has no worker"),
+        }
+    }
+}
+
+/// Leases.
+impl Leases {
+    pub fn get(&self, token: Token) -> Option<Lease> {
+        self.leases.get(token).copied()
+    }
+
+    /// The lease that a worker names, if it is that worker's and its delivery has been sent.
+    pub(super) fn named_by(&self, session: Session, text: &str) -> Option<(Token, Lease)> {
+        let token = Token::parse(text)?;
+        let lease = self.get(token)?;
+        (lease.session == session && lease.stage != Stage::Unsent).then_some((token, lease))
+    }
+
+    /// A worker's leases, in the order of their tokens. It looks at all leases, unless the worker
+    /// has none.
+    pub(super) fn held_by(&self, session: Session) -> Vec<(Token, Lease)> {
+        let own = self
+            .leases
+            .iter()
+            .filter(|(_, lease)| lease.session == session);
+        let own = own.take(self.workers[&session].held());
+        let mut leases: Vec<_> = own.map(|(&token, &lease)| (token, lease)).collect();
+        leases.sort_unstable_by_key(|&(token, _)| token);
+        leases
+    }
+
+    pub(super) fn insert(&mut self, token: Token, lease: Lease) {
+        let worker = self.worker_mut(lease.session);
+        worker.load.add(lease.weight, lease.stage == Stage::Hung);
+        match lease.stage {
+            Stage::Unsent => worker.last_fed = token.number,
+            Stage::Running { deadline, .. } => {
+                self.deadlines.insert((deadline, lease.position), token);
+            }
+            Stage::Hung => {}
+        }
+        let old = self.leases.insert(token, lease);
+        assert!(old.is_none(), "lease {token} has been granted twice");
+    }
+
+    pub(super) fn remove(&mut self, token: Token) -> Lease {
+        let lease = self.leases.remove(token).expect("a lease ends once");
+        let load = &mut self.worker_mut(lease.session).load;
+        load.remove(lease.weight, lease.stage == Stage::Hung);
+        if let Stage::Running { deadline, .. } = lease.stage {
+            self.deadlines.remove(&(deadline, lease.position));
+        }
+        lease
+    }
+
+    /// Starts a lease's timeout, or starts it again. Returns the lease's worker, or `None` if the
+    /// lease has ended or has timed out.
+    pub(super) fn start_timeout(
+        &mut self,
+        token: Token,
+        now: Time,
+        policy: &Policy,
+    ) -> Option<Session> {
+        let lease = self.leases.get_mut(token)?;
+        let since = match lease.stage {
+            Stage::Unsent => now,
+            Stage::Running { since, deadline } => {
+                self.deadlines.remove(&(deadline, lease.position));
+                since
+            }
+            Stage::Hung => return None,
+        };
+        let deadline = now + policy.timeout;
+        lease.stage = Stage::Running { since, deadline };
+        self.deadlines.insert((deadline, lease.position), token);
+        Some(lease.session)
+    }
+
+    /// Sends a delivery whose lease is committed, unless the lease was taken back meanwhile.
+    pub fn deliver(&mut self, cx: &mut Context<'_>, token: Token, delivery: Bytes) {
+        if let Some(session) = self.start_timeout(token, cx.now, cx.policy) {
+            cx.act(Action::Tell(session, Notice::Delivery(delivery)));
+        }
+    }
+
+    /// Timeouts and graces start again after a time in which no worker could reach us.
+    pub fn restart_deadlines(&mut self, now: Time, policy: &Policy) {
+        for token in self.deadlines.values().copied().collect::<Vec<_>>() {
+            self.start_timeout(token, now, policy);
+        }
+        for worker in self.workers.values_mut() {
+            if let Some(absence) = &mut worker.absence {
+                absence.until = now + worker.terms.grace;
+            }
+        }
+    }
+
+    /// The lease whose time has been up for longest.
+    pub(super) fn overdue(&self, now: Time) -> Option<Token> {
+        let (&(deadline, _), &token) = self.deadlines.first_key_value()?;
+        (deadline <= now).then_some(token)
+    }
+
+    /// When the next lease times out, or the next grace ends.
+    pub fn next_wake(&self) -> Time {
+        let graces = self
+            .workers
+            .values()
+            .filter_map(|worker| Some(worker.absence?.until));
+        let deadline = self.deadlines.keys().next().map(|&(deadline, _)| deadline);
+        graces.chain(deadline).fold(Time::NEVER, Time::min)
+    }
+
+    /// Panics unless the leases are those of the table's leased messages, and the deadlines and
+    /// each worker's load are those of the leases.
+    pub fn check_invariants(&self, table: &Table) {
+        let sessions = self.workers.keys();
+        let mut loads: BTreeMap<_, _> = sessions
+            .map(|&session| (session, Load::default()))
+            .collect();
+        let (mut deadlines, mut leased) = (BTreeMap::new(), 0);
+        for (&token, lease) in self.leases.iter() {
+            let load = loads.get_mut(&lease.session).expect("a lease has a worker");
+            load.add(lease.weight, lease.stage == Stage::Hung);
+            if let Stage::Running { deadline, .. } = lease.stage {
+                deadlines.insert((deadline, lease.position), token);
+            }
+            if lease.stage != Stage::Hung {
+                leased += 1;
+                assert_eq!(table[lease.position].phase, Phase::Leased(token));
+            }
+        }
+        assert_eq!(
+            leased,
+            table.index().leased(),
+            "each leased message has one lease"
+        );
+        assert_eq!(
+            deadlines, self.deadlines,
+            "each running lease has one deadline"
+        );
+        for (session, worker) in &self.workers {
+            assert_eq!(
+                worker.load, loads[session],
+                "a worker's load is the sum of its leases"
+            );
+        }
+    }
+}

@@ -1,0 +1,350 @@
+//! What the end of a lease means for its message: a verdict, a timeout, or the loss of its worker.
+//!
+//! The caller has removed the lease. This part changes the ledger, hands the message back to the
+//! scheduler, and reports the attempt for metrics and traces.
+
+use std::time::Duration;
+
+use super::{
+    holders::{Lease, Stage},
+    losses::Loss,
+};
+use crate::{
+    engine::{
+        context::Context,
+        io::{Action, Attempt, AttemptFacts, Outcome, Reply, Terms, Verdict},
+        reasons,
+        scheduler::Scheduler,
+        table::Table,
+    },
+    ledger::{MessageState, State, Success},
+    model::{
+        Selector, Time,
+        text::{MAX_TEXT, cut},
+    },
+    proto::store::{Cause, Failure, FailureKind, Position},
+};
+
+/// How many of its last failures a message keeps.
+pub const FAILURES_KEPT: usize = 5;
+/// A worker's delay below this is no delay.
+const NO_DELAY: Duration = Duration::from_millis(1);
+
+/// Since this engine started.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Tally {
+    pub failed_attempts: u64,
+    /// Failed attempts that another will follow.
+    pub retries: u64,
+}
+
+/// An attempt that has failed.
+struct Failed<'a> {
+    kind: FailureKind,
+    reason: String,
+    /// The delay that the worker has asked for.
+    delay: Option<Duration>,
+    by: &'a Terms,
+}
+
+#[derive(Default)]
+pub struct Outcomes {
+    tally: Tally,
+    wants_facts: bool,
+}
+
+impl Outcomes {
+    pub fn tally(&self) -> Tally {
+        self.tally
+    }
+
+    /// Has each [`Attempt`] come with its facts.
+    pub fn want_facts(&mut self) {
+        self.wants_facts = true;
+    }
+
+    pub(super) fn on_verdict(
+        &mut self,
+        cx: &mut Context<'_>,
+        scheduler: &mut Scheduler,
+        (lease, by): (Lease, &Terms),
+        verdict: Verdict,
+    ) {
+        let outcome = match verdict {
+            Verdict::Ack => Outcome::Ack,
+            Verdict::Nak { .. } => Outcome::Nak,
+            Verdict::Terminate { .. } => Outcome::Terminate,
+            Verdict::Defer { .. } => Outcome::Defer,
+        };
+        self.observe(cx, scheduler.table(), (lease, by), outcome);
+        let position = lease.position;
+        let (kind, reason, delay) = match verdict {
+            Verdict::Ack => return succeed(cx, scheduler, position),
+            Verdict::Defer { delay, reason } => {
+                return defer(cx, scheduler, position, delay, &reason);
+            }
+            Verdict::Nak { delay, reason } => (FailureKind::Nak, reason, delay),
+            Verdict::Terminate { reason } => (FailureKind::Terminate, reason, None),
+        };
+        let reason = cut(&reason, MAX_TEXT);
+        self.fail(
+            cx,
+            scheduler,
+            position,
+            Failed {
+                kind,
+                reason,
+                delay,
+                by,
+            },
+        );
+    }
+
+    pub(super) fn on_timeout(
+        &mut self,
+        cx: &mut Context<'_>,
+        scheduler: &mut Scheduler,
+        (lease, by): (Lease, &Terms),
+    ) {
+        self.observe(cx, scheduler.table(), (lease, by), Outcome::Timeout);
+        let (kind, reason) = (FailureKind::Timeout, reasons::timed_out(cx.policy.timeout));
+        self.fail(
+            cx,
+            scheduler,
+            lease.position,
+            Failed {
+                kind,
+                reason,
+                delay: None,
+                by,
+            },
+        );
+    }
+
+    /// No worker accepts a frame that the message fits in. That counts as a failed attempt.
+    pub(super) fn on_too_large(
+        &mut self,
+        cx: &mut Context<'_>,
+        scheduler: &mut Scheduler,
+        position: Position,
+        frame: usize,
+    ) {
+        let (kind, reason) = (FailureKind::TooLarge, reasons::too_large(frame));
+        let failed = Failed {
+            kind,
+            reason,
+            delay: None,
+            by: &Terms::default(),
+        };
+        self.fail(cx, scheduler, position, failed);
+    }
+
+    /// The worker has gone by its own fault. That spends no attempt.
+    pub(super) fn on_loss(
+        &self,
+        cx: &mut Context<'_>,
+        scheduler: &mut Scheduler,
+        (lease, by): (Lease, &Terms),
+        loss: Loss,
+    ) {
+        self.observe(cx, scheduler.table(), (lease, by), Outcome::Loss);
+        let (now, max_losses) = (cx.now, cx.policy.max_losses);
+        scheduler.reschedule(cx, lease.position, |state| {
+            note_failure(state, now, FailureKind::Loss, reasons::WORKER_LOST, by);
+            loss.count_against(state, now, max_losses);
+        });
+    }
+
+    /// The gateway takes a lease back, and blames nobody.
+    pub(super) fn on_interrupted(
+        &self,
+        cx: &mut Context<'_>,
+        scheduler: &mut Scheduler,
+        (lease, by): (Lease, &Terms),
+    ) {
+        self.observe(cx, scheduler.table(), (lease, by), Outcome::Interrupted);
+        let was_sent = lease.stage != Stage::Unsent;
+        scheduler.reschedule(cx, lease.position, |state| state.in_doubt |= was_sent);
+    }
+
+    fn fail(
+        &mut self,
+        cx: &mut Context<'_>,
+        scheduler: &mut Scheduler,
+        position: Position,
+        Failed {
+            kind,
+            reason,
+            delay,
+            by,
+        }: Failed<'_>,
+    ) {
+        let attempts = cx.state().open[position].state.attempts.saturating_add(1);
+        let is_last = cx.policy.max_attempts.is_some_and(|max| attempts >= max);
+        let cause = match kind {
+            FailureKind::Terminate => Some(Cause::Terminated),
+            FailureKind::TooLarge => is_last.then_some(Cause::TooLarge),
+            _ => is_last.then_some(Cause::AttemptsExhausted),
+        };
+        self.tally.failed_attempts += 1;
+        self.tally.retries += u64::from(cause.is_none());
+        let (now, due) = (cx.now, due(cx, scheduler, position, delay, attempts));
+        scheduler.reschedule(cx, position, |state| {
+            note_failure(state, now, kind, &reason, by);
+            state.attempts = attempts;
+            state.in_doubt |= kind == FailureKind::Timeout;
+            if kind == FailureKind::Nak {
+                // Its worker has lived through it, so it need not be kept apart any more.
+                state.group = 0;
+            }
+            match cause {
+                Some(cause) => state.set_dead(now, cause, reason),
+                None => (state.due, state.last_error) = (due.0, reason),
+            }
+        });
+    }
+
+    /// Reports an attempt, unless its delivery was never sent.
+    fn observe(
+        &self,
+        cx: &mut Context<'_>,
+        table: &Table,
+        (lease, by): (Lease, &Terms),
+        outcome: Outcome,
+    ) {
+        if let Stage::Running { since: sent, .. } = lease.stage {
+            let facts = self
+                .wants_facts
+                .then(|| facts(cx.state(), table, lease.position, by));
+            cx.act(Action::Observe(Attempt {
+                outcome,
+                sent,
+                facts,
+            }));
+        }
+    }
+}
+
+fn succeed(cx: &mut Context<'_>, scheduler: &mut Scheduler, position: Position) {
+    let message = scheduler.table()[position].identity;
+    let orphaned = cx.state().open[position].state.orphaned
+        || (cx.policy.live && is_of_an_old_stream(cx.state(), position));
+    // The old stream's sequences must not be held against the new one's.
+    let counts = |by: &Option<Selector>| !(orphaned && by.iter().any(Selector::uses_sequence));
+    let success = Success {
+        id: Some(message.id).filter(|_| counts(&cx.policy.id)),
+        version: message
+            .key
+            .zip(message.version)
+            .filter(|_| counts(&cx.policy.version)),
+    };
+    cx.ledger
+        .succeed(position, success, cx.now, cx.policy.ids_kept());
+    if position.is_live() {
+        scheduler.close(cx, position, Some(Reply::Ack).filter(|_| !orphaned));
+    } else {
+        scheduler.await_row(cx, position);
+    }
+}
+
+/// Whether a repair's message is of an earlier stream of this name, where that matters: its
+/// sequence would be held against live messages that have yet to run.
+fn is_of_an_old_stream(state: &State, position: Position) -> bool {
+    let is_before_a_live_one = || {
+        let mut earlier = state
+            .open
+            .range(..=Position::new(position.sequence, u64::MAX));
+        earlier
+            .next_back()
+            .is_some_and(|(live, _)| live.time > position.time)
+    };
+    !position.is_live()
+        && (position.sequence > state.admitted_to()
+            || state.is_foreign(position.in_stream())
+            || is_before_a_live_one())
+}
+
+/// A defer with a delay of zero only hands the message back, and is not counted.
+fn defer(
+    cx: &mut Context<'_>,
+    scheduler: &mut Scheduler,
+    position: Position,
+    delay: Option<Duration>,
+    reason: &str,
+) {
+    let is_counted = delay != Some(Duration::ZERO);
+    let defers = cx.state().open[position]
+        .state
+        .defers
+        .saturating_add(is_counted.into());
+    let due = due(cx, scheduler, position, delay, defers);
+    scheduler.reschedule(cx, position, |state| {
+        state.due = due.0;
+        if is_counted {
+            (state.defers, state.group) = (defers, 0);
+        }
+        if is_counted || !reason.is_empty() {
+            state.last_error = cut(reason, MAX_TEXT);
+        }
+    });
+}
+
+/// When a message runs again: after the delay that its worker has asked for, or else after the
+/// `nth` delay of the backoff. Zero means now.
+fn due(
+    cx: &mut Context<'_>,
+    scheduler: &mut Scheduler,
+    position: Position,
+    asked: Option<Duration>,
+    nth: u32,
+) -> Time {
+    let asked = asked.map(|delay| delay.min(cx.policy.max_delay));
+    let bounces = scheduler.count_bounce(position, asked.is_some_and(|delay| delay < NO_DELAY));
+    let delay = asked.unwrap_or_else(|| cx.policy.backoff.delay(nth, cx.rng.f64()));
+    match delay.max(pace(bounces)) {
+        Duration::ZERO => Time(0),
+        delay => cx.now + delay,
+    }
+}
+
+/// Keeps a worker that always asks for no delay from spinning: three returns in a row are
+/// immediate, and further ones wait 10 ms, 20 ms and so on up to a second.
+fn pace(bounces: u8) -> Duration {
+    match bounces.checked_sub(4) {
+        None => Duration::ZERO,
+        Some(step) => Duration::from_millis((10 << step.min(7)).min(1000)),
+    }
+}
+
+fn note_failure(state: &mut MessageState, now: Time, kind: FailureKind, reason: &str, by: &Terms) {
+    if state.failures.len() >= FAILURES_KEPT {
+        state.failures.remove(0);
+    }
+    state.failures.push(Failure {
+        time: now.0,
+        kind: kind.into(),
+        attempt: state.attempts.saturating_add(1),
+        reason: reason.to_owned(),
+        worker_name: by.name.clone(),
+        handler_version: by.handler_version.clone(),
+    });
+}
+
+fn facts(state: &State, table: &Table, position: Position, by: &Terms) -> Box<AttemptFacts> {
+    let (open, body) = (&state.open[position], table[position].body.as_ref());
+    let header = |name| Some(body?.header(name)?.to_owned());
+    Box::new(AttemptFacts {
+        id: open.admission.id.clone(),
+        subject: open.admission.subject.clone(),
+        sequence: position.sequence,
+        attempt: open.state.attempts.saturating_add(1),
+        worker_name: by.name.clone(),
+        handler_version: by.handler_version.clone(),
+        repair_id: state
+            .repairs
+            .get(&position.repair)
+            .map(|repair| repair.id.clone()),
+        traceparent: header("traceparent"),
+        tracestate: header("tracestate"),
+    })
+}

@@ -1,0 +1,139 @@
+//! One worker: its terms, whether it is attached, and how much it holds.
+
+use std::time::Duration;
+
+use crate::{
+    engine::io::{Fault, Terms},
+    model::Time,
+};
+
+/// What a lease takes of its worker.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Weight {
+    pub bytes: u64,
+    /// The most leases that the worker may run while it runs this one. Zero means any number.
+    pub group: u32,
+}
+
+/// A worker whose stream has ended, and whose leases are kept for it to come back to.
+#[derive(Clone, Copy, Debug)]
+pub struct Absence {
+    pub until: Time,
+    pub fault: Fault,
+    /// How many leases it held when its stream ended.
+    pub left_with: usize,
+}
+
+/// The sum of a worker's leases.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub(super) struct Load {
+    held: usize,
+    /// Leases that have timed out. Their handlers still take up their slots.
+    hung: usize,
+    bytes: u64,
+    /// The `group` of each lease that has one, sorted.
+    groups: Vec<u32>,
+}
+
+impl Load {
+    pub fn add(&mut self, weight: Weight, is_hung: bool) {
+        self.held += 1;
+        self.hung += usize::from(is_hung);
+        self.bytes += weight.bytes;
+        if weight.group > 0 {
+            let place = self.groups.partition_point(|&group| group < weight.group);
+            self.groups.insert(place, weight.group);
+        }
+    }
+
+    pub fn remove(&mut self, weight: Weight, is_hung: bool) {
+        self.held -= 1;
+        self.hung -= usize::from(is_hung);
+        self.bytes -= weight.bytes;
+        if let Ok(place) = self.groups.binary_search(&weight.group) {
+            self.groups.remove(place);
+        }
+    }
+}
+
+/// Other parts get to read a worker, and only `Leases` changes it.
+pub struct Worker {
+    pub terms: Terms,
+    pub joined: Time,
+    pub absence: Option<Absence>,
+    /// Whether it has answered a delivery on this stream.
+    pub has_answered: bool,
+    /// The number of the last lease that it was granted.
+    pub last_fed: u64,
+    /// The subscription's `max_in_flight`, which bounds the worker's own.
+    pub(super) cap: u32,
+    pub(super) load: Load,
+}
+
+impl Worker {
+    pub(super) fn new(terms: Terms, joined: Time, cap: u32) -> Self {
+        Self {
+            terms,
+            joined,
+            absence: None,
+            has_answered: false,
+            last_fed: 0,
+            cap,
+            load: Load::default(),
+        }
+    }
+
+    pub fn is_attached(&self) -> bool {
+        self.absence.is_none()
+    }
+
+    /// How many leases it may hold.
+    pub fn limit(&self) -> usize {
+        usize::from(self.is_attached()) * self.terms.max_in_flight.min(self.cap) as usize
+    }
+
+    pub fn held(&self) -> usize {
+        self.load.held
+    }
+
+    pub fn hung(&self) -> usize {
+        self.load.hung
+    }
+
+    pub fn running(&self) -> usize {
+        self.load.held - self.load.hung
+    }
+
+    pub fn free(&self) -> usize {
+        self.limit().saturating_sub(self.held())
+    }
+
+    /// Whether it has room for this lease now, beside those that it holds.
+    pub fn has_room(&self, weight: Weight) -> bool {
+        let tolerates_more = |&group: &u32| group == 0 || self.running() < group as usize;
+        let bytes = self.load.bytes + weight.bytes;
+        self.free() > 0
+            && (self.held() == 0 || bytes <= self.terms.max_in_flight_bytes)
+            && tolerates_more(&weight.group)
+            && self.load.groups.first().is_none_or(tolerates_more)
+    }
+
+    /// Whether it could take a delivery of this size, now or once its running work has ended.
+    pub fn could_try(&self, frame: usize) -> bool {
+        self.limit() > self.hung() && self.terms.max_frame_bytes >= frame
+    }
+
+    /// For how long its leases are kept if its stream ends now.
+    pub fn grace(&self) -> Duration {
+        if self.running() == 0 {
+            Duration::ZERO
+        } else {
+            self.terms.grace
+        }
+    }
+
+    /// Whether a change of owner would run its work again, since it cannot reattach.
+    pub fn would_lose_work(&self) -> bool {
+        self.terms.grace.is_zero() && self.running() > 0
+    }
+}

@@ -1,0 +1,40 @@
+//! The engine's parts, borrowed for reading.
+
+use crate::{
+    engine::{
+        context::Facts,
+        finishing::DeadLetters,
+        intake::{BodyReader, ConsumerSync},
+        io::Obstacle,
+        leases::{Leases, Outcomes},
+        repairs::Repairs,
+        scheduler::Scheduler,
+    },
+    ledger::Ledger,
+    model::Policy,
+};
+
+#[derive(Clone, Copy)]
+pub struct Queries<'a> {
+    pub(in crate::engine) facts: Facts<'a>,
+    pub(in crate::engine) ledger: &'a Ledger,
+    pub(in crate::engine) mismatch: Option<&'a Obstacle>,
+    pub(in crate::engine) consumer: &'a ConsumerSync,
+    pub(in crate::engine) bodies: &'a BodyReader,
+    pub(in crate::engine) scheduler: &'a Scheduler,
+    pub(in crate::engine) leases: &'a Leases,
+    pub(in crate::engine) outcomes: &'a Outcomes,
+    pub(in crate::engine) dead_letters: &'a DeadLetters,
+    pub(in crate::engine) repairs: &'a Repairs,
+}
+
+impl<'a> Queries<'a> {
+    pub fn policy(self) -> &'a Policy {
+        self.facts.policy
+    }
+
+    /// The sequence of the high-water mark.
+    pub fn admitted_to(self) -> u64 {
+        self.facts.state.admitted_to()
+    }
+}

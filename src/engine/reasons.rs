@@ -1,0 +1,33 @@
+//! The reasons that the engine stores with a failure, a dead letter or a row of a report. They
+//! stand where a worker's own reason would, so they are text. No other part has sentences.
+
+use std::time::Duration;
+
+use crate::model::text::count;
+
+pub const STREAM_RECREATED: &str = "its stream was recreated";
+pub const REMOVED_FROM_STREAM: &str = "the stream removed it before it was done";
+pub const STREAM_TOO_SHORT: &str = "it is too short";
+pub const WORKER_LOST: &str = "the worker was lost while it held this message";
+
+pub const REPAIR_CANCELLED: &str = "the repair was cancelled";
+pub const REMOVED_FROM_SOURCE: &str = "its source removed it before it was done";
+pub const OPEN_IN_LIVE_TRAFFIC: &str = "live traffic has it open";
+pub const AHEAD_OF_LIVE_TRAFFIC: &str = "live traffic has yet to come to it";
+pub const PAYLOAD_GONE: &str = "its payload is neither in its dead letter nor in its stream";
+
+pub fn timed_out(timeout: Duration) -> String {
+    let timeout = humantime::format_duration(timeout);
+    format!("no outcome or progress within {timeout}")
+}
+
+pub fn too_large(frame: usize) -> String {
+    format!("it needs a frame of {frame} bytes, which no worker accepts")
+}
+
+pub fn killed_its_workers(losses: u32) -> String {
+    format!(
+        "it was the only message on {} that died",
+        count(losses, "worker")
+    )
+}

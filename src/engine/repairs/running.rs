@@ -1,0 +1,260 @@
+//! The repairs that run: reading their sources, and admitting what they find at their own pace.
+//! There is one here for each repair in the ledger.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, VecDeque},
+    time::Duration,
+};
+
+use super::candidate::examine;
+use crate::{
+    engine::{
+        context::{Context, Facts},
+        finishing::Report,
+        io::{Action, Batch, Candidate, RepairReply, RepairRequest, RepairTrouble},
+        leases::Credit,
+        scheduler::Scheduler,
+        table::{Phase, Table},
+    },
+    ledger::State,
+    model::Time,
+    proto::store::RepairProgress,
+};
+
+/// How many repairs may run on one subscription at once.
+pub const MAX_REPAIRS: usize = 8;
+const RETRY: Duration = Duration::from_secs(1);
+/// How far a rate may fall behind and still be made up.
+const CATCH_UP: Duration = Duration::from_millis(50);
+/// A repair admits no more while so many of its rows wait for a page.
+const MAX_ROWS: usize = 2048;
+
+struct Repair {
+    number: u64,
+    /// Read, and not yet admitted. They come one batch at a time.
+    candidates: VecDeque<Candidate>,
+    /// Where the reading goes on once they all are admitted.
+    read_to: Option<u64>,
+    is_reading: bool,
+    /// Its rate admits nothing before this.
+    next_start: Time,
+    report: Report,
+    /// After a failure, no request starts before this.
+    resume: Time,
+    trouble: Option<RepairTrouble>,
+}
+
+/// By number.
+pub struct Repairs(BTreeMap<u64, Repair>);
+
+impl Repairs {
+    pub fn new(facts: Facts<'_>) -> Self {
+        let numbers = facts.state.repairs.keys();
+        Self(
+            numbers
+                .map(|&number| (number, Repair::new(number, facts.now)))
+                .collect(),
+        )
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn has_room(&self) -> bool {
+        self.0.len() < MAX_REPAIRS
+    }
+
+    /// Returns whether the repair runs now, which it does not if too many others do.
+    pub fn start(&mut self, cx: &mut Context<'_>, progress: RepairProgress) -> bool {
+        let number = progress.number;
+        if !self.0.contains_key(&number) && self.has_room() {
+            self.0.insert(number, Repair::new(number, cx.now));
+            cx.ledger.start_repair(progress);
+        }
+        self.0.contains_key(&number)
+    }
+
+    /// The repair admits nothing more, and passes over its messages that are not running.
+    pub fn cancel(&self, cx: &mut Context<'_>, scheduler: &mut Scheduler, number: u64) {
+        if cx
+            .state()
+            .repairs
+            .get(&number)
+            .is_none_or(RepairProgress::is_over)
+        {
+            return;
+        }
+        cx.ledger
+            .update_repair(number, |repair| repair.cancelled = true);
+        let open = cx
+            .state()
+            .open_in_repair(number)
+            .map(|(position, _)| position);
+        for position in open.collect::<Vec<_>>() {
+            scheduler.advance(cx, position);
+        }
+    }
+
+    /// Takes a message from each repair in turn, for as long as there is room.
+    pub fn admit(&mut self, cx: &mut Context<'_>, scheduler: &mut Scheduler, credit: Credit) {
+        let wanted = (credit.free + credit.ahead).max(8);
+        let mut repairs: Vec<_> = self.0.values_mut().collect();
+        cx.rng.shuffle(&mut repairs);
+        while !repairs.is_empty() {
+            repairs.retain_mut(|repair| repair.admit_one(cx, scheduler, wanted));
+        }
+    }
+
+    /// Reads on in each repair's source, and stores its report.
+    pub fn poll(&mut self, cx: &mut Context<'_>, scheduler: &mut Scheduler) {
+        for repair in self.0.values_mut() {
+            repair.read_on(cx);
+            if cx.now >= repair.resume {
+                repair.report.poll(cx, scheduler);
+            }
+        }
+    }
+
+    pub fn on_reply(
+        &mut self,
+        cx: &mut Context<'_>,
+        scheduler: &mut Scheduler,
+        number: u64,
+        reply: RepairReply,
+    ) {
+        // A repair that is cancelled may end while its source is still being read.
+        let Some(repair) = self.0.get_mut(&number) else {
+            return;
+        };
+        match reply {
+            RepairReply::Read(_) => repair.is_reading = false,
+            _ => repair.report.on_answered(),
+        }
+        repair.trouble = None;
+        let trouble = match reply {
+            RepairReply::Read(Ok(Batch { candidates, next })) => {
+                (repair.candidates, repair.read_to) = (candidates.into(), Some(next));
+                return;
+            }
+            RepairReply::Reported(Ok(results)) => {
+                return repair.report.on_page_stored(cx, scheduler, results);
+            }
+            RepairReply::Finished(Ok(())) => {
+                self.0.remove(&number);
+                return cx.ledger.retire_repair(number);
+            }
+            RepairReply::Read(Err(why)) => RepairTrouble::Reading(why),
+            RepairReply::Reported(Err(why)) | RepairReply::Finished(Err(why)) => {
+                RepairTrouble::Storing(why)
+            }
+        };
+        (repair.trouble, repair.resume) = (Some(trouble), cx.now + RETRY);
+    }
+
+    /// Why the repair's last request failed.
+    pub fn trouble(&self, number: u64) -> Option<&RepairTrouble> {
+        self.0.get(&number)?.trouble.as_ref()
+    }
+
+    pub fn next_wake(&self, now: Time) -> Time {
+        let times = |repair: &Repair| [repair.resume, repair.next_start, repair.report.next_page()];
+        let later = self.0.values().flat_map(times).filter(|&time| time > now);
+        later.fold(Time::NEVER, Time::min)
+    }
+
+    /// Panics unless these are the ledger's repairs, and each one's counts fit its open messages.
+    pub fn check_invariants(&self, state: &State) {
+        assert!(
+            self.0.keys().eq(state.repairs.keys()),
+            "the repairs are those of the ledger"
+        );
+        for (&number, progress) in &state.repairs {
+            let open = state.open_in_repair(number).count() as u64;
+            assert_eq!(
+                progress.open(),
+                open,
+                "the counts of repair {number} add up"
+            );
+        }
+    }
+}
+
+impl Repair {
+    fn new(number: u64, now: Time) -> Self {
+        Self {
+            number,
+            candidates: VecDeque::new(),
+            read_to: None,
+            is_reading: false,
+            next_start: now,
+            report: Report::new(number),
+            resume: Time(0),
+            trouble: None,
+        }
+    }
+
+    /// Returns whether it has admitted a message.
+    fn admit_one(
+        &mut self,
+        cx: &mut Context<'_>,
+        scheduler: &mut Scheduler,
+        wanted: usize,
+    ) -> bool {
+        let progress = &cx.state().repairs[&self.number];
+        let rate = Some(progress.rate).filter(|&rate| rate > 0.0);
+        // More than a second's worth would go out in a burst when a worker comes.
+        let wanted = rate.map_or(wanted, |rate| wanted.min(rate.ceil() as usize));
+        let may_admit = !progress.cancelled && cx.now >= self.next_start && cx.may_start_work();
+        if !may_admit || !self.has_room(cx, scheduler.table(), wanted) {
+            return false;
+        }
+        let Some(candidate) = self.candidates.pop_front() else {
+            return false;
+        };
+        let position = candidate.message.position.in_repair(self.number);
+        let mut open = examine(cx.facts(), &candidate);
+        open.admission.position = Some(position);
+        cx.ledger
+            .admit_to_repair(position, open, candidate.place + 1);
+        if scheduler.table().get(position).is_none() {
+            scheduler.open(cx, position, candidate.message);
+        }
+        // A message that will not run takes nothing of the rate.
+        let will_run = !matches!(scheduler.table()[position].phase, Phase::Finishing(_));
+        if let Some(rate) = rate.filter(|_| will_run) {
+            let gap = Duration::try_from_secs_f64(rate.recip()).unwrap_or(Duration::MAX);
+            self.next_start = self.next_start.max(cx.now - CATCH_UP) + gap;
+        }
+        true
+    }
+
+    /// No more than `wanted` messages of all repairs together may want a worker.
+    fn has_room(&self, cx: &Context<'_>, table: &Table, wanted: usize) -> bool {
+        let index = table.index();
+        index.repairs.due < wanted
+            && (index.repairs.due == 0 || index.body_bytes < table.body_budget())
+            && index.repairs.waiting < cx.policy.max_waiting as usize
+            && index.rows.get(&self.number).map_or(0, BTreeSet::len) < MAX_ROWS
+    }
+
+    fn read_on(&mut self, cx: &mut Context<'_>) {
+        if !self.candidates.is_empty() {
+            return;
+        }
+        let may_read = cx.may_start_work() && !self.is_reading && cx.now >= self.resume;
+        if let Some(next) = self.read_to.take() {
+            cx.ledger
+                .update_repair(self.number, |progress| progress.next = next);
+        }
+        let progress = &cx.state().repairs[&self.number];
+        if may_read && !progress.has_read_all() {
+            self.is_reading = true;
+            let (next, last) = (progress.next, progress.last);
+            cx.act(Action::Repair(
+                self.number,
+                RepairRequest::Read { next, last },
+            ));
+        }
+    }
+}

@@ -1,0 +1,94 @@
+//! Decides what becomes of a message next. Each rule that can hold a message back is one check in
+//! [`place`], in the order in which they apply.
+//!
+//! While a message has the locks of its key and its id, nothing else can end that id or raise that
+//! key's version. So the checks made here still hold when its lease is granted.
+
+use super::locks::Locks;
+use crate::{
+    engine::{
+        context::Facts,
+        dedupe::{self, Reach, Skip},
+        table::{Entry, Wait},
+    },
+    model::Time,
+    proto::store::Position,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Placement {
+    Run {
+        takes_key_room: bool,
+    },
+    Wait(Wait),
+    Skip(Skip),
+    /// Its stream has been replaced, so it has to die.
+    Expire,
+    /// Its dead letter has been ordered.
+    AwaitDeadLetter,
+    /// Its repair has been cancelled.
+    PassOver,
+    /// It has ended in its repair.
+    AwaitRow,
+}
+
+/// Takes the locks that the message can have now, and queues it for the first that it cannot.
+pub(super) fn place(
+    facts: Facts<'_>,
+    locks: &mut Locks,
+    (position, entry): (Position, &Entry),
+    has_room_for_key: bool,
+) -> Placement {
+    let (open, message) = (&facts.state.open[position], &entry.identity);
+    let (due, is_dead) = (Time(open.state.due), open.state.is_dead());
+    let mut reach = Reach::New;
+    if position.is_live() {
+        if open.state.orphaned && !is_dead {
+            return Placement::Expire;
+        }
+    } else {
+        let repair = &facts.state.repairs[&position.repair];
+        reach = Reach::of(repair);
+        if open.has_ended() {
+            return Placement::AwaitRow;
+        }
+        if repair.cancelled {
+            return Placement::PassOver;
+        }
+        // An embargo must not keep a repair open for a message that it would only skip.
+        if due > facts.now
+            && let Some(skip) = dedupe::reason_to_skip(facts, message, reach)
+        {
+            return Placement::Skip(skip);
+        }
+    }
+
+    // In order, a message holds its place from admission to its end, whatever it waits for.
+    let ordered_key = message.key.filter(|_| facts.policy.ordered);
+    let is_first = ordered_key.is_none_or(|key| locks.take_place_in_order(key, position));
+    if is_dead {
+        return Placement::AwaitDeadLetter;
+    }
+    if due > facts.now {
+        let wait = if open.is_embargoed() {
+            Wait::Embargo
+        } else {
+            Wait::Retry
+        };
+        return Placement::Wait(wait(due));
+    }
+    if !(is_first && message.key.is_none_or(|key| locks.take_key(key, position))) {
+        return Placement::Wait(Wait::Key);
+    }
+    if !locks.take_id(message.id, position) {
+        return Placement::Wait(Wait::Id);
+    }
+    if let Some(skip) = dedupe::reason_to_skip(facts, message, reach) {
+        return Placement::Skip(skip);
+    }
+    let takes_key_room = !entry.has_key_room && message.would_add_key(facts.state);
+    if takes_key_room && !has_room_for_key {
+        return Placement::Wait(Wait::KeyRoom);
+    }
+    Placement::Run { takes_key_room }
+}

@@ -1,0 +1,192 @@
+//! The table of entries. Every change of an entry goes through here, which checks that the new
+//! phase may follow the old one, and keeps the index in step.
+
+use std::ops;
+
+use super::{
+    entry::{Entry, Finishing, Phase, Wait},
+    index::Index,
+};
+use crate::{
+    engine::dedupe::Identity,
+    ledger::{Open, State, Window},
+    model::{Message, Time},
+    proto::store::Position,
+};
+
+pub struct Table {
+    entries: Window<Position, Entry>,
+    index: Index,
+    body_budget: usize,
+}
+
+impl ops::Index<Position> for Table {
+    type Output = Entry;
+
+    #[track_caller]
+    fn index(&self, position: Position) -> &Entry {
+        match self.entries.get(position) {
+            Some(entry) => entry,
+            None => panic!("{position:?} has no entry"),
+        }
+    }
+}
+
+impl Table {
+    /// `body_budget` is how many bytes of their bodies the messages that wait may keep.
+    pub fn new(body_budget: usize) -> Self {
+        Self {
+            entries: Window::default(),
+            index: Index::default(),
+            body_budget,
+        }
+    }
+
+    pub fn get(&self, position: Position) -> Option<&Entry> {
+        self.entries.get(position)
+    }
+
+    /// In no useful order.
+    pub fn iter(&self) -> impl Iterator<Item = (Position, &Entry)> {
+        self.entries
+            .iter()
+            .map(|(&position, entry)| (position, entry))
+    }
+
+    pub fn index(&self) -> &Index {
+        &self.index
+    }
+
+    pub fn body_budget(&self) -> usize {
+        self.body_budget
+    }
+
+    /// Whether more bodies may be asked for. Messages that are due may take twice the budget.
+    pub fn has_room_for_bodies(&self) -> bool {
+        self.index.body_bytes < 2 * self.body_budget
+    }
+
+    pub fn insert(
+        &mut self,
+        position: Position,
+        identity: Identity,
+        consumer_sequence: u64,
+        body: Option<Message>,
+    ) {
+        let entry = Entry {
+            identity,
+            phase: Phase::Unplaced,
+            body,
+            consumer_sequence,
+            bounces: 0,
+            has_key_room: false,
+        };
+        self.index.add(position, &entry);
+        let old = self.entries.insert(position, entry);
+        assert!(old.is_none(), "{position:?} has an entry already");
+    }
+
+    pub fn remove(&mut self, position: Position) -> Entry {
+        let entry = self
+            .entries
+            .remove(position)
+            .expect("a message that closes has an entry");
+        self.index.remove(position, &entry);
+        entry
+    }
+
+    pub fn set_phase(&mut self, position: Position, next: Phase) {
+        self.change(position, |entry| {
+            let phase = std::mem::replace(&mut entry.phase, next);
+            assert!(
+                phase.may_become(next),
+                "{position:?} cannot go from {phase:?} to {next:?}"
+            );
+        });
+    }
+
+    pub fn set_body(&mut self, position: Position, body: Option<Message>) {
+        self.change(position, |entry| entry.body = body);
+    }
+
+    pub fn set_key_room(&mut self, position: Position, has_room: bool) {
+        if self[position].has_key_room != has_room {
+            self.change(position, |entry| entry.has_key_room = has_room);
+        }
+    }
+
+    pub fn set_consumer_sequence(&mut self, position: Position, sequence: u64) {
+        entry_mut(&mut self.entries, position).consumer_sequence = sequence;
+    }
+
+    pub fn set_bounces(&mut self, position: Position, bounces: u8) {
+        entry_mut(&mut self.entries, position).bounces = bounces;
+    }
+
+    fn change(&mut self, position: Position, change: impl FnOnce(&mut Entry)) {
+        let entry = entry_mut(&mut self.entries, position);
+        self.index.remove(position, entry);
+        change(entry);
+        self.index.add(position, entry);
+    }
+
+    /// Panics unless the entries are those of the ledger's open messages, each in a phase that
+    /// agrees with the ledger, and the index is that of the entries.
+    pub fn check_invariants(&self, state: &State) {
+        assert_eq!(
+            self.entries.len(),
+            state.open.len(),
+            "each open message has one entry"
+        );
+        let mut index = Index::default();
+        for (position, entry) in self.iter() {
+            index.add(position, entry);
+            let (phase, open) = (entry.phase, &state.open[position]);
+            assert!(
+                agrees(position, entry, open),
+                "{position:?} cannot be {phase:?}"
+            );
+            let may_run = phase.is_due() || matches!(phase, Phase::Leased(_));
+            let may_have_room = may_run || phase == Phase::Waiting(Wait::Id);
+            assert!(
+                may_have_room || !entry.has_key_room,
+                "{position:?} keeps room for its key"
+            );
+        }
+        assert_eq!(self.index, index, "the index follows from the entries");
+    }
+}
+
+fn entry_mut(entries: &mut Window<Position, Entry>, position: Position) -> &mut Entry {
+    match entries.get_mut(position) {
+        Some(entry) => entry,
+        None => panic!("{position:?} has no entry"),
+    }
+}
+
+fn agrees(position: Position, entry: &Entry, open: &Open) -> bool {
+    let (state, is_live) = (&open.state, position.is_live());
+    let has_ended = if is_live {
+        state.is_dead()
+    } else {
+        open.has_ended()
+    };
+    let stored_lease = state.lease.as_ref().map(|lease| lease.token());
+    let lease = match entry.phase {
+        Phase::Leased(token) => Some(token),
+        _ => None,
+    };
+    lease == stored_lease
+        && has_ended == matches!(entry.phase, Phase::Finishing(_))
+        && match entry.phase {
+            Phase::Unplaced => false,
+            Phase::Waiting(Wait::Embargo(due)) => due == Time(state.due) && open.is_embargoed(),
+            Phase::Waiting(Wait::Retry(due)) => due == Time(state.due) && !open.is_embargoed(),
+            Phase::Waiting(Wait::Body) => entry.body.is_none(),
+            Phase::Ready => entry.body.is_some(),
+            Phase::Waiting(_) | Phase::Leased(_) => true,
+            Phase::Finishing(Finishing::DeadLetter) => is_live,
+            Phase::Finishing(Finishing::Row) => !is_live && !state.is_on_page(),
+            Phase::Finishing(Finishing::Page) => !is_live && state.is_on_page(),
+        }
+}

@@ -1,0 +1,103 @@
+//! An open message's entry, its phases, and which phase may follow which.
+//!
+//! ```text
+//! Unplaced -> Waiting -> Ready -> Leased -> closed by an ack
+//!    ^                               |
+//!    +-------------------------------+      a nak, a defer, a timeout, a lost worker
+//!    +-> Finishing -> closed                a dead letter, or a row in a repair's report
+//! ```
+
+use crate::{
+    engine::{dedupe::Identity, io::Token},
+    model::{Message, Time},
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    /// Just admitted, or just back from a lease. The scheduler places it within the same call.
+    Unplaced,
+    Waiting(Wait),
+    /// It has its locks and its body, and lacks only a worker.
+    Ready,
+    Leased(Token),
+    /// It will not run again, and closes once something has been stored.
+    Finishing(Finishing),
+}
+
+/// What a message waits for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Wait {
+    /// The time that its publisher has set.
+    Embargo(Time),
+    /// The end of its delay after a failure, a defer or a loss. The ledger does not store which.
+    Retry(Time),
+    /// The lock of its key.
+    Key,
+    /// The lock of its id.
+    Id,
+    /// Room for its key, which is new while `max_keys` has been reached.
+    KeyRoom,
+    /// Its body, which nobody has asked for yet. It has its locks.
+    Body,
+    /// Its body, which is being read. It has its locks.
+    Reading,
+}
+
+/// What is being stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Finishing {
+    DeadLetter,
+    /// Its row in its repair's report, which has no page yet.
+    Row,
+    /// The page that has its row.
+    Page,
+}
+
+impl Phase {
+    /// When a delayed message comes due. Only delayed messages are naked in JetStream.
+    pub fn delayed_until(self) -> Option<Time> {
+        match self {
+            Self::Waiting(Wait::Embargo(time) | Wait::Retry(time)) => Some(time),
+            _ => None,
+        }
+    }
+
+    /// Whether the message has its locks, and wants a worker.
+    pub fn is_due(self) -> bool {
+        matches!(
+            self,
+            Self::Ready | Self::Waiting(Wait::Body | Wait::Reading)
+        )
+    }
+
+    pub(super) fn may_become(self, next: Self) -> bool {
+        match (self, next) {
+            (Self::Finishing(Finishing::DeadLetter), next) => next == self,
+            (Self::Finishing(_), next) => {
+                matches!(next, Self::Finishing(Finishing::Row | Finishing::Page))
+            }
+            (Self::Leased(_), next) => {
+                matches!(next, Self::Unplaced | Self::Finishing(Finishing::Row))
+            }
+            // A lease that was found in the ledger goes on from `Unplaced`.
+            (this, Self::Leased(_)) => matches!(this, Self::Ready | Self::Unplaced),
+            (this, Self::Waiting(Wait::Reading)) => this == Self::Waiting(Wait::Body),
+            _ => true,
+        }
+    }
+}
+
+/// What the ledger does not store of an open message. Parts get to read an entry, and only the
+/// table changes it.
+pub struct Entry {
+    pub identity: Identity,
+    pub phase: Phase,
+    /// A message that has to wait may give up its body, which is then read again.
+    pub body: Option<Message>,
+    /// Of JetStream's latest delivery of the message. Zero if there has been none.
+    pub consumer_sequence: u64,
+    /// How often in a row a worker has asked for it to come back with no delay.
+    pub bounces: u8,
+    /// It counts toward `max_keys`, since an ack would add its key.
+    pub has_key_room: bool,
+}

@@ -1,0 +1,188 @@
+//! How changes stand in a stored `LedgerRecord`.
+
+use prost::encoding::{WireType, encode_key, encode_varint, message};
+
+use super::{
+    change::Change,
+    format::FormatError,
+    open::{MessageState, Open},
+    state::State,
+    summary::{Continuity, Counts},
+    tables::Hash,
+    versions::Versioned,
+};
+use crate::proto::store::{Books, DoneIds, LedgerRecord, RecordKind};
+
+/// Hands each change of a record to `apply`, in the order in which they take effect.
+pub(super) fn read(
+    mut record: LedgerRecord,
+    max_ids: usize,
+    mut apply: impl FnMut(Change),
+) -> Result<(), FormatError> {
+    read_recent(&mut record, &mut apply);
+    if record.forget_ids {
+        apply(Change::ForgetIds);
+    }
+    if record.forget_versions {
+        apply(Change::ForgetVersions);
+    }
+    hashes(&record.forget_keys)?.for_each(|key| apply(Change::ForgetVersion(key)));
+    if let Some(settings) = record.settings {
+        apply(Change::Settings(settings));
+    }
+    if let Some(summary) = record.books {
+        read_summary(summary, &mut apply);
+    }
+    for position in record.closed {
+        apply(Change::Close(position));
+    }
+    for admission in record.admitted {
+        let position = admission.position.ok_or(FormatError::Damaged)?;
+        let state = MessageState::default();
+        apply(Change::Open(position, Open { admission, state }));
+    }
+    for update in record.standings {
+        if let Some(position) = update.position {
+            apply(Change::Update(
+                position,
+                update.standing.unwrap_or_default(),
+            ));
+        }
+    }
+    for DoneIds {
+        second,
+        hashes: ids,
+    } in record.done
+    {
+        hashes(&ids)?.for_each(|id| {
+            apply(Change::Done {
+                id,
+                second,
+                max_ids,
+            })
+        });
+    }
+    for bytes in record.versions.chunks(Versioned::STORED) {
+        apply(Change::Version(
+            Versioned::read(bytes).ok_or(FormatError::Damaged)?,
+        ));
+    }
+    for repair in record.repairs {
+        apply(Change::Repair(repair));
+    }
+    for number in record.retired_repairs {
+        apply(Change::RetireRepair(number));
+    }
+    Ok(())
+}
+
+fn read_recent(record: &mut LedgerRecord, apply: &mut impl FnMut(Change)) {
+    if let Some(sequence) = record.recent_up_to {
+        apply(Change::RememberUpTo(sequence));
+    }
+    let mut recent = std::mem::take(&mut record.recent);
+    if record.kind() == RecordKind::Change {
+        let admitted = record.admitted.iter().filter_map(|one| one.position);
+        recent.extend(admitted.filter(|position| position.is_live()));
+    }
+    recent.sort_unstable();
+    for position in recent {
+        apply(Change::Remember(position));
+    }
+    // 0.1.0 moves the high-water mark back without writing `recent_up_to`.
+    if let Some(high_water) = record.books.as_ref().and_then(|summary| summary.mark) {
+        apply(Change::RememberUpTo(high_water.sequence));
+    }
+}
+
+fn read_summary(stored: Books, apply: &mut impl FnMut(Change)) {
+    apply(Change::HighWater(stored.mark));
+    apply(Change::Counts(Counts {
+        received: stored.received,
+        succeeded: stored.succeeded,
+        duplicate: stored.duplicate,
+        stale: stored.stale,
+        dead: stored.dead,
+        expired: stored.expired,
+    }));
+    apply(Change::Continuity(Continuity {
+        unreadable: stored.unreadable,
+        stamp: stored.stamp,
+        former_stamp: stored.former_stamp,
+        repeated_spans: stored.repeated_spans,
+        exempt_up_to: stored.exempt_up_to,
+        lag_accepted_up_to: stored.lag_accepted_up_to,
+    }));
+}
+
+fn hashes(bytes: &[u8]) -> Result<impl Iterator<Item = Hash>, FormatError> {
+    match bytes.as_chunks() {
+        (whole, []) => Ok(whole.iter().copied().map(Hash::from_le_bytes)),
+        _ => Err(FormatError::Damaged),
+    }
+}
+
+/// The high-water mark, the counts and the continuity of a state, as they are stored.
+pub fn summary(state: &State) -> Books {
+    let (counts, continuity) = (state.counts, state.continuity.clone());
+    Books {
+        mark: state.high_water,
+        received: counts.received,
+        succeeded: counts.succeeded,
+        duplicate: counts.duplicate,
+        stale: counts.stale,
+        dead: counts.dead,
+        expired: counts.expired,
+        unreadable: continuity.unreadable,
+        stamp: continuity.stamp,
+        former_stamp: continuity.former_stamp,
+        repeated_spans: continuity.repeated_spans,
+        exempt_up_to: continuity.exempt_up_to,
+        lag_accepted_up_to: continuity.lag_accepted_up_to,
+    }
+}
+
+/// A record that is being made.
+#[derive(Default)]
+pub(super) struct Draft {
+    pub record: LedgerRecord,
+    /// More of the record's fields, encoded already: those of open messages. Protobuf allows fields
+    /// in any order.
+    pub encoded: Vec<u8>,
+}
+
+impl Draft {
+    const ADMITTED: u32 = 11;
+    const STANDINGS: u32 = 12;
+
+    pub fn add_done(&mut self, id: Hash, second: u32) {
+        match self.record.done.last_mut() {
+            Some(run) if run.second == second => run.hashes.extend(id.to_le_bytes()),
+            _ => self.record.done.push(DoneIds {
+                second,
+                hashes: id.to_le_bytes().into(),
+            }),
+        }
+    }
+
+    /// Adds a message that no earlier record has.
+    pub fn add_open(&mut self, open: &Open) {
+        message::encode(Self::ADMITTED, &open.admission, &mut self.encoded);
+        if open.state != MessageState::default() {
+            self.add_state(open);
+        }
+    }
+
+    /// Adds a `StandingChange`, whose fields are the position (1) and the state (2).
+    pub fn add_state(&mut self, open: &Open) {
+        let (position, out) = (
+            open.admission.position.unwrap_or_default(),
+            &mut self.encoded,
+        );
+        let length = message::encoded_len(1, &position) + message::encoded_len(2, &open.state);
+        encode_key(Self::STANDINGS, WireType::LengthDelimited, out);
+        encode_varint(length as u64, out);
+        message::encode(1, &position, out);
+        message::encode(2, &open.state, out);
+    }
+}

@@ -1,0 +1,57 @@
+//! The few facts that every record of a ledger repeats in full. With the high-water mark, they are
+//! stored as `Books`.
+
+use crate::proto::store::Span;
+
+/// How a live message ends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    Succeeded,
+    Duplicate,
+    Stale,
+    Dead,
+    Expired,
+}
+
+/// How many live messages have been admitted, and how many have come to each ending.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Counts {
+    pub received: u64,
+    pub succeeded: u64,
+    pub duplicate: u64,
+    pub stale: u64,
+    pub dead: u64,
+    pub expired: u64,
+}
+
+impl Counts {
+    pub(super) fn with_one_more(mut self, ending: Ending) -> Self {
+        *match ending {
+            Ending::Succeeded => &mut self.succeeded,
+            Ending::Duplicate => &mut self.duplicate,
+            Ending::Stale => &mut self.stale,
+            Ending::Dead => &mut self.dead,
+            Ending::Expired => &mut self.expired,
+        } += 1;
+        self
+    }
+}
+
+/// What ties a ledger to its consumer and its stream. `Books` in ledger.proto explains each field.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Continuity {
+    pub unreadable: Vec<u64>,
+    pub stamp: u64,
+    pub former_stamp: u64,
+    pub repeated_spans: Vec<Span>,
+    pub exempt_up_to: u64,
+    pub lag_accepted_up_to: u64,
+}
+
+impl Continuity {
+    /// Whether a consumer with this stamp is the ledger's. A ledger of 0.1.0 has no stamp, and
+    /// takes any consumer for its own.
+    pub fn owns_stamp(&self, stamp: u64) -> bool {
+        self.stamp == 0 || [self.stamp, self.former_stamp].contains(&stamp)
+    }
+}

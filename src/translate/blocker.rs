@@ -1,0 +1,199 @@
+//! Why a subscription is blocked, in the words of `blocked_by` and `detail`.
+
+use crate::{
+    config::reset::{halted_on_change, halted_on_recreated_stream},
+    engine::Obstacle,
+    model::{Policy, text::count},
+    proto::api::SubscriptionStatus,
+};
+
+/// The values of `blocked_by`. `docs/guarantees.md` lists them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum BlockedBy {
+    Paused,
+    Nats,
+    Owner,
+    Stream,
+    Consumer,
+    Start,
+    Ledger,
+    LedgerLost,
+    LedgerBehind,
+    RegistryLost,
+    OtherSite,
+    Settings,
+    DeadLetterStore,
+    NoWorkers,
+    WorkersBusy,
+    WorkersHung,
+    MaxInFlight,
+    MaxWaiting,
+    MaxKeys,
+}
+
+impl BlockedBy {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Paused => "paused",
+            Self::Nats => "nats",
+            Self::Owner => "owner",
+            Self::Stream => "stream",
+            Self::Consumer => "consumer",
+            Self::Start => "start",
+            Self::Ledger => "ledger",
+            Self::LedgerLost => "ledger_lost",
+            Self::LedgerBehind => "ledger_behind",
+            Self::RegistryLost => "registry_lost",
+            Self::OtherSite => "other_site",
+            Self::Settings => "settings",
+            Self::DeadLetterStore => "dead_letter_store",
+            Self::NoWorkers => "no_workers",
+            Self::WorkersBusy => "workers_busy",
+            Self::WorkersHung => "workers_hung",
+            Self::MaxInFlight => "max_in_flight",
+            Self::MaxWaiting => "max_waiting",
+            Self::MaxKeys => "max_keys",
+        }
+    }
+
+    /// Whether only an operator can end it.
+    pub fn halts(self) -> bool {
+        matches!(
+            self,
+            Self::LedgerLost
+                | Self::LedgerBehind
+                | Self::RegistryLost
+                | Self::OtherSite
+                | Self::Settings
+        )
+    }
+}
+
+/// A cause, and a sentence that says what to do about it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Blocker {
+    pub cause: BlockedBy,
+    pub detail: String,
+}
+
+impl Blocker {
+    pub fn new(cause: BlockedBy, detail: impl Into<String>) -> Self {
+        let detail = detail.into();
+        Self { cause, detail }
+    }
+
+    pub fn of(obstacle: &Obstacle, policy: &Policy) -> Self {
+        Self::new(cause(obstacle), detail(obstacle, policy))
+    }
+
+    pub fn show(&self, status: &mut SubscriptionStatus) {
+        let state = match self.cause {
+            BlockedBy::Paused => "paused",
+            cause if cause.halts() => "halted",
+            _ => "blocked",
+        };
+        status.state = state.into();
+        status.blocked_by = self.cause.name().into();
+        status.detail.clone_from(&self.detail);
+    }
+}
+
+fn cause(obstacle: &Obstacle) -> BlockedBy {
+    use Obstacle::*;
+    match obstacle {
+        SettingChanged { .. } | StreamForbidden(_) | StreamRecreated(_) => BlockedBy::Settings,
+        SubjectsWidened | StartNotAllowed => BlockedBy::Settings,
+        LedgerUnwritable(_) => BlockedBy::Ledger,
+        LedgerBehind { .. } => BlockedBy::LedgerBehind,
+        StreamMissing | StreamUnreachable(_) | StreamUnreadable(_) | StreamTooShort => {
+            BlockedBy::Stream
+        }
+        ConsumerRefused(_) | ConsumerSilent | SubjectsLeaveOut(_) => BlockedBy::Consumer,
+        StartSequenceAhead(_) | StartTimeAhead(_) => BlockedBy::Start,
+        DeadLetterStore(_) => BlockedBy::DeadLetterStore,
+        Paused => BlockedBy::Paused,
+        MaxKeys => BlockedBy::MaxKeys,
+        MaxWaiting => BlockedBy::MaxWaiting,
+        MaxInFlight => BlockedBy::MaxInFlight,
+        NoWorkers => BlockedBy::NoWorkers,
+        WorkersBusy => BlockedBy::WorkersBusy,
+        WorkersHung => BlockedBy::WorkersHung,
+    }
+}
+
+pub(super) fn detail(obstacle: &Obstacle, policy: &Policy) -> String {
+    use Obstacle::*;
+    let Policy {
+        stream,
+        max_keys,
+        max_waiting,
+        max_in_flight,
+        ..
+    } = policy;
+    match obstacle {
+        SettingChanged { conflict, old, new } => halted_on_change(*conflict, old, new),
+        LedgerUnwritable(why) => format!("the ledger cannot be written: {why}"),
+        &LedgerBehind {
+            acked,
+            stream_keeps_them,
+        } => ledger_behind(acked, stream_keeps_them),
+        StreamMissing => format!("stream {stream} does not exist; waiting for it"),
+        StreamForbidden(why) => format!("stream {stream} may not be read: {why}"),
+        StreamUnreachable(why) => format!("stream {stream} cannot be reached: {why}"),
+        StreamUnreadable(why) => format!("the stream cannot be read: {why}"),
+        StreamTooShort => String::from(
+            "the stream ends before messages that it has delivered; waiting to see whether it has \
+             lost them",
+        ),
+        StreamRecreated(reset) => halted_on_recreated_stream(*reset),
+        ConsumerRefused(why) => format!("the consumer cannot be set up: {why}"),
+        ConsumerSilent => String::from(
+            "the consumer delivers nothing; acks that were lost may fill it until its ack wait of \
+             30 s has passed",
+        ),
+        SubjectsWidened => String::from(
+            "`subjects` is wider than before, and a work queue would delete the older messages \
+             that it now matches; reset the ledger to run them",
+        ),
+        SubjectsLeaveOut(messages) => format!(
+            "the new `subjects` leave out {}, which the stream would delete; nothing new is pulled \
+             until they have ended, which `ackgate retry` or `skip` hastens",
+            count(*messages, "open message")
+        ),
+        StartNotAllowed => "a work queue allows only start = \"all\"".into(),
+        StartSequenceAhead(start) => {
+            format!("waiting for the stream to reach `start`, which is sequence {start}")
+        }
+        StartTimeAhead(start) => {
+            format!("waiting for the stream to reach `start`, which is {start}")
+        }
+        DeadLetterStore(why) => {
+            format!("dead letters stay in their stream until they can be stored: {why}")
+        }
+        Paused => "nothing is leased until `ackgate resume`".into(),
+        MaxKeys => format!("new keys wait, because `max_keys` ({max_keys}) has been reached"),
+        MaxWaiting => {
+            format!("nothing new is pulled, because `max_waiting` ({max_waiting}) is full")
+        }
+        MaxInFlight => format!("all of `max_in_flight` ({max_in_flight}) is taken by running work"),
+        NoWorkers => "no worker is taking messages".into(),
+        WorkersBusy => "no worker has room for more".into(),
+        WorkersHung => {
+            "every slot is taken by a handler that timed out and has not returned".into()
+        }
+    }
+}
+
+fn ledger_behind(acked: u64, stream_keeps_them: bool) -> String {
+    let fate = match stream_keeps_them {
+        true => "run again",
+        false => "become `expired` dead letters, or run again",
+    };
+    format!(
+        "{} that JetStream has had acks for would {fate}: the ledger does not know that they \
+         ended. It may be an old backup or have lost its newest records, or the stream may have \
+         been purged. Restore a newer ledger, go on with `ackgate resume`, or go on from the \
+         consumer's ack floor with `ackgate reset --ledger`",
+        count(acked, "message")
+    )
+}

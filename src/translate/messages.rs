@@ -1,0 +1,300 @@
+//! Where single messages are, as the API gives it and in words.
+
+use super::blocker;
+use crate::{
+    engine::{Ahead, Fate, Located, Lock, OpenMessage, Place, Queries, Selection, Skip, Stage},
+    ledger::MessageState,
+    model::{Message, Time, text::count},
+    proto::{
+        api::{MessageStatus, selection::By},
+        store::{Admission, Position},
+    },
+};
+
+/// What an operator asks about.
+#[derive(Clone, Debug)]
+pub enum Wanted {
+    Id(String),
+    Key(String),
+    Sequence(u64),
+}
+
+impl Wanted {
+    pub fn is(&self, message: &Admission) -> bool {
+        match self {
+            Self::Id(id) => message.id == *id,
+            Self::Key(key) => message.key.as_ref() == Some(key),
+            Self::Sequence(sequence) => message.position.is_some_and(|p| p.sequence == *sequence),
+        }
+    }
+}
+
+impl MessageStatus {
+    pub fn of(message: &Admission) -> Self {
+        Self {
+            id: message.id.clone(),
+            sequence: message.position.map(|position| position.sequence),
+            subject: message.subject.clone(),
+            key: message.key.clone().unwrap_or_default(),
+            version: message.version,
+            published_at: message
+                .position
+                .map(|position| Time(position.time).to_proto()),
+            ..Self::default()
+        }
+    }
+
+    pub fn saying(self, state: &str, detail: impl Into<String>) -> Self {
+        Self {
+            state: state.into(),
+            detail: detail.into(),
+            ..self
+        }
+    }
+}
+
+/// `None` if it selects nothing.
+pub fn selection(by: By) -> Option<Selection> {
+    match by {
+        By::Id(id) => Some(Selection::Id(id)),
+        By::Key(key) => Some(Selection::Key(key)),
+        By::All(all) => all.then_some(Selection::All),
+    }
+}
+
+/// The `state` of an open message.
+pub fn stage_name(stage: Stage) -> &'static str {
+    match stage {
+        Stage::Running => "running",
+        Stage::Ready => "ready",
+        Stage::Waiting => "waiting",
+        Stage::Queued => "queued",
+        Stage::Ending => "ending",
+    }
+}
+
+/// The open messages from a position on that `filter` takes.
+pub fn messages(
+    engine: Queries<'_>,
+    from: Position,
+    filter: impl Fn(Stage, &Admission) -> bool,
+) -> impl Iterator<Item = (Position, MessageStatus)> {
+    let blocked = why_blocked(engine);
+    (engine.messages(from, filter))
+        .map(move |open| (open.position, open_status(open, blocked.as_deref())))
+}
+
+fn why_blocked(engine: Queries<'_>) -> Option<String> {
+    Some(blocker::detail(&engine.obstacle()?, engine.policy()))
+}
+
+fn open_status(message: OpenMessage<'_>, blocked: Option<&str>) -> MessageStatus {
+    let state = &message.open.state;
+    let mut status = MessageStatus {
+        recorded_version: message.recorded_version,
+        attempts: state.attempts,
+        defers: state.defers,
+        last_error: state.last_error.clone(),
+        repair_id: message.repair_id.unwrap_or_default().into(),
+        ..MessageStatus::of(&message.open.admission)
+    };
+    let detail = match message.place {
+        Place::Running {
+            worker_name,
+            is_attached,
+            since,
+        } => {
+            (status.worker_name, status.running_since) =
+                (worker_name.into(), since.map(Time::to_proto));
+            let attempt = state.attempts.saturating_add(1);
+            match (is_attached, worker_name) {
+                (false, _) => format!("attempt {attempt} is kept for its worker to reattach"),
+                (true, "") => format!("attempt {attempt} runs on a worker that gave no name"),
+                (true, name) => format!("attempt {attempt} runs on {name}"),
+            }
+        }
+        Place::Due => format!(
+            "it is due: {}",
+            blocked.unwrap_or("the next free worker gets it")
+        ),
+        Place::Embargoed(until) => {
+            status.due_at = Some(until.to_proto());
+            format!("embargoed by its publisher until {until:.0}")
+        }
+        Place::Delayed(until) => {
+            status.due_at = Some(until.to_proto());
+            format!("until {until:.0}, after {}", setbacks(state))
+        }
+        Place::Queued(Some(Ahead {
+            id,
+            sequence,
+            lock,
+            stage,
+        })) => {
+            (status.behind_id, status.behind_sequence) = (id.into(), Some(sequence));
+            let (what, stage) = (
+                if lock == Lock::Key { "key" } else { "id" },
+                stage_name(stage),
+            );
+            format!("behind {id} (sequence {sequence}), which has the same {what} and is {stage}")
+        }
+        Place::Queued(None) => "its turn has just come".into(),
+        Place::NoRoomForKey => "its key is new, and `max_keys` has been reached".into(),
+        Place::StoringDeadLetter(Some(why)) => {
+            let cause = state.cause_of_death().unwrap_or_default().name();
+            format!("{cause}, but its dead letter cannot be stored: {why}")
+        }
+        Place::StoringDeadLetter(None) => "its dead letter is being stored".into(),
+        Place::StoringRow => "its result is being stored".into(),
+    };
+    status.saying(stage_name(message.stage), detail)
+}
+
+/// For example "2 failed attempts and 1 defer: the card was declined".
+fn setbacks(state: &MessageState) -> String {
+    let kinds = [
+        (state.attempts, "failed attempt"),
+        (state.defers, "defer"),
+        (state.losses, "lost worker"),
+    ];
+    let counted = kinds
+        .into_iter()
+        .filter(|&(n, _)| n > 0)
+        .map(|(n, what)| count(n, what));
+    let all = counted.collect::<Vec<_>>().join(" and ");
+    match state.last_error.as_str() {
+        "" => all,
+        why => format!("{all}: {why}"),
+    }
+}
+
+/// Where a message that was read from the stream is.
+pub struct Explanation {
+    /// The message's id, key and version.
+    pub admission: Admission,
+    pub status: MessageStatus,
+    /// Whether the message has ended, and so may have a dead letter, which the engine cannot know.
+    pub has_ended: bool,
+}
+
+pub fn explain(engine: Queries<'_>, message: &Message) -> Explanation {
+    let ((admission, located), blocked) = (engine.locate(message), why_blocked(engine));
+    let (status, has_ended) = match located {
+        Located::Open(open) => (open_status(open, blocked.as_deref()), false),
+        // It may be another team's, so nothing of it is shown.
+        Located::Filtered => {
+            let sequence = Some(message.position.sequence);
+            let status = MessageStatus {
+                sequence,
+                ..MessageStatus::default()
+            };
+            (
+                status.saying("filtered", "it is not on the subscription's `subjects`"),
+                false,
+            )
+        }
+        Located::NotOpen {
+            fate,
+            recorded_version,
+        } => {
+            let status = MessageStatus {
+                recorded_version,
+                ..MessageStatus::of(&admission)
+            };
+            let (state, detail) = fate_in_words(fate, &status, blocked);
+            let has_ended = !matches!(fate, Fate::Backlog(_) | Fate::OnlyByRepair);
+            (status.saying(state, detail), has_ended)
+        }
+    };
+    Explanation {
+        admission,
+        status,
+        has_ended,
+    }
+}
+
+fn fate_in_words(
+    fate: Fate,
+    of: &MessageStatus,
+    blocked: Option<String>,
+) -> (&'static str, String) {
+    let [version, recorded] = [of.version, of.recorded_version].map(Option::unwrap_or_default);
+    let versions = format!("version {version} is not above its key's recorded version, {recorded}");
+    match fate {
+        Fate::Backlog(skip) => {
+            let why = blocked.map(|why| format!(": {why}")).unwrap_or_default();
+            let then = match skip {
+                Some(Skip::Stale) => format!("; it will be stale, since {versions}"),
+                Some(Skip::Duplicate) => "; it will be a duplicate".into(),
+                None => String::new(),
+            };
+            ("not_admitted", format!("it is in the backlog{why}{then}"))
+        }
+        Fate::OnlyByRepair => ("not_admitted", "only a repair can bring it here".into()),
+        Fate::Done(time) => ("done", done_in_words(time)),
+        Fate::Stale => ("stale", versions),
+        Fate::TooOld {
+            would_be_stale: true,
+        } => {
+            let ended = "it has ended, longer ago than ids are kept";
+            (
+                "too_old",
+                format!("{ended}, and would be stale now: {versions}"),
+            )
+        }
+        Fate::TooOld {
+            would_be_stale: false,
+        } => (
+            "too_old",
+            "it is not open, and is older than the ids that are kept".into(),
+        ),
+        Fate::Unknown => {
+            let detail = "it is not open and not done: it came before `start`, its dead letter is \
+                          gone, or a reset has forgotten it";
+            ("unknown", detail.into())
+        }
+    }
+}
+
+fn done_in_words(time: Time) -> String {
+    format!("its id succeeded at {time}; any other copy is a duplicate")
+}
+
+/// What the ledger alone says, when no message has been found. Also returns whether the ledger has
+/// recorded a success for the id or the key.
+pub fn explain_missing(engine: Queries<'_>, wanted: &Wanted) -> (MessageStatus, bool) {
+    const NO_ID: &str = "it is not open or dead, and not among the stream's messages near the \
+                         high-water mark, and is not done within the dedupe window: it is too old \
+                         to know, far ahead in the backlog, or was never published";
+    const NO_KEY: &str = "it has no recorded version, and no message that is open or in the stream \
+                          near the high-water mark; `ackgate dead list --key` finds its dead letters";
+    let mut status = MessageStatus::default();
+    let (done, otherwise) = match wanted {
+        Wanted::Id(id) => {
+            status.id.clone_from(id);
+            (engine.done_at(id).map(done_in_words), ("unknown", NO_ID))
+        }
+        Wanted::Key(key) => {
+            (status.key, status.recorded_version) = (key.clone(), engine.recorded_version(key));
+            let done = |v| format!("its recorded version is {v}, and none of its messages is open");
+            (status.recorded_version.map(done), ("unknown", NO_KEY))
+        }
+        &Wanted::Sequence(sequence) => {
+            status.sequence = Some(sequence);
+            match sequence > engine.admitted_to() {
+                true => (None, ("unknown", "the stream has no such message")),
+                false => (
+                    None,
+                    (
+                        "too_old",
+                        "it is not open or dead, and the stream has it no more",
+                    ),
+                ),
+            }
+        }
+    };
+    match done {
+        Some(detail) => (status.saying("done", detail), true),
+        None => (status.saying(otherwise.0, otherwise.1), false),
+    }
+}

@@ -1,0 +1,16 @@
+//! Between the engine's plain facts and the outside: the API's messages, and sentences for people.
+//! Pure, so the simulator and the benchmark use it too.
+
+mod blocker;
+mod messages;
+mod repairs;
+mod status;
+mod work;
+
+pub use self::{
+    blocker::{BlockedBy, Blocker},
+    messages::{Explanation, Wanted, explain, explain_missing, messages, selection, stage_name},
+    repairs::{RepairView, add_to_plan, repair},
+    status::{status, workers},
+    work::{DeliveryEncoder, frame, headers, outcome_name, revocation},
+};

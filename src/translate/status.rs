@@ -1,0 +1,80 @@
+//! A subscription's status and its workers, as the API gives them.
+
+use super::{blocker::Blocker, repairs};
+use crate::{
+    engine::{Condition, Presence, Queries, Session},
+    ledger::Committed,
+    model::{text::count, time::duration_to_proto},
+    proto::api::{Counts, SubscriptionStatus, WorkerStatus},
+};
+
+/// Without what only JetStream or the registry knows, such as the name and the owner.
+pub fn status(engine: Queries<'_>) -> SubscriptionStatus {
+    let facts = engine.status();
+    let mut status = SubscriptionStatus {
+        stream: engine.policy().stream.clone(),
+        state: "running".into(),
+        backlog: facts.backlog,
+        demand: facts.demand,
+        in_flight: facts.in_flight as u64,
+        waiting: facts.waiting as u64,
+        workers: facts.workers as u64,
+        counts: Some(counts(facts.committed)),
+        dedupe_ids: facts.done_ids as u64,
+        dedupe_window: facts.dedupe_window.map(duration_to_proto),
+        keys: facts.keys as u64,
+        oldest_open_age: facts.oldest_open_age.map(duration_to_proto),
+        repairs: facts.repairs.into_iter().map(String::from).collect(),
+        failed_attempts: facts.failed_attempts,
+        ..SubscriptionStatus::default()
+    };
+    match facts.condition {
+        Condition::Blocked(obstacle) => Blocker::of(&obstacle, engine.policy()).show(&mut status),
+        Condition::Starting => status.state = "starting".into(),
+        Condition::RepairFails { id, trouble } => {
+            status.detail = format!("repair {id}: {}", repairs::trouble(trouble));
+        }
+        Condition::Delayed { messages, next } => status.detail = repairs::delayed(messages, next),
+        Condition::Queued(messages) => {
+            let queued = count(messages, "message");
+            status.detail = format!("{queued} queued behind another with the same key or id");
+        }
+        Condition::Flowing => {}
+    }
+    status
+}
+
+fn counts(Committed { counts, open }: Committed) -> Counts {
+    Counts {
+        received: counts.received,
+        succeeded: counts.succeeded,
+        duplicate: counts.duplicate,
+        stale: counts.stale,
+        dead: counts.dead,
+        expired: counts.expired,
+        open,
+    }
+}
+
+pub fn workers(
+    engine: Queries<'_>,
+    from: Session,
+) -> impl Iterator<Item = (Session, WorkerStatus)> {
+    engine.workers(from).map(|(session, worker)| {
+        let state = match worker.presence {
+            Presence::Connected => "connected",
+            Presence::Draining => "draining",
+            Presence::Away => "away",
+        };
+        let status = WorkerStatus {
+            worker_name: worker.terms.name.clone(),
+            handler_version: worker.terms.handler_version.clone(),
+            state: state.into(),
+            in_flight: worker.running as u32,
+            max_in_flight: worker.limit as u32,
+            hung: worker.hung as u32,
+            connected_at: Some(worker.joined.to_proto()),
+        };
+        (session, status)
+    })
+}
