@@ -1,6 +1,6 @@
 //! A message of a source stream.
 
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 
 use prost::encoding::{WireType, decode_varint, encode_key, encode_varint, encoded_len_varint};
 
@@ -24,6 +24,8 @@ pub struct Message {
     pub position: Position,
     /// The subject, the payload and then each header, as fields of a `Delivery`.
     encoded: Box<[u8]>,
+    /// Where the payload is in `encoded`. The headers follow it.
+    payload: Range<usize>,
     size: usize,
 }
 
@@ -75,6 +77,7 @@ impl Message {
         let mut size = subject.len() + payload.len();
         put_field(SUBJECT, subject.as_bytes(), &mut encoded);
         put_field(PAYLOAD, payload, &mut encoded);
+        let payload = encoded.len() - payload.len()..encoded.len();
         for (name, value) in headers {
             put_head(HEADERS, inner((name, value)), &mut encoded);
             put_field(NAME, name.as_bytes(), &mut encoded);
@@ -84,6 +87,7 @@ impl Message {
         Self {
             position,
             encoded: encoded.into(),
+            payload,
             size,
         }
     }
@@ -98,7 +102,7 @@ impl Message {
     }
 
     pub fn payload(&self) -> &[u8] {
-        fields(&self.encoded).nth(1).unwrap_or_default()
+        &self.encoded[self.payload.clone()]
     }
 
     /// Names and values, in the order of the names.
@@ -120,7 +124,7 @@ impl Message {
     }
 
     fn names_and_values(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
-        let headers = fields(&self.encoded).skip(2).map(fields);
+        let headers = fields(&self.encoded[self.payload.end..]).map(fields);
         headers.filter_map(|mut header| header.next().zip(header.next()))
     }
 }

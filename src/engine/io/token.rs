@@ -33,13 +33,14 @@ impl Token {
 
     /// Appends its text. Every delivery needs that, and `write!` is slow.
     pub fn write(self, text: &mut String) {
-        let digits = |number: u64, count: u32| {
-            let digit =
-                move |place: u32| b"0123456789abcdef"[(number >> (4 * place)) as usize & 15];
-            (0..count).rev().map(digit).map(char::from)
-        };
-        text.extend(digits(self.run, 16));
-        text.extend(digits(self.number, self.number.max(1).ilog2() / 4 + 1));
+        let both = u128::from(self.run) << 64 | u128::from(self.number);
+        let digits = both
+            .to_be_bytes()
+            .map(|byte| [byte >> 4, byte & 15].map(|d| b"0123456789abcdef"[usize::from(d)]));
+        let digits = str::from_utf8(digits.as_flattened()).expect("digits are ASCII");
+        let zeros = self.number.max(1).leading_zeros() as usize / 4;
+        text.push_str(&digits[..16]);
+        text.push_str(&digits[16 + zeros..]);
     }
 }
 
