@@ -1,6 +1,9 @@
 //! How changes stand in a stored `LedgerRecord`.
 
-use prost::encoding::{WireType, encode_key, encode_varint, message};
+use prost::{
+    Message,
+    encoding::{WireType, encode_key, encode_varint, message},
+};
 
 use super::{
     change::Change,
@@ -147,7 +150,8 @@ pub fn summary(state: &State) -> Books {
 pub(super) struct Draft {
     pub record: LedgerRecord,
     /// More of the record's fields, encoded already: those of open messages. Protobuf allows fields
-    /// in any order.
+    /// in any order. Copying them into `record` instead takes 6% more instructions for each message
+    /// in `make bench-engine`.
     pub encoded: Vec<u8>,
 }
 
@@ -175,14 +179,21 @@ impl Draft {
 
     /// Adds a `StandingChange`, whose fields are the position (1) and the state (2).
     pub fn add_state(&mut self, open: &Open) {
-        let (position, out) = (
-            open.admission.position.unwrap_or_default(),
-            &mut self.encoded,
+        let (position, state) = (open.admission.position.unwrap_or_default(), &open.state);
+        let (out, state_length) = (&mut self.encoded, state.encoded_len());
+        let state_field = 1 + prost::length_delimiter_len(state_length) + state_length;
+        put_head(
+            Self::STANDINGS,
+            message::encoded_len(1, &position) + state_field,
+            out,
         );
-        let length = message::encoded_len(1, &position) + message::encoded_len(2, &open.state);
-        encode_key(Self::STANDINGS, WireType::LengthDelimited, out);
-        encode_varint(length as u64, out);
         message::encode(1, &position, out);
-        message::encode(2, &open.state, out);
+        put_head(2, state_length, out);
+        state.encode_raw(out);
     }
+}
+
+fn put_head(number: u32, length: usize, out: &mut Vec<u8>) {
+    encode_key(number, WireType::LengthDelimited, out);
+    encode_varint(length as u64, out);
 }

@@ -127,17 +127,11 @@ impl Index {
 
     /// `hash_at` gives the hash of the item in a place.
     pub fn entry(&mut self, hash: Hash, hash_at: impl Fn(u32) -> Hash) -> Entry<'_, u32> {
-        let (shard, rehash) = (self.shard_mut(hash), |&place: &u32| hash_at(place) as u64);
-        if shard.len() == shard.capacity() {
-            // Left to grow by itself, a table waits for memory at each item in turn. Read together,
-            // they arrive together.
-            let items: Vec<_> = shard.iter().map(|place| (rehash(place), *place)).collect();
-            *shard = HashTable::with_capacity(items.len() * 5 / 4 + 1);
-            for (hash, place) in items {
-                shard.insert_unique(hash, place, rehash);
-            }
-        }
-        shard.entry(hash as u64, |&place| hash_at(place) == hash, rehash)
+        let (is_it, rehash) = (
+            |&place: &u32| hash_at(place) == hash,
+            |&place: &u32| hash_at(place) as u64,
+        );
+        self.shard_mut(hash).entry(hash as u64, is_it, rehash)
     }
 
     #[cfg(test)]

@@ -40,7 +40,7 @@ pub(super) struct Requests {
     live_fetches: FuturesOrdered<BoxFuture<'static, Event>>,
     /// By number.
     repairs: HashMap<u64, Arc<Runner>>,
-    filing: Arc<Mutex<()>>,
+    reporting: Arc<Mutex<()>>,
     commits: Histogram,
     /// The dead letters' collector, which runs for as long as the engine does.
     _collector: AbortOnDropHandle<()>,
@@ -55,7 +55,7 @@ impl Requests {
             under_way: FuturesUnordered::new(),
             live_fetches: FuturesOrdered::new(),
             repairs: HashMap::new(),
-            filing: Arc::default(),
+            reporting: Arc::default(),
             commits,
         }
     }
@@ -190,7 +190,7 @@ impl Requests {
             Arc::new(Runner::new(
                 link.clone(),
                 RepairId::new(name, number),
-                self.filing.clone(),
+                self.reporting.clone(),
             ))
         };
         self.repairs.entry(number).or_insert_with(new).clone()

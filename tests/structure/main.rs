@@ -18,6 +18,7 @@ const ORDER: &[&str] = &[
     "ledger",
     "engine",
     "config",
+    "translate",
     "json",
     "net",
     "telemetry",

@@ -115,8 +115,10 @@ impl Leases {
         self.worker_mut(session).terms.max_in_flight = limit;
     }
 
-    pub(super) fn set_answered(&mut self, session: Session) {
-        self.worker_mut(session).has_answered = true;
+    pub(super) fn set_answered(&mut self, session: Session) -> &Worker {
+        let worker = self.worker_mut(session);
+        worker.has_answered = true;
+        worker
     }
 
     pub(super) fn set_absent(&mut self, session: Session, until: Time, fault: Fault) {

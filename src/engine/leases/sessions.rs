@@ -220,10 +220,9 @@ impl Sessions<'_> {
             return revoke(cx, session, text, Revocation::NotHeld);
         };
         self.leases.remove(token);
-        self.leases.set_answered(session);
+        let terms = &self.leases.set_answered(session).terms;
         // A late answer only frees the slot.
         if lease.stage != Stage::Hung {
-            let terms = &self.leases.workers()[&session].terms;
             self.outcomes
                 .on_verdict(cx, self.scheduler, (lease, terms), verdict);
             if terms.want_receipts {
