@@ -38,7 +38,8 @@ impl Filter {
     }
 
     pub fn takes_letter(&self, letter: &DeadLetter) -> bool {
-        let (Some(message), Some(doom), criteria) = (&letter.message, &letter.doom, &self.criteria)
+        let (Some(message), Some(death), criteria) =
+            (&letter.message, &letter.doom, &self.criteria)
         else {
             return false;
         };
@@ -46,16 +47,17 @@ impl Filter {
             .failures
             .last()
             .map(|failure| &failure.handler_version);
-        self.takes(&message.id, &message.subject, doom.time)
+        self.takes(&message.id, &message.subject, death.time)
             && (criteria.sequences.is_empty()
                 || criteria.sequences.contains(&letter.position().sequence))
             && (criteria.key.is_empty() || message.key.as_ref() == Some(&criteria.key))
-            && (criteria.cause() == Cause::Unspecified || criteria.cause == doom.cause)
-            && (criteria.reason.is_empty() || doom.reason.to_lowercase().contains(&criteria.reason))
+            && (criteria.cause() == Cause::Unspecified || criteria.cause == death.cause)
+            && (criteria.reason.is_empty()
+                || death.reason.to_lowercase().contains(&criteria.reason))
             && criteria
                 .exact_reason
                 .as_ref()
-                .is_none_or(|reason| *reason == doom.reason)
+                .is_none_or(|reason| *reason == death.reason)
             && (criteria.handler_version.is_empty() || version == Some(&criteria.handler_version))
     }
 

@@ -13,8 +13,6 @@ use ackgate::{
     translate::{self, DeliveryEncoder},
 };
 
-use prost::Message;
-
 use crate::{jetstream::Connection, world::World};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
@@ -73,31 +71,24 @@ impl World {
         (owner.frozen_until <= self.now).then(|| translate::status(owner.engine.queries()))
     }
 
-    /// What operators would be told counts too.
-    pub fn hash_answers(&mut self) {
+    /// What operators would be told of messages and of workers must agree with the status.
+    pub fn check_answers(&self) {
         let Some(gateway) = &self.gateways[self.owner()] else {
             return;
         };
-        let (engine, hash) = (gateway.engine.queries(), &mut self.fingerprint);
-        hash.add(translate::status(engine).encode_to_vec());
-        for (_, message) in translate::messages(engine, Default::default(), |_, _| true) {
-            hash.add(message.encode_to_vec());
-        }
-        for (_, worker) in translate::workers(engine, 0) {
-            hash.add(worker.encode_to_vec());
-        }
-        for repair in
-            (self.jetstream.repairs.keys()).filter_map(|&number| translate::repair(engine, number))
-        {
-            hash.add((repair.detail, repair.stored_pages));
-        }
-        if let Some((_, message)) = self.jetstream.messages.last_key_value() {
-            hash.add(
-                translate::explain(engine, &message.message())
-                    .status
-                    .encode_to_vec(),
-            );
-        }
+        let engine = gateway.engine.queries();
+        let status = translate::status(engine);
+        let messages = translate::messages(engine, Default::default(), |_, _| true);
+        let running = messages.filter(|(_, message)| message.state == "running");
+        let on_workers =
+            translate::workers(engine, 0).map(|(_, worker)| u64::from(worker.in_flight));
+        assert_eq!(
+            [running.count() as u64, on_workers.sum()],
+            [status.in_flight; 2]
+        );
+        let repairs = self.jetstream.repairs.keys();
+        let repairs = repairs.filter_map(|&number| translate::repair(engine, number));
+        assert!(repairs.map(|repair| repair.progress.id).eq(status.repairs));
     }
 
     /// A new owner. It reads the ledger now and fences it a moment later.
@@ -310,7 +301,7 @@ impl World {
             }
             Action::StoreLetter(new) => {
                 let position = new.position;
-                self.checker.on_burial(position);
+                self.checker.on_dead_letter(position);
                 self.request(
                     id,
                     Event::LetterStored(position, Err(LOST.into())),

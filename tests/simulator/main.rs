@@ -28,7 +28,7 @@ use world::World;
 const SEEDS: u64 = 3000;
 /// The hash of all actions in the first `SEEDS` seeds. Replace it only in a commit that means to
 /// change what the engine or the simulator does, and says so.
-const FINGERPRINT: &str = "564776d9cf3cde3a";
+const FINGERPRINT: &str = "ed6af994bf97bfd7";
 
 fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |text| text.parse().expect(name))

@@ -190,7 +190,7 @@ impl World {
     /// Once a second, holds the owner's status against what is really going on.
     fn look(&mut self) {
         self.checker.on_status(self.now, self.status());
-        self.hash_answers();
+        self.check_answers();
         if self.rng.bool() {
             self.flushed_consumer.clone_from(&self.jetstream.consumer);
         }

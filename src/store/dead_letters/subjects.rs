@@ -45,7 +45,7 @@ impl DeadLetter {
     }
 
     pub(super) fn dead_at(&self) -> u64 {
-        self.doom.as_ref().map_or(0, |doom| doom.time)
+        self.doom.as_ref().map_or(0, |death| death.time)
     }
 
     pub(super) fn subject(&self) -> String {

@@ -157,8 +157,9 @@ impl DeadLetters {
 
 /// Whether what its subject holds makes writing this letter needless.
 fn stands_for(slot: &Slot<DeadLetter>, letter: &DeadLetter) -> bool {
-    let is_expired =
-        |letter: &DeadLetter| letter.doom.as_ref().map(|doom| doom.cause()) == Some(Cause::Expired);
+    let is_expired = |letter: &DeadLetter| {
+        letter.doom.as_ref().map(|death| death.cause()) == Some(Cause::Expired)
+    };
     match slot {
         Slot::Empty => false,
         // It has been stored and removed already. Another death of the same message is news.

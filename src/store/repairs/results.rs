@@ -29,11 +29,11 @@ pub fn row(open: &Open, result: RepairResult) -> RepairRow {
     let reason = state
         .doom
         .as_ref()
-        .map_or(&state.last_error, |doom| &doom.reason);
+        .map_or(&state.last_error, |death| &death.reason);
     RepairRow {
         message: Some(open.admission.clone()),
         result: result.into(),
-        cause: state.doom.as_ref().map_or(0, |doom| doom.cause),
+        cause: state.doom.as_ref().map_or(0, |death| death.cause),
         reason: reason.clone(),
         attempts: state.attempts,
         handler_version: cut(&state.handler_version, 64),
@@ -43,7 +43,7 @@ pub fn row(open: &Open, result: RepairResult) -> RepairRow {
 impl Reporter<'_> {
     pub async fn report(&self, open: &Open) -> Result<RepairRow, Error> {
         let result = match (&open.state.doom, open.state.result()) {
-            (Some(doom), _) => self.failed(open, doom).await?,
+            (Some(death), _) => self.failed(open, death).await?,
             (_, result @ RepairResult::Succeeded) => {
                 // Until it is seen to be gone: a cluster may take an update beside a deletion.
                 while let Some(policy) = self.policy
@@ -71,14 +71,14 @@ impl Reporter<'_> {
         }
     }
 
-    async fn failed(&self, open: &Open, doom: &Doom) -> Result<RepairResult, Error> {
+    async fn failed(&self, open: &Open, death: &Doom) -> Result<RepairResult, Error> {
         let updated = self.update(open, |letter| {
             // If the letter records this very death, the step is being repeated after another
             // repair has met the letter.
-            if letter.doom.as_ref() != Some(doom) {
-                let before = letter.doom.replace(doom.clone()).unwrap_or_default();
+            if letter.doom.as_ref() != Some(death) {
+                let before = letter.doom.replace(death.clone()).unwrap_or_default();
                 letter.died_as_before =
-                    (before.cause, &before.reason) == (doom.cause, &doom.reason);
+                    (before.cause, &before.reason) == (death.cause, &death.reason);
                 letter.attempts = open.state.attempts;
                 letter.failures.extend_from_slice(&open.state.failures);
                 letter

@@ -12,11 +12,11 @@ use std::{
 
 use ackgate::{
     engine::{Event, Notice, Revocation, Session, Verdict},
-    ledger::State,
+    ledger::{MessageState, State},
     model::{Policy, Time},
     proto::{
         api::{Delivery, SubscriptionStatus},
-        store::{Books, Position, RepairProgress, Standing},
+        store::{Books, Position, RepairProgress},
     },
 };
 
@@ -45,7 +45,7 @@ struct Tracked {
     ended: bool,
     /// Though it may have been admitted again.
     has_ended_once: bool,
-    /// It has ended, and a rewind of the mark or a reset has made the ledger forget that.
+    /// It has ended, and a rewind of the high-water mark or a reset has made the ledger forget that.
     is_forgotten: bool,
     not_before: Time,
     /// When it was given that time.
@@ -77,11 +77,11 @@ pub struct Checker {
     pub was_cut: bool,
     was_reset: bool,
     /// A reset has forgotten them, and their letters may have been stored.
-    doomed_at_reset: BTreeSet<Position>,
+    dying_at_reset: BTreeSet<Position>,
     admissions: u64,
     /// As stored.
-    open: BTreeMap<Position, Standing>,
-    books: Books,
+    open: BTreeMap<Position, MessageState>,
+    summary: Books,
     pub repairs: BTreeMap<u64, RepairProgress>,
     /// The ids that an operator has retried, and when last, and those that one has skipped.
     pub retried: HashMap<String, Time>,
@@ -93,7 +93,7 @@ pub struct Checker {
     /// Each session's limit, and the leases that take its slots.
     sessions: HashMap<Session, (usize, BTreeSet<String>)>,
     succeeded: u64,
-    buried: u64,
+    dead: u64,
     skipped: u64,
     letters: BTreeSet<Position>,
     last_flow: Time,
@@ -109,10 +109,10 @@ impl Checker {
             was_replaced: false,
             was_cut: false,
             was_reset: false,
-            doomed_at_reset: BTreeSet::new(),
+            dying_at_reset: BTreeSet::new(),
             admissions: 0,
             open: BTreeMap::new(),
-            books: Books::default(),
+            summary: Books::default(),
             repairs: BTreeMap::new(),
             retried: HashMap::new(),
             given_up: HashSet::new(),
@@ -121,7 +121,7 @@ impl Checker {
             streams: HashMap::new(),
             sessions: HashMap::new(),
             succeeded: 0,
-            buried: 0,
+            dead: 0,
             skipped: 0,
             letters: BTreeSet::new(),
             last_flow: now,
@@ -173,10 +173,10 @@ impl Checker {
     }
 
     pub fn on_ledger_reset(&mut self) {
-        let doomed = self.open.iter().filter(|(_, open)| open.doom.is_some());
-        self.doomed_at_reset.extend(doomed.map(|(&at, _)| at));
-        (self.open, self.books, self.memory) = Default::default();
-        (self.succeeded, self.buried, self.skipped) = (0, 0, 0);
+        let dying = self.open.iter().filter(|(_, open)| open.is_dead());
+        self.dying_at_reset.extend(dying.map(|(&at, _)| at));
+        (self.open, self.summary, self.memory) = Default::default();
+        (self.succeeded, self.dead, self.skipped) = (0, 0, 0);
         self.was_reset = true;
         for message in self.messages.values_mut() {
             (message.is_forgotten, message.not_before) = (true, message.published.not_before);
@@ -185,10 +185,7 @@ impl Checker {
 
     /// A worker that cannot reattach would lose its work.
     pub fn on_drained(&mut self) {
-        let mut leases = self
-            .open
-            .values()
-            .filter_map(|standing| standing.lease.as_ref());
+        let mut leases = self.open.values().filter_map(|state| state.lease.as_ref());
         assert!(
             leases.all(|lease| lease.grace_millis > 0),
             "drained with work running"
@@ -219,8 +216,8 @@ impl Checker {
         assert!(open.eq(&self.open), "G1: the load has other open messages");
         assert_eq!(
             ackgate::ledger::summary(state),
-            self.books,
-            "G7: the load has other books"
+            self.summary,
+            "G7: the load has other counts"
         );
         assert_eq!(state.repairs, self.repairs, "the load has other repairs");
         let (ids, keys) = self.memory.sizes();
@@ -333,13 +330,13 @@ impl Checker {
         }
     }
 
-    pub fn on_burial(&self, position: Position) {
-        let doomed = self
+    pub fn on_dead_letter(&self, position: Position) {
+        let dying = self
             .open
             .get(&position)
-            .is_some_and(|standing| standing.doom.is_some());
+            .is_some_and(|state| state.is_dead());
         assert!(
-            doomed || self.messages[&position].has_ended_once,
+            dying || self.messages[&position].has_ended_once,
             "G1: a dead letter that the ledger had not ordered"
         );
     }

@@ -2,8 +2,9 @@
 
 use ackgate::{
     engine::Verdict,
+    ledger::MessageState,
     model::Time,
-    proto::store::{Cause, LedgerRecord, Position, RecordKind, RepairResult, Standing},
+    proto::store::{Cause, LedgerRecord, Position, RecordKind, RepairResult},
 };
 use prost::Message;
 
@@ -21,7 +22,7 @@ impl Checker {
         }
         self.on_repairs(&record);
         self.now = now;
-        self.books = record.books.clone().unwrap();
+        self.summary = record.books.clone().unwrap();
         self.on_forgetting(&record);
         // A repair may have passed over a message that ends in this very record.
         let unended: Vec<_> = self
@@ -53,7 +54,10 @@ impl Checker {
                 true => self.on_admitted(position),
                 false => self.on_admitted_to_repair(position),
             }
-            let fresh = self.open.insert(position, Standing::default()).is_none();
+            let fresh = self
+                .open
+                .insert(position, MessageState::default())
+                .is_none();
             assert!(fresh, "G7: {position:?} was admitted twice");
         }
         // Those that were admitted and ended in this very record.
@@ -100,7 +104,7 @@ impl Checker {
         leased
             .into_iter()
             .for_each(|position| self.on_leased(now, gateway, position));
-        self.check_books();
+        self.check_counts();
     }
 
     fn on_forgetting(&mut self, record: &LedgerRecord) {
@@ -113,7 +117,7 @@ impl Checker {
         if let Some(proven) = record.recent_up_to {
             assert!(
                 self.was_replaced || self.was_reset,
-                "the mark went back for nothing"
+                "the high-water mark went back for nothing"
             );
             let later = Position::new(proven + 1, 0)..=*Position::LIVE.end();
             (self.messages.range_mut(later)).for_each(|(_, message)| message.is_forgotten = true);
@@ -136,38 +140,38 @@ impl Checker {
         }
     }
 
-    /// Returns whether it succeeded or was buried.
+    /// Returns whether it succeeded or was dead.
     fn on_closed(
         &mut self,
         position: Position,
-        before: &Standing,
+        before: &MessageState,
         gateway: usize,
         jetstream: &JetStream,
     ) -> bool {
         let message = self.messages.get_mut(&position).unwrap();
         (message.ended, message.has_ended_once) = (true, true);
-        if let Some(doom) = &before.doom {
+        if let Some(death) = &before.doom {
             let (letter, whole) = jetstream
                 .letters
                 .get(&position)
                 .expect("G1: dead, with no dead letter");
             // The letter of an earlier death stays.
             let is_first =
-                self.letters.insert(position) && !self.doomed_at_reset.contains(&position);
-            assert!(letter.doom.as_ref() == Some(doom) || !is_first);
+                self.letters.insert(position) && !self.dying_at_reset.contains(&position);
+            assert!(letter.doom.as_ref() == Some(death) || !is_first);
             assert!(
                 *whole || message.was_removed,
                 "G1: a dead letter without its payload"
             );
-            self.buried += 1;
-            self.count(&format!("dead: {}", doom.cause().name()));
+            self.dead += 1;
+            self.count(&format!("dead: {}", death.cause().name()));
             return true;
         }
         self.on_succeeded(position, before, gateway)
     }
 
     /// Returns whether it was running, without which it cannot have.
-    fn on_succeeded(&mut self, position: Position, before: &Standing, gateway: usize) -> bool {
+    fn on_succeeded(&mut self, position: Position, before: &MessageState, gateway: usize) -> bool {
         let Some(lease) = before
             .lease
             .as_ref()
@@ -203,8 +207,8 @@ impl Checker {
         now: Time,
         gateway: usize,
         position: Position,
-        before: &Standing,
-        after: &Standing,
+        before: &MessageState,
+        after: &MessageState,
     ) {
         let message = self.messages.get_mut(&position).unwrap();
         let (nature, spent) = (message.published.nature, after.attempts - before.attempts);
@@ -261,9 +265,9 @@ impl Checker {
             spent <= may_fail.into() || nature == Nature::Big,
             "G5: {position:?} spent an attempt for nothing"
         );
-        if let (None, Some(doom)) = (&before.doom, &after.doom) {
+        if let (None, Some(death)) = (&before.doom, &after.doom) {
             let exhausted = Some(after.attempts) == self.policy.max_attempts;
-            let justified = match doom.cause() {
+            let justified = match death.cause() {
                 Cause::Terminated => terminated,
                 Cause::AttemptsExhausted => exhausted,
                 Cause::TooLarge => exhausted && nature == Nature::Big,
@@ -274,15 +278,12 @@ impl Checker {
                 Cause::Skipped => self.given_up.contains(&message.published.id),
                 Cause::Unspecified => false,
             };
-            assert!(
-                justified,
-                "G1: {position:?} is doomed for nothing: {doom:?}"
-            );
+            assert!(justified, "G1: {position:?} dies for nothing: {death:?}");
         }
     }
 
     fn on_leased(&mut self, now: Time, gateway: usize, position: Position) {
-        let (standing, message) = (&self.open[&position], &self.messages[&position]);
+        let (state, message) = (&self.open[&position], &self.messages[&position]);
         let own = &message.published;
         assert!(
             self.may_run(position),
@@ -293,24 +294,24 @@ impl Checker {
             "G5: {position:?} is leased early"
         );
         assert!(
-            standing.doom.is_none() && Some(standing.attempts) < self.policy.max_attempts,
+            !state.is_dead() && Some(state.attempts) < self.policy.max_attempts,
             "G5: one attempt too many"
         );
-        for (other, standing) in self.open.iter().filter(|(other, _)| **other != position) {
+        for (other, state) in self.open.iter().filter(|(other, _)| **other != position) {
             let theirs = &self.messages[other];
             let same_key = self.policy.key.is_some() && theirs.published.key == own.key;
-            let runs = standing.lease.is_some();
+            let runs = state.lease.is_some();
             assert!(
                 !(runs && theirs.published.id == own.id),
                 "G2: two leases on one id"
             );
             assert!(!(runs && same_key), "G4: two leases on one key");
             let earlier = theirs.admitted < message.admitted
-                && !standing.orphaned
+                && !state.orphaned
                 && other.repair == position.repair
                 && *other < position
-                && standing.doom.is_none()
-                && standing.result() == RepairResult::Unspecified;
+                && !state.is_dead()
+                && state.result() == RepairResult::Unspecified;
             assert!(
                 !(self.policy.ordered && same_key && earlier),
                 "G4: {position:?} overtook {other:?}"
@@ -325,11 +326,11 @@ impl Checker {
         );
         let lease = Lease {
             position,
-            attempt: standing.attempts + 1,
+            attempt: state.attempts + 1,
             granted: (gateway, now),
             ..Lease::default()
         };
-        let token = standing.lease.as_ref().unwrap().token().to_string();
+        let token = state.lease.as_ref().unwrap().token().to_string();
         assert!(
             self.leases.insert(token, lease).is_none(),
             "G6: a lease was granted twice"
@@ -340,26 +341,25 @@ impl Checker {
         }
     }
 
-    fn check_books(&self) {
-        self.check_repair_books();
-        let books = &self.books;
-        let (skipped, buried) = (books.duplicate + books.stale, books.dead + books.expired);
-        assert_eq!(
-            books.received,
-            books.succeeded + skipped + buried + self.open.range(Position::LIVE).count() as u64,
-            "G7"
+    fn check_counts(&self) {
+        self.check_repair_counts();
+        let counts = &self.summary;
+        let (skipped, dead) = (
+            counts.duplicate + counts.stale,
+            counts.dead + counts.expired,
         );
         assert_eq!(
-            (books.succeeded, buried),
-            (self.succeeded, self.buried),
+            counts.received,
+            counts.succeeded + skipped + dead + self.open.range(Position::LIVE).count() as u64,
             "G7"
         );
+        assert_eq!((counts.succeeded, dead), (self.succeeded, self.dead), "G7");
         assert_eq!(skipped, self.skipped, "G7: skips");
     }
 
     pub fn finish(&self, jetstream: &JetStream) {
         self.check_reports(jetstream);
-        let is_judged = |position: &&Position| !self.doomed_at_reset.contains(position);
+        let is_judged = |position: &&Position| !self.dying_at_reset.contains(position);
         let stored = jetstream.letters.keys().filter(is_judged);
         assert!(
             stored.eq(self.letters.iter().filter(is_judged)),

@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 
 use ackgate::{
+    ledger::MessageState,
     model::Time,
-    proto::store::{LedgerRecord, Position, RepairResult, Standing},
+    proto::store::{LedgerRecord, Position, RepairResult},
 };
 
 use super::{Checker, Tracked};
@@ -99,7 +100,7 @@ impl Checker {
     pub(super) fn on_filed(
         &mut self,
         position: Position,
-        before: &Standing,
+        before: &MessageState,
         jetstream: &JetStream,
     ) {
         let rows = jetstream.repairs[&position.repair].pages.values().flatten();
@@ -107,12 +108,12 @@ impl Checker {
         let [&(_, result)] = results[..] else {
             panic!("{position:?} was closed with the rows {results:?}");
         };
-        assert!(before.filing && (before.doom.is_some() || before.result() == result));
+        assert!(before.is_on_page() && (before.is_dead() || before.result() == result));
         self.messages.get_mut(&position).unwrap().ended = true;
         self.count(&format!("repair: {}", result.name()));
     }
 
-    pub(super) fn check_repair_books(&self) {
+    pub(super) fn check_repair_counts(&self) {
         for (&number, repair) in &self.repairs {
             let open = self
                 .open
@@ -121,7 +122,7 @@ impl Checker {
             assert_eq!(
                 repair.open(),
                 open as u64,
-                "a repair's books do not balance"
+                "a repair's counts do not balance"
             );
         }
     }
@@ -134,7 +135,7 @@ impl Checker {
                 assert!(rows.is_empty(), "a repair that has run has not ended");
                 continue;
             };
-            let (books, matched) = (
+            let (counts, matched) = (
                 end.books.unwrap_or_default(),
                 rows.iter().map(|(row, _)| *row).collect::<BTreeSet<_>>(),
             );
@@ -143,12 +144,12 @@ impl Checker {
                 .filter(|(_, result)| *result == RepairResult::Succeeded)
                 .count();
             assert_eq!(
-                [books.matched, books.ended(), matched.len() as u64],
+                [counts.matched, counts.ended(), matched.len() as u64],
                 [rows.len() as u64; 3],
                 "a report does not reconcile"
             );
             assert_eq!(
-                (books.succeeded, end.pages),
+                (counts.succeeded, end.pages),
                 (succeeded as u64, stored.pages.len() as u64)
             );
             for position in stored.source.iter().filter(|_| !end.cancelled) {
