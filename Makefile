@@ -38,7 +38,7 @@ each_sdk = set -e; $(foreach sdk,$(SDKS),$(MAKE) -C clients/$(sdk) $(1);)
 CONSOLE_TOOLS := tests/console/node_modules/.package-lock.json
 
 .PHONY: build build-for-tests build-sdks check generate release-fixtures demo simulate chaos fuzz \
-	bench bench-growth bench-soak bench-tools bench-docs bench-failover lint-benches \
+	bench bench-engine bench-growth bench-soak bench-tools bench-docs bench-failover lint-benches \
 	lint lint-rust lint-proto lint-python lint-sdks lint-console lint-fuzz lint-deploy test-console \
 	test test-rust test-sdks test-process test-conformance test-examples test-chaos test-install \
 	test-upgrade
@@ -181,6 +181,9 @@ SPEED = ACKGATE_BIN=$(RELEASE_BIN) PYTHONPATH=benches:tests python -m speed
 
 bench: bench-tools
 	$(SPEED) pairs $(ARGS)
+
+bench-engine:
+	scripts/bench-engine.sh
 
 bench-growth: bench-tools
 	$(SPEED) growth $(ARGS)

@@ -1,6 +1,6 @@
 //! The engine alone: JetStream and the workers answer at once, and cost next to nothing.
 //!
-//! `cargo bench --bench engine [-- ROW [MESSAGES]]` prints the time for each message.
+//! It prints the time for each message. Its arguments, if any, are a row and a number of messages.
 
 use std::{
     collections::BTreeMap,

@@ -1,5 +1,5 @@
-//! The inside of the `ackgate` binary. It is a library only so that the simulator and the
-//! fuzzers can reach it, and may change in any release.
+//! The inside of the `ackgate` binary. It is a library only so that the simulator, the
+//! benchmark and the fuzzers can reach it, and may change in any release.
 //! `docs/architecture.md` is its map.
 
 #![doc(hidden)]

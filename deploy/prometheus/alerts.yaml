@@ -105,3 +105,12 @@ groups:
           summary: >-
             {{ $labels.subscription }} has new dead letters.
             `ackgate dead list {{ $labels.subscription }}` shows them.
+
+      - alert: AckgateAssertionFailed
+        expr: sum by (job, subscription) (increase(ackgate_assertion_failures_total[15m])) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            A bug in Ackgate has made it load {{ $labels.subscription }} again.
+            The owner's log names the assertion.

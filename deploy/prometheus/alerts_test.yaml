@@ -91,3 +91,16 @@ tests:
           - { labels: '{alertname="AckgateFailing", subscription="bad"}', value: 1 }
           - { labels: '{alertname="AckgateDeadLetters", subscription="bad"}', value: 1 }
       - { expr: *firing, eval_time: 30m, exp_samples: [] }
+
+  - name: a failed assertion is news for a quarter of an hour
+    interval: 1m
+    input_series:
+      - *ready
+      - { series: 'ackgate_assertion_failures_total{subscription="bad"}', values: 0x9 1x40 }
+      - { series: 'ackgate_assertion_failures_total{subscription="ok"}', values: 0x50 }
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 15m
+        exp_samples:
+          - { labels: '{alertname="AckgateAssertionFailed", subscription="bad"}', value: 1 }
+      - { expr: *firing, eval_time: 30m, exp_samples: [] }

@@ -147,7 +147,7 @@ def test_every_value_of_blocked_by_is_documented():
 
 def test_the_map_of_the_source_is_true():
     page, source = (REPOSITORY / "docs/architecture.md").read_text(), REPOSITORY / "src"
-    assert [f for f in re.findall(r"`(\w+/\w+\.rs)`", page) if not (source / f).exists()] == []
+    assert [f for f in re.findall(r"`(\w+/[\w/]+\.rs)`", page) if not (source / f).exists()] == []
     folders = re.findall(r"^\| `(\w+)` \|", section(page, "The folders of src/"), re.MULTILINE)
     assert sorted(folders) == sorted(path.name for path in source.iterdir() if path.is_dir())
     for n, folder in enumerate(folders):
