@@ -1,4 +1,4 @@
-/// Messages are made on one thread and dropped on another, which the system's allocator does slowly.
+/// Messages are made on one thread and dropped on another, at which the system's allocator is slow.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 

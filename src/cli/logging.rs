@@ -1,6 +1,9 @@
 //! The server's log, on standard error.
 
-use std::io::IsTerminal;
+use std::{
+    backtrace::{Backtrace, BacktraceStatus},
+    io::IsTerminal,
+};
 
 use anyhow::Context;
 use tracing_subscriber::EnvFilter;
@@ -52,7 +55,15 @@ impl LogOptions {
                 panic.location().map(ToString::to_string),
                 panic.payload_as_str(),
             );
-            tracing::error!(at, reason, "panicked");
+            // RUST_BACKTRACE asks for one.
+            let trace =
+                Some(Backtrace::capture()).filter(|it| it.status() == BacktraceStatus::Captured);
+            tracing::error!(
+                at,
+                reason,
+                backtrace = trace.map(tracing::field::display),
+                "panicked"
+            );
         }));
         Ok(())
     }

@@ -46,7 +46,7 @@ impl Registry {
         let _ = tokio::time::timeout(START_WITHIN, started).await;
     }
 
-    /// Returns what goes, but for what the ledger holds.
+    /// Returns what is deleted. The counts that only the ledger's owner knows are left at zero.
     pub async fn delete(&self, name: &str, dry_run: bool) -> Result<DeleteResponse, RegistryError> {
         let (entry, policy) = self.existing(name).await?;
         self.check_not_in_a_file(name, &entry)?;

@@ -4,11 +4,13 @@
 //! the ledger's fence.
 //!
 //! The decisions are made by parts that have no clock and do no I/O: `members` (who is alive),
-//! `view` (what the registry says), `planner` and `spread` (who claims, and who hands over), `gate`
+//! `view` (what the registry says), `claims` and `spread` (who claims, and who hands over), `gate`
 //! (what may be written) and `sites`. Three loops drive them: `presence`, `ownership` and
-//! `provision`. `replica` puts all together.
+//! `provision`. `replica` puts all together. `plan` and `changes` are what `apply` and other
+//! operators' calls do to the registry.
 
 mod changes;
+mod claims;
 mod error;
 mod file_subscriptions;
 mod gate;
@@ -17,7 +19,6 @@ mod members;
 mod own_entry;
 mod ownership;
 mod plan;
-mod planner;
 mod presence;
 mod provision;
 mod registry;

@@ -1,5 +1,5 @@
 //! Runs the subscriptions that the registry gives this replica, carries out the claims and the
-//! handovers that `planner` decides on, and gives all up at a shutdown.
+//! handovers that `claims` decides on, and gives all up at a shutdown.
 //!
 //! At most one change to a subscription's entry is under way at a time.
 
@@ -16,8 +16,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     Registry,
+    claims::{Planner, Step},
     own_entry::OwnEntry,
-    planner::{Planner, Step},
     site_watch::SiteWatch,
     sites::Verdict,
     view::View,

@@ -63,7 +63,7 @@ impl Plan {
         settings.any(|setting| self.changes(setting.key()).is_some())
     }
 
-    /// Refuses a change under which a ledger that holds this would be misread.
+    /// Refuses a change of settings that would misread what the ledger holds.
     pub fn check_ledger(&self, held: Held) -> Result<(), RegistryError> {
         let conflict = held.conflict(|setting| self.changes(setting.key()).is_some());
         let found = conflict.and_then(|c| Some((self.changes(c.setting.key())?, c.reset)));

@@ -65,7 +65,7 @@ impl<'a> Restore<'a> {
         }
         if let Some(Loss::Back(known, awaited)) = &mut self.loss {
             registry.refresh().await?;
-            // Otherwise a replica that was restarted has started anew.
+            // A registry with another service's id was not restored: a restarted replica made it.
             let was_restored = service().is_none() || service() == *known;
             let waiting = awaited.look(link).await.filter(|_| was_restored);
             if waiting.is_none() {

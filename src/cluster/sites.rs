@@ -24,8 +24,8 @@ use crate::{
 
 /// Where acks could cross, a subscription starts only this long after it was first announced.
 const ANSWER_WITHIN: Duration = Duration::from_millis(500);
-/// A service that has no other domain than ours may be our own, from before its registry was lost.
-/// Any other is remembered for good, since its streams are there even while its replicas are not.
+/// A silent service in our own domain is forgotten after this, since it may be our own, from before
+/// its registry was lost. One in another domain is never forgotten: its streams outlive its replicas.
 const FORGET_AFTER: Duration = Duration::from_secs(10);
 const MAX_SITES: usize = 64;
 /// So that one fits the least `max_payload`.

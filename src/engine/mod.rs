@@ -198,7 +198,7 @@ impl Engine {
         base.now = base.now.max(now);
         if was_paused {
             self.leases.restart_deadlines(base.now, &base.policy);
-            // Another may own the subscription by now, and the stream may be another too.
+            // Meanwhile another replica may have taken over, or the stream may have been replaced.
             base.ledger.prove_fence();
             base.commit.hold_all_again(&base.ledger);
             self.consumer.restart(&mut base.context());

@@ -87,9 +87,10 @@ mod tests {
 
     #[test]
     fn each_kind_reads_its_own_formats_and_no_newer() {
-        let of_entry = [0, 1, 2, 3].map(error::<store::SubscriptionEntry>);
+        let own = Level::OWN.0;
+        let of_entry = [0, 1, own, own + 1].map(error::<store::SubscriptionEntry>);
         let (damaged, newer) = (Some(FormatError::Damaged), |n| Some(FormatError::Newer(n)));
-        assert_eq!(of_entry, [damaged, None, None, newer(3)]);
+        assert_eq!(of_entry, [damaged, None, None, newer(own + 1)]);
         assert_eq!([1, 2].map(error::<store::LedgerRecord>), [None, newer(2)]);
     }
 }

@@ -8,11 +8,9 @@ use std::{
 use async_nats::{Subject, Subscriber};
 use bytes::Bytes;
 use futures_util::StreamExt;
-use tokio::{
-    sync::{mpsc, oneshot},
-    task::JoinHandle,
-};
+use tokio::sync::{mpsc, oneshot};
 use tokio_stream::wrappers::WatchStream;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     Consumer, Error, Link,
@@ -46,7 +44,7 @@ pub struct Feed {
     /// How the last delivery's ack subject started.
     ack_root: String,
     batches: mpsc::Sender<Vec<Outgoing>>,
-    writer: JoinHandle<()>,
+    writer: AbortOnDropHandle<()>,
 }
 
 impl Feed {
@@ -61,7 +59,7 @@ impl Feed {
             connects: link.connects(),
             ack_root: String::new(),
             batches,
-            writer: tokio::spawn(write(consumer.clone(), inbox, queue)),
+            writer: AbortOnDropHandle::new(tokio::spawn(write(consumer.clone(), inbox, queue))),
             consumer,
         })
     }
@@ -122,14 +120,9 @@ impl Feed {
     }
 
     /// Sends what is queued, if the connection takes it soon.
-    pub async fn close(mut self) {
+    pub async fn close(self) {
         drop((self.batches, self.inbox));
-        if tokio::time::timeout(Duration::from_millis(500), &mut self.writer)
-            .await
-            .is_err()
-        {
-            self.writer.abort();
-        }
+        let _ = tokio::time::timeout(Duration::from_millis(500), self.writer).await;
     }
 }
 

@@ -128,7 +128,7 @@ pub enum Invalid {
     #[error("an open message has no state {:?}; there are {}", cut(state, 100), known.join(", "))]
     State {
         state: String,
-        known: &'static [&'static str],
+        known: Vec<&'static str>,
     },
     #[error("`rate` is 0.001 to 1,000,000,000 messages a second, or zero for no limit")]
     Rate,

@@ -1,12 +1,12 @@
 //! What may be asked of a running engine. A query changes nothing.
 //!
 //! A query runs between two events, and holds up all messages for as long as it takes. So each
-//! query that lists something has a limit.
+//! answer has a limit, or is bounded by the subscription's own.
 
 use tokio::sync::oneshot;
 
 use crate::{
-    engine::{Candidate, Queries, Reach, Session},
+    engine::{Candidate, Queries, Reach, Session, Stage},
     model::Message,
     proto::{
         api::{MessageStatus, RepairPlan, SubscriptionStatus, WorkerStatus},
@@ -29,10 +29,10 @@ pub enum Query {
         limit: usize,
         reply: Reply<Vec<(Session, WorkerStatus)>>,
     },
-    /// The open messages from a position on that are in one of `states`, or all if it is empty.
+    /// The open messages from a position on that are at one of these stages.
     Messages {
         from: Position,
-        states: Vec<String>,
+        stages: Vec<Stage>,
         limit: usize,
         reply: Reply<Vec<(Position, MessageStatus)>>,
     },
@@ -114,14 +114,11 @@ impl Query {
             }
             Self::Messages {
                 from,
-                states,
+                stages,
                 limit,
                 reply,
             } => {
-                let is_wanted = |stage, _: &Admission| {
-                    let state = translate::stage_name(stage);
-                    states.is_empty() || states.iter().any(|wanted| wanted == state)
-                };
+                let is_wanted = |stage, _: &Admission| stages.contains(&stage);
                 let messages = translate::messages(engine, from, is_wanted);
                 send(reply, messages.take(limit).collect());
             }

@@ -127,7 +127,7 @@ async fn drive(
         .await
 }
 
-/// Logs and counts it. The panic's own log line, just before, names the assertion.
+/// Logs and counts a failed assertion. The panic's own log line, just before, names the assertion.
 fn assertion_failed(name: &str) -> Blocker {
     let detail = "an assertion has failed, which is a bug in Ackgate; loading the subscription \
                   again from its ledger";

@@ -266,8 +266,9 @@ pub fn explain_missing(engine: Queries<'_>, wanted: &Wanted) -> (MessageStatus, 
     const NO_ID: &str = "it is not open or dead, and not among the stream's messages near the \
                          high-water mark, and is not done within the dedupe window: it is too old \
                          to know, far ahead in the backlog, or was never published";
-    const NO_KEY: &str = "it has no recorded version, and no message that is open or in the stream \
-                          near the high-water mark; `ackgate dead list --key` finds its dead letters";
+    const NO_KEY: &str = "it has no recorded version, and no message that is open or in the \
+                          stream near the high-water mark; `ackgate dead list --key` finds its \
+                          dead letters";
     let mut status = MessageStatus::default();
     let (done, otherwise) = match wanted {
         Wanted::Id(id) => {

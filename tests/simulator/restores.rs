@@ -66,7 +66,8 @@ impl World {
     fn put_in_place(&mut self, mut backup: Backup) {
         self.delete_consumer();
         self.remove_from(0);
-        // A documented limit: an unreadable one is found only by a scan, which starts at the high-water mark.
+        // A documented limit: an unreadable one is found only by a scan, which starts at the
+        // high-water mark.
         backup.messages.retain(|_, message| {
             message.nature != Nature::Unreadable || self.checker.was_admitted(message.position)
         });

@@ -33,7 +33,8 @@ const ORDER: &[&str] = &[
     "cli",
 ];
 
-/// The pure folders do no I/O, read no clock, and know nothing of the public API.
+/// The pure folders do no I/O, read no clock, draw no unseeded random number, and know
+/// nothing of the public API.
 const IMPURE: &[&str] = &[
     "tokio",
     "tonic",
@@ -42,6 +43,15 @@ const IMPURE: &[&str] = &[
     "proto::api",
     "std::fs",
     "std::net",
+    "std::io",
+    "std::env",
+    "std::thread",
+    "std::process",
+    "Timestamp::now",
+    "Rng::new",
+    "fastrand::u64",
+    "fastrand::usize",
+    "fastrand::f64",
     "Instant",
     "SystemTime",
 ];

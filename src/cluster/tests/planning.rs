@@ -1,7 +1,7 @@
 //! Which subscriptions one replica claims, and which it hands over.
 
 use super::scene::{Scene, entry, listing};
-use crate::{cluster::planner::Step, ledger::Level, proto::store::ReplicaEntry, store::Listing};
+use crate::{cluster::claims::Step, ledger::Level, proto::store::ReplicaEntry, store::Listing};
 
 fn claim(name: &str) -> Step {
     Step::Claim { name: name.into() }

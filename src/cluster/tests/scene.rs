@@ -6,8 +6,8 @@ use tokio::time::Instant;
 
 use crate::{
     cluster::{
+        claims::{Planner, Step},
         members::Reading,
-        planner::{Planner, Step},
         view::View,
     },
     ledger::{Level, Stored},

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::scene::Scene;
-use crate::cluster::planner::Step;
+use crate::cluster::claims::Step;
 
 const ROUND_MILLIS: u64 = 500;
 

@@ -11,7 +11,8 @@ use crate::{
     model::Time,
 };
 
-/// Where an ack deletes, it is sent only this soon after a sign that the consumer is still ours.
+/// On a stream where an ack deletes the message, an ack is sent only within this time of a delivery
+/// or a probe that showed the consumer to be ours.
 const FRESH: Duration = Duration::from_millis(200);
 
 #[derive(Default)]

@@ -95,8 +95,8 @@ pub(super) fn readmit(
     Ok(())
 }
 
-/// Of a message below the high-water mark that is not open. The stream may have lacked it when the
-/// mark passed, and have it back from a backup. It has then never run.
+/// Whether a message that is below the high-water mark, and is not open, may never have run. The
+/// stream may have lacked it when the mark passed, and have it back from a backup.
 fn may_have_been_missed(facts: Facts<'_>, message: &Message) -> bool {
     let (state, sequence) = (facts.state, message.position.sequence);
     if state.recent.from(sequence) == Some(message.position) {

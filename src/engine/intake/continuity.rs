@@ -9,7 +9,7 @@
 //! - The *stamp*: the consumer carries the ledger's random stamp, and has come as far as the mark.
 //!   A consumer goes with its stream, and gets a new stamp whenever the mark goes back.
 //!
-//! With neither, a search reads the stream for witnesses. The mark goes back to the last of them if
+//! With neither, a search reads the stream for witnesses. The high-water mark goes back to the last of them if
 //! any other message follows it, so that this message runs.
 
 use super::{

@@ -1,4 +1,4 @@
-//! Grants leases: the oldest ready message first, to the worker with the most room to spare.
+//! Grants leases: the oldest ready message first, to the least loaded worker.
 
 use std::{cmp::Reverse, collections::BinaryHeap, ops::Bound};
 

@@ -75,7 +75,7 @@ impl Leases {
         let max = policy.max_in_flight as usize;
         let ahead = match slots.min(max) {
             0 => 0,
-            // With one round in hand, a quick worker would empty it before the next has come.
+            // With only one message ready for each slot, quick workers would run out during a pull.
             slots => (2 * slots).clamp(8, MAX_READ_AHEAD),
         };
         Credit {
@@ -151,21 +151,24 @@ impl Leases {
         (lease.session == session && lease.stage != Stage::Unsent).then_some((token, lease))
     }
 
-    /// A worker's leases, in the order of their tokens. It looks at all leases, unless the worker
-    /// has none.
+    /// A worker's leases, in the order of their tokens.
     pub(super) fn held_by(&self, session: Session) -> Vec<(Token, Lease)> {
-        let own = self
-            .leases
-            .iter()
-            .filter(|(_, lease)| lease.session == session);
-        let own = own.take(self.workers[&session].held());
-        let mut leases: Vec<_> = own.map(|(&token, &lease)| (token, lease)).collect();
+        let given = self.workers[&session].given.iter();
+        let mut leases: Vec<_> = given
+            .filter_map(|&token| Some((token, self.get(token)?)))
+            .collect();
+        leases.retain(|(_, lease)| lease.session == session);
         leases.sort_unstable_by_key(|&(token, _)| token);
+        leases.dedup_by_key(|&mut (token, _)| token);
         leases
     }
 
     pub(super) fn insert(&mut self, token: Token, lease: Lease) {
-        let worker = self.worker_mut(lease.session);
+        let worker = (self.workers.get_mut(&lease.session)).expect("a lease has a worker");
+        if worker.given.len() > 2 * worker.held() + 64 {
+            worker.given.retain(|&old| self.leases.get(old).is_some());
+        }
+        worker.given.push(token);
         worker.load.add(lease.weight, lease.stage == Stage::Hung);
         match lease.stage {
             Stage::Unsent => worker.last_fed = token.number,
@@ -278,6 +281,11 @@ impl Leases {
             assert_eq!(
                 worker.load, loads[session],
                 "a worker's load is the sum of its leases"
+            );
+            assert_eq!(
+                self.held_by(*session).len(),
+                worker.held(),
+                "a worker lists its leases"
             );
         }
     }

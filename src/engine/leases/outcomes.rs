@@ -194,7 +194,7 @@ impl Outcomes {
             state.attempts = attempts;
             state.in_doubt |= kind == FailureKind::Timeout;
             if kind == FailureKind::Nak {
-                // Its worker has lived through it, so it need not be kept apart any more.
+                // A worker has survived this message, so it is no longer a suspect.
                 state.group = 0;
             }
             match cause {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::{
-    engine::io::{Fault, Terms},
+    engine::io::{Fault, Terms, Token},
     model::Time,
 };
 
@@ -68,6 +68,8 @@ pub struct Worker {
     /// The subscription's `max_in_flight`, which bounds the worker's own.
     pub(super) cap: u32,
     pub(super) load: Load,
+    /// The tokens of its leases, among some that have ended since.
+    pub(super) given: Vec<Token>,
 }
 
 impl Worker {
@@ -80,6 +82,7 @@ impl Worker {
             last_fed: 0,
             cap,
             load: Load::default(),
+            given: Vec::new(),
         }
     }
 

@@ -27,6 +27,14 @@ pub enum Stage {
 }
 
 impl Stage {
+    pub const ALL: [Self; 5] = [
+        Self::Running,
+        Self::Ready,
+        Self::Waiting,
+        Self::Queued,
+        Self::Ending,
+    ];
+
     fn of(phase: Phase) -> Self {
         match phase {
             Phase::Leased(_) => Self::Running,

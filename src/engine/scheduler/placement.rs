@@ -63,7 +63,7 @@ pub(super) fn place(
         }
     }
 
-    // In order, a message holds its place from admission to its end, whatever it waits for.
+    // With `ordered`, a message holds its place from admission to its end, whatever it waits for.
     let ordered_key = message.key.filter(|_| facts.policy.ordered);
     let is_first = ordered_key.is_none_or(|key| locks.take_place_in_order(key, position));
     if is_dead {

@@ -1,4 +1,4 @@
-//! The two things that the server says only in words. This is the one place that reads them.
+//! What the server says only in words: why a pull has ended, and that a permission is lacking.
 
 use async_nats::{Message, StatusCode};
 
@@ -18,7 +18,7 @@ pub enum PullStatus {
 
 impl PullStatus {
     pub fn of(message: &Message) -> Self {
-        // All but the first two have the code 409.
+        // Several causes share the code 409, and only their descriptions tell them apart.
         match (message.status, message.description.as_deref()) {
             (Some(StatusCode::IDLE_HEARTBEAT), _) => Self::Heartbeat,
             (Some(StatusCode::TIMEOUT), _) => Self::Expired,

@@ -131,8 +131,8 @@ async fn confirm(router: &Router, caller: &Caller, plan: &Plan) -> Result<(), Er
         replica.registry.take_back(plan).await?;
         return Err(refusal);
     }
-    // An owner of 0.1.0 also halts on its high-water mark in the old stream, and admits nothing
-    // meanwhile.
+    // An owner of 0.1.0 cannot forget its place in the old stream, and halts. So the ledger is
+    // replaced, which is safe because a halted owner admits nothing.
     if plan.changes("stream").is_some() && replica.link.site.level() == Level::FIRST {
         replica.registry.replace_ledger(name).await?;
     }

@@ -131,7 +131,7 @@ impl Audit {
         A: prost::Message + Default,
     {
         call.ask_owner(request, async |handle| {
-            // Before the entry, so that an owner who is not ready writes none.
+            // The dry run comes first, so that an owner that is not ready writes no audit entry.
             let counted = handle.command(|reply| change(true, reply)).await?;
             if dry_run {
                 return Ok(counted);
@@ -143,7 +143,7 @@ impl Audit {
     }
 }
 
-/// The subject token that a listing reads: a subscription, which need not exist any more, or all.
+/// The token of the audit subjects to list: `*`, or a subscription's name, even a deleted one's.
 pub fn scope<'a>(caller: &Caller, subscription: &'a str) -> Result<&'a str, Error> {
     match subscription {
         "" => Ok("*"),

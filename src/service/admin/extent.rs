@@ -70,7 +70,7 @@ impl Extent {
             last = last.min(after.await?.max(start).max(1) - 1);
         }
         let next = first.max(start).min(last + 1);
-        // Should the stream be made anew, its messages are not those that were meant.
+        // Later messages are left out by their time too, in case the stream is made anew.
         let now = info.ts.max(info.state.last_ts).0;
         Ok(Self {
             next,

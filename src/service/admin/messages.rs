@@ -2,6 +2,7 @@
 
 use super::audit::Audit;
 use crate::{
+    engine::Stage,
     model::text::count,
     proto::{
         api::{selection::By, *},
@@ -14,10 +15,8 @@ use crate::{
         router::Router,
     },
     subscription::{Command, Query},
+    translate::stage_name,
 };
-
-/// The states of an open message.
-static STATES: [&str; 5] = ["running", "ready", "waiting", "queued", "ending"];
 
 pub async fn workers(
     router: Router,
@@ -49,20 +48,13 @@ pub async fn list(
     request: ListMessagesRequest,
 ) -> Result<ListMessagesResponse, Error> {
     let call = router.call(caller, &request.subscription).await?;
-    if let Some(state) = request
-        .states
-        .iter()
-        .find(|state| !STATES.contains(&state.as_str()))
-    {
-        let (state, known) = (state.clone(), &STATES[..]);
-        return Err(Invalid::State { state, known }.into());
-    }
+    let stages = stages(&request.states)?;
     let cursor = Cursor::read(&request.page_token)?.unwrap_or_default();
     let from = Position::new(cursor.next, 0).in_repair(cursor.repair);
     let size = paging::size(request.page_size);
     let list = |reply| Query::Messages {
         from,
-        states: request.states.clone(),
+        stages: stages.clone(),
         limit: size + 1,
         reply,
     };
@@ -79,6 +71,18 @@ pub async fn list(
         Ok(page)
     })
     .await
+}
+
+/// The stages that have these names, each once. No name stands for all of them.
+fn stages(names: &[String]) -> Result<Vec<Stage>, Invalid> {
+    let known = Stage::ALL.map(stage_name);
+    if let Some(state) = names.iter().find(|name| !known.contains(&name.as_str())) {
+        let (state, known) = (state.clone(), known.into());
+        return Err(Invalid::State { state, known });
+    }
+    let is_named =
+        |&stage: &Stage| names.is_empty() || names.iter().any(|n| n == stage_name(stage));
+    Ok(Stage::ALL.into_iter().filter(is_named).collect())
 }
 
 /// Checks a selection, and puts it into words for the audit log.

@@ -1,8 +1,9 @@
 //! What follows when an engine finds that something has happened which cannot.
 
 use futures_util::TryStreamExt;
+use tokio::time::timeout;
 
-use super::rig::{BILLING, Rig, order, until};
+use super::rig::{BILLING, PATIENCE, Rig, order, until};
 use crate::{
     cluster::Route,
     engine::Event,
@@ -31,8 +32,8 @@ async fn a_failed_assertion_reloads_the_subscription_and_loses_nothing() {
     handle
         .inject(Event::LetterStored(Position::new(9, 9), Ok(())))
         .await;
-    let ended = worker.frames.try_for_each(async |_| Ok(())).await;
-    assert!(ended.is_err(), "the worker is told to reconnect");
+    let ended = timeout(PATIENCE, worker.frames.try_for_each(async |_| Ok(()))).await;
+    assert!(ended.unwrap().is_err(), "the worker is told to reconnect");
 
     until("a new engine", async || handle.status().await.ok()).await;
     let mut worker = gateway.worker(Caller::anyone()).await;

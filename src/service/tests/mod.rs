@@ -2,5 +2,6 @@
 
 mod assertions;
 mod errors;
+mod ownership;
 mod rig;
 mod use_cases;

@@ -39,7 +39,7 @@ subjects = ["orders.>"]
 [subscriptions.billing]
 stream = "ORDERS"
 "#;
-const PATIENCE: Duration = Duration::from_secs(30);
+pub const PATIENCE: Duration = Duration::from_secs(30);
 
 /// Tries until `probe` gives something.
 pub async fn until<T>(what: &str, probe: impl AsyncFn() -> Option<T>) -> T {

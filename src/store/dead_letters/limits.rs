@@ -38,7 +38,7 @@ impl DeadLetters {
             *configured = Some(policy);
             return Ok(());
         };
-        // JetStream would drop letters to get under a lower limit. Full is as far as we go.
+        // The limit never goes below what is stored, or JetStream would drop letters to meet it.
         let limit = wanted.map(|bytes| bytes.max(info.state.bytes));
         if (info.config.max_age, info.config.max_bytes) != (max_age, as_setting(limit)) {
             if layout.floor.is_some() {

@@ -18,7 +18,7 @@ pub(super) fn contended() -> Error {
     Error::other("the dead-letter stream keeps changing under this write; try again")
 }
 
-/// What all users of one store in this process share.
+/// What all users of one store in this process share. Lock `growing` before `index`.
 #[derive(Default)]
 pub(super) struct Shared {
     pub(super) index: Mutex<Index>,

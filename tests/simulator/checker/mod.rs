@@ -45,7 +45,7 @@ struct Tracked {
     ended: bool,
     /// Though it may have been admitted again.
     has_ended_once: bool,
-    /// It has ended, and a rewind of the high-water mark or a reset has made the ledger forget that.
+    /// It has ended, and a rewind or a reset has made the ledger forget that.
     is_forgotten: bool,
     not_before: Time,
     /// When it was given that time.
