@@ -150,17 +150,10 @@ def test_the_map_of_the_source_is_true():
     assert [f for f in re.findall(r"`(\w+/[\w/]+\.rs)`", page) if not (source / f).exists()] == []
     folders = re.findall(r"^\| `(\w+)` \|", section(page, "The folders of src/"), re.MULTILINE)
     assert sorted(folders) == sorted(path.name for path in source.iterdir() if path.is_dir())
-    for n, folder in enumerate(folders):
-        banned = folders[n + 1 :] + (["tokio", "tonic", "async_nats"] if n < 3 else [])
-        for file in (source / folder).rglob("*.rs"):
-            text = file.read_text()
-            used = re.findall(r"\b(?:crate::(\w+)|(tokio|tonic|async_nats)::)", text)
-            used = {"".join(names) for names in used}
-            for group in re.findall(r"^use crate::\{(.*?)\};", text, re.MULTILINE | re.DOTALL):
-                while "{" in group:
-                    group = re.sub(r"\{[^{}]*\}", "", group)
-                used |= {item.strip().split("::")[0] for item in group.split(",")}
-            assert not used & set(banned), file
+    # The Rust test holds the imports to this order.
+    checked = (REPOSITORY / "tests/structure/main.rs").read_text()
+    order = re.findall(r'"(\w+)"', re.search(r"const ORDER.*?= &?\[(.*?)\];", checked, re.S)[1])
+    assert [name for name in order if name in folders] == folders
 
 
 def anchors(page: Path) -> set[str]:
