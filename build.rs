@@ -10,7 +10,8 @@ const API: [&str; 3] = [
     "ackgate/v1/admin.proto",
 ];
 const RELAY: &str = "ackgate/replica/v1/relay.proto";
-const STORE: [&str; 4] = [
+const STORE: [&str; 5] = [
+    "ackgate/store/v1/parked.proto",
     "ackgate/store/v1/repair.proto",
     "ackgate/store/v1/ledger.proto",
     "ackgate/store/v1/dead_letter.proto",
@@ -44,6 +45,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     tonic_prost_build::configure()
         .type_attribute("Position", "#[derive(PartialOrd, Ord)]")
         .bytes(".ackgate.store.v1.Content")
+        .bytes(".ackgate.store.v1.Copy")
         .bytes(".ackgate.store.v1.DeadLetter")
         .bytes(".ackgate.store.v1.DeadLetterPart")
         .compile_fds(protox::compile(STORE, ["proto"])?)?;

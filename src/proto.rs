@@ -16,6 +16,8 @@ pub mod api {
         pub recorded: Vec<String>,
         #[prost(message, repeated, tag = 4)]
         pub revoked: Vec<Revocation>,
+        #[prost(uint32, optional, tag = 5)]
+        pub max_in_flight: Option<u32>,
     }
 
     impl WorkResponse {

@@ -49,6 +49,7 @@ pub(super) async fn run(args: Args, options: &Options) -> anyhow::Result<()> {
                     subscriptions,
                     dry_run,
                     note: args.note.clone(),
+                    discard_parked: Default::default(),
                 })
                 .await?
                 .into_inner()

@@ -117,6 +117,7 @@ impl Letters {
             since: self.shared.since.map(Time::to_proto),
             until: self.shared.until.map(Time::to_proto),
             all: self.shared.all,
+            tenant: Default::default(),
         }))
     }
 }

@@ -24,6 +24,7 @@ pub(super) async fn run(args: Args, options: &Options) -> anyhow::Result<()> {
         subscription: name.clone(),
         dry_run,
         note: args.note.clone(),
+        discard_parked: Default::default(),
     };
     if !args.yes {
         let counted = admin.delete(request(true)).await?.into_inner();

@@ -24,10 +24,22 @@ pub(super) async fn run(
 ) -> anyhow::Result<()> {
     let (mut admin, subscription) = (options.admin().await?, name.clone());
     let said = if paused {
-        admin.pause(PauseRequest { subscription, note }).await?;
+        admin
+            .pause(PauseRequest {
+                subscription,
+                note,
+                tenant: Default::default(),
+            })
+            .await?;
         format!("Paused {name}. Running work goes on, and nothing new is leased.")
     } else {
-        admin.resume(ResumeRequest { subscription, note }).await?;
+        admin
+            .resume(ResumeRequest {
+                subscription,
+                note,
+                tenant: Default::default(),
+            })
+            .await?;
         format!("Resumed {name}.")
     };
     Ok(match options.json {

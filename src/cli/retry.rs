@@ -74,6 +74,7 @@ pub(super) async fn retry(args: Args, options: &Options) -> anyhow::Result<()> {
         selection: args.selection(),
         dry_run,
         note: args.note.clone(),
+        rate: Default::default(),
     };
     if args.asks()
         && let n @ 2.. = admin.retry(request(true)).await?.into_inner().retried
@@ -94,6 +95,7 @@ pub(super) async fn skip(args: Args, options: &Options) -> anyhow::Result<()> {
         selection: args.selection(),
         dry_run,
         note: args.note.clone(),
+        discard: Default::default(),
     };
     if args.asks()
         && let n @ 2.. = admin.skip(request(true)).await?.into_inner().skipped

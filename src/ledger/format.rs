@@ -17,8 +17,10 @@ impl Level {
     pub const FIRST: Self = Self(1);
     /// 0.2.0: tombstones, and subjects that name a JetStream domain.
     pub const TOMBSTONES: Self = Self(2);
+    /// 0.2.0 too: parking, tenants and flow control.
+    pub const PARKING: Self = Self(2);
     /// This release.
-    pub const OWN: Self = Self::TOMBSTONES;
+    pub const OWN: Self = Self::PARKING;
 
     /// What a replica at this level keeps the others from using, for people.
     pub fn lacks(self) -> Option<&'static str> {

@@ -86,6 +86,7 @@ impl MessageState {
             cause: cause.into(),
             reason,
             time: now.0,
+            discard: Default::default(),
         });
     }
 

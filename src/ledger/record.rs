@@ -142,6 +142,9 @@ pub fn summary(state: &State) -> Books {
         repeated_spans: continuity.repeated_spans,
         exempt_up_to: continuity.exempt_up_to,
         lag_accepted_up_to: continuity.lag_accepted_up_to,
+        copies_known_up_to: Default::default(),
+        copy_store: Default::default(),
+        discarded: Default::default(),
     }
 }
 

@@ -4,6 +4,7 @@
 
 mod backoff;
 pub mod clock;
+mod flow;
 pub mod identity;
 mod json;
 mod message;
@@ -17,9 +18,10 @@ pub mod text;
 pub mod time;
 
 pub use backoff::Backoff;
+pub use flow::{BreakerPolicy, OnDead, Rate, TenantLimits, TenantOverride};
 pub use message::{ID_HEADER, Message, NOT_BEFORE_HEADER};
 pub use names::{Names, is_name};
-pub use policy::{DeadLetterPolicy, Policy, Start};
+pub use policy::{DeadLetterPolicy, PARK_AFTER, Policy, Start};
 pub use repair_id::RepairId;
 pub use selector::{BadSelector, Selector, Unusable};
 pub use time::Time;

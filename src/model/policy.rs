@@ -2,11 +2,22 @@
 //!
 //! To add a setting, add its field here, and its row to `keys` in `config/subscription.rs`.
 
-use std::time::Duration;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use smart_default::SmartDefault;
 
-use super::{backoff::Backoff, selector::Selector, time::Time};
+use super::{
+    backoff::Backoff,
+    flow::{BreakerPolicy, OnDead, Rate, TenantLimits, TenantOverride},
+    selector::Selector,
+    time::Time,
+};
+
+/// How many messages wait in JetStream's consumer before more are parked.
+pub const PARK_AFTER: u32 = 10_000;
 
 /// One subscription's settings. `docs/configuration.md` gives their meanings. A field without
 /// `#[default]` starts as empty, false or `None`, or as the default that its type declares.
@@ -26,7 +37,7 @@ pub struct Policy {
     pub timeout: Duration,
     #[default(1000)]
     pub max_in_flight: u32,
-    #[default(20_000)]
+    #[default(1_000_000)]
     pub max_waiting: u32,
     /// `None` means unlimited.
     #[default(Some(25))]
@@ -50,6 +61,20 @@ pub struct Policy {
     pub max_keys: u32,
     pub ordered: bool,
     pub dead_letter: DeadLetterPolicy,
+    pub rate: Option<Rate>,
+    pub breaker: Option<BreakerPolicy>,
+    pub tenant: Option<Selector>,
+    pub per_tenant: TenantLimits,
+    /// By name.
+    pub tenants: BTreeMap<String, TenantOverride>,
+    pub on_dead: OnDead,
+    #[default(1 << 30)]
+    pub max_parked_bytes: u64,
+    /// Not a key of the file: `pause` and `resume` set it.
+    pub paused_tenants: BTreeSet<String>,
+    /// Not a key of the file: [`PARK_AFTER`], or `None` while a replica that knows no parking may
+    /// have to run the subscription.
+    pub park_after: Option<u32>,
 }
 
 /// Where a new subscription begins in its stream.
@@ -83,9 +108,29 @@ impl Policy {
         }
     }
 
-    /// The most messages that may be open, which is also the consumer's `MaxAckPending`.
+    /// The most messages that may wait without being parked.
+    pub fn max_unparked(&self) -> usize {
+        let most = self.park_after.map_or(u32::MAX, |after| 2 * after);
+        self.max_waiting.min(most) as usize
+    }
+
+    /// The most messages that may be open and not parked: the consumer's `MaxAckPending`.
     pub fn capacity(&self) -> usize {
-        self.max_in_flight as usize + self.max_waiting as usize
+        self.max_in_flight as usize + self.max_unparked()
+    }
+
+    /// A tenant's limits, and its weight.
+    pub fn of_tenant(&self, name: &str) -> (TenantLimits, u32) {
+        let (own, all) = (
+            self.tenants.get(name).copied().unwrap_or_default(),
+            self.per_tenant,
+        );
+        let limits = TenantLimits {
+            max_in_flight: own.max_in_flight.or(all.max_in_flight),
+            rate: own.rate.or(all.rate),
+            ..all
+        };
+        (limits, own.weight)
     }
 
     /// How many done ids are kept.

@@ -64,6 +64,7 @@ impl Choice {
             handler_version: filter.handler_version,
             since: filter.since.map_or(0, |time| Time::from_proto(time).0),
             until: filter.until.map(|time| Time::from_proto(time).0),
+            tenant: Default::default(),
         };
         Self::new(criteria, filter.ids, Vec::new(), filter.all)
     }

@@ -93,6 +93,7 @@ fn result(stored: Result<PublishAck, nats::Error>) -> PublishResult {
                 sequence,
                 duplicate,
                 error: None,
+                warning: Default::default(),
             };
         }
         Err(nats::Error::NoResponders) => (

@@ -59,6 +59,7 @@ pub fn selection(by: By) -> Option<Selection> {
         By::Id(id) => Some(Selection::Id(id)),
         By::Key(key) => Some(Selection::Key(key)),
         By::All(all) => all.then_some(Selection::All),
+        By::Ids(_) | By::Tenant(_) => None,
     }
 }
 

@@ -74,6 +74,7 @@ pub fn workers(
             max_in_flight: worker.limit as u32,
             hung: worker.hung as u32,
             connected_at: Some(worker.joined.to_proto()),
+            throttled: Default::default(),
         };
         (session, status)
     })

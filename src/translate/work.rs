@@ -39,7 +39,7 @@ fn verdict(verdict: outcome::Verdict) -> Verdict {
             reason,
         },
         outcome::Verdict::Terminate(api::Terminate { reason }) => Verdict::Terminate { reason },
-        outcome::Verdict::Defer(api::Defer { delay, reason }) => Verdict::Defer {
+        outcome::Verdict::Defer(api::Defer { delay, reason, .. }) => Verdict::Defer {
             delay: delay.map(duration_from_proto),
             reason,
         },

@@ -205,7 +205,11 @@ impl World {
         let verdict = match self.rng.u32(..100) {
             _ if nature == Nature::AlwaysFails => Verdict::Nak(Nak { delay, reason }),
             0..12 => Verdict::Nak(Nak { delay, reason }),
-            12..20 => Verdict::Defer(Defer { delay, reason }),
+            12..20 => Verdict::Defer(Defer {
+                delay,
+                reason,
+                scope: Default::default(),
+            }),
             20..23 => Verdict::Terminate(Terminate { reason }),
             _ => Verdict::Ack(Ack {}),
         };

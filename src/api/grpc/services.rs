@@ -74,6 +74,7 @@ admin_service! {
     resume(ResumeRequest) -> ResumeResponse;
     reset(ResetRequest) -> ResetResponse;
     list_workers(ListWorkersRequest) -> ListWorkersResponse;
+    list_tenants(ListTenantsRequest) -> ListTenantsResponse;
     list_messages(ListMessagesRequest) -> ListMessagesResponse;
     explain(ExplainRequest) -> ExplainResponse;
     peek(PeekRequest) -> PeekResponse;

@@ -193,6 +193,7 @@ fn verdict(status: ExitStatus, stderr: &[u8]) -> Verdict {
         Some(DEFER) => Verdict::Defer(Defer {
             delay: None,
             reason,
+            scope: Default::default(),
         }),
         _ => Verdict::Nak(Nak {
             delay: None,

@@ -23,5 +23,6 @@ pub fn hand_back(reason: &str) -> Verdict {
     Verdict::Defer(Defer {
         delay: Some(prost_types::Duration::default()),
         reason: reason.into(),
+        scope: Default::default(),
     })
 }

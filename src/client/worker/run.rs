@@ -182,6 +182,7 @@ impl<H: Handler> Worker<H> {
             reattach_grace: Some(duration_to_proto(REATTACH_GRACE)),
             held_leases,
             worker_id: self.id.clone(),
+            want_limit_receipts: Default::default(),
         };
         self.stream = Some(Stream::open(self.client.clone()));
         self.send(WorkRequest {

@@ -18,6 +18,7 @@ mod repair_state;
 mod repairs;
 mod reports;
 mod status;
+mod tenants;
 
 use bytes::Bytes;
 use prost::Message;
@@ -102,6 +103,7 @@ calls! {
     "Resume" Operate resume(ResumeRequest) -> ResumeResponse = changes::resume;
     "Reset" Admin reset(ResetRequest) -> ResetResponse = changes::reset;
     "ListWorkers" Read list_workers(ListWorkersRequest) -> ListWorkersResponse = messages::workers;
+    "ListTenants" Read list_tenants(ListTenantsRequest) -> ListTenantsResponse = tenants::list;
     "ListMessages" Read list_messages(ListMessagesRequest) -> ListMessagesResponse = messages::list;
     "Explain" Read explain(ExplainRequest) -> ExplainResponse = explain::explain;
     "Peek" Read peek(PeekRequest) -> PeekResponse = peek::peek;

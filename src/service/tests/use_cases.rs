@@ -130,6 +130,7 @@ async fn waiting_messages_are_listed_in_pages_and_a_dry_run_leaves_no_trace() {
             selection: Some(Selection { by }),
             dry_run,
             note: String::new(),
+            rate: Default::default(),
         };
         gateway
             .admin
@@ -160,6 +161,7 @@ async fn a_replica_that_is_not_the_owner_passes_calls_and_workers_on() {
     let request = PauseRequest {
         subscription: BILLING.into(),
         note: String::new(),
+        tenant: Default::default(),
     };
     other.admin.pause(anyone(), request).await.unwrap();
     assert_eq!(owner.status().await.state, "paused");
@@ -214,6 +216,7 @@ async fn a_token_sees_and_does_only_what_it_lists() {
     let request = PauseRequest {
         subscription: BILLING.into(),
         note: String::new(),
+        tenant: Default::default(),
     };
     assert_eq!(
         kind(admin.pause(reader.clone(), request).await),

@@ -76,6 +76,7 @@ impl Opening {
             max_in_flight: self.terms.max_in_flight.min(max_in_flight),
             heartbeat_interval: self.heartbeat.map(duration_to_proto),
             reattach_grace: grace.map(duration_to_proto),
+            limit_receipts: Default::default(),
         }
     }
 }
