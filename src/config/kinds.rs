@@ -27,6 +27,19 @@ pub fn integer(range: RangeInclusive<u32>) -> Kind<u32> {
     )
 }
 
+pub fn number(range: RangeInclusive<f64>) -> Kind<f64> {
+    Kind::new(move |v| v.number(range.clone()), |&n| Toml::Number(n))
+}
+
+/// One of a few words, each with the value that it stands for.
+pub fn choice<V: Copy + PartialEq>(choices: &'static [(&'static str, V)]) -> Kind<V> {
+    let write = |value: &V| {
+        let found = choices.iter().find(|(_, choice)| choice == value);
+        Toml::String(found.expect("every value has its word").0.into())
+    };
+    Kind::new(|v| v.one_of(choices), write)
+}
+
 /// A duration of at least `least`.
 pub fn duration(least: Duration) -> Kind<Duration> {
     Kind::new(move |v| v.duration(least), write_duration)
@@ -58,7 +71,7 @@ pub fn consumer_name() -> Kind<String> {
 /// NATS filters that do not overlap.
 pub fn filters() -> Kind<Vec<String>> {
     let write = |list: &Vec<String>| Toml::List(list.iter().cloned().map(Toml::String).collect());
-    Kind::new(read_filters, write).omitted_if_empty()
+    Kind::new(read_filters, write).omitted_if_default()
 }
 
 pub fn read_filter(value: &Value) -> Result<String> {

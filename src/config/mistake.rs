@@ -45,10 +45,10 @@ impl Mistake {
         self
     }
 
-    /// Adds a word such as "off" to the forms that the message lists, if it lists any.
-    pub(super) fn or_word(mut self, word: &str) -> Self {
+    /// Adds to the forms that the message lists, if it lists any.
+    pub(super) fn or_form(mut self, form: &str) -> Self {
         if self.lists_forms {
-            self.message += &format!(", or \"{word}\"");
+            self.message += &format!(", or {form}");
         }
         self
     }

@@ -5,6 +5,7 @@
 //! the table. Every mistake is reported with its line and its fix.
 
 mod file;
+mod flow;
 mod forms;
 mod keys;
 mod kinds;

@@ -253,9 +253,11 @@ impl<'a> Value<'a> {
         if self.string().is_ok_and(|text| text == word) {
             return Ok(None);
         }
-        read(self)
-            .map(Some)
-            .map_err(|mistake| mistake.or_word(word))
+        read(self).map(Some).map_err(|mistake| match self.value {
+            // The mistake is in one of the table's keys, which the word cannot stand for.
+            DeValue::Table(_) => mistake,
+            _ => mistake.or_form(&format!("\"{word}\"")),
+        })
     }
 
     pub fn one_of<T: Copy>(&self, choices: &[(&str, T)]) -> Result<T> {

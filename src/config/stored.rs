@@ -8,6 +8,8 @@
 
 use std::rc::Rc;
 
+use toml::de::DeValue;
+
 use super::{
     keys::{Field, Keys},
     reader::{Result, Value},
@@ -64,12 +66,29 @@ impl<V: 'static> Kind<V> {
     }
 }
 
-impl<V: 'static> Kind<Vec<V>> {
-    /// The key is left out for an empty list.
-    pub fn omitted_if_empty(self) -> Self {
+impl<V: Default + PartialEq + 'static> Kind<V> {
+    /// The key is left out for the default of its type, such as an empty list.
+    pub fn omitted_if_default(self) -> Self {
         Self {
             read: self.read,
-            write: Box::new(move |list| (self.write)(list).filter(|_| !list.is_empty())),
+            write: Box::new(move |value| (self.write)(value).filter(|_| *value != V::default())),
+        }
+    }
+
+    /// For a table: `true` stands for its defaults, and `false` for `None`.
+    pub fn or_boolean(self) -> Kind<Option<V>> {
+        Kind {
+            read: Box::new(move |value| match value.raw() {
+                DeValue::Table(_) => (self.read)(value).map(Some),
+                _ => match value.boolean() {
+                    Ok(is_on) => Ok(is_on.then(V::default)),
+                    Err(mistake) => Err(mistake.or_form("a table of settings")),
+                },
+            }),
+            write: Box::new(move |value| match value {
+                Some(value) => (self.write)(value),
+                None => Some(Written::first(Toml::Boolean(false))),
+            }),
         }
     }
 }

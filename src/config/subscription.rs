@@ -1,12 +1,15 @@
 //! A subscription's table, to and from a policy. `keys` declares each setting, and everything else
 //! here follows from that list, but for the rules that relate two settings.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use toml::de::DeTable;
 
 use super::{
+    flow::{self, MAX_IN_FLIGHT, breaker, overrides, per_tenant, rate},
     kinds::{
-        MILLISECOND, SECOND, backoff, boolean, bytes, consumer_name, duration, filters, integer,
-        selector, start, stream_name,
+        MILLISECOND, SECOND, backoff, boolean, bytes, choice, consumer_name, duration, filters,
+        integer, selector, start, stream_name,
     },
     reader::{Document, Result, Table, Value},
     stored::StoredKeys,
@@ -14,12 +17,16 @@ use super::{
 };
 use crate::{
     ledger::Level,
-    model::{DeadLetterPolicy, Names, Policy, Selector, Start},
+    model::{DeadLetterPolicy, Names, OnDead, Policy, Selector, Start, TenantLimits},
     proto::api::Difference,
 };
 
 /// Filters and selectors are stored together in one record of the ledger.
 const MAX_STORED_TEXT: usize = 12 << 10;
+pub(super) const MAX_WAITING: u32 = 100_000_000;
+/// 0.1.0 cannot read a higher `max_waiting`.
+const FIRST_MAX_WAITING: u32 = 10_000_000;
+const ON_DEAD: &[(&str, OnDead)] = &[("continue", OnDead::Continue), ("hold", OnDead::Hold)];
 
 /// Each row is a setting's key, its kind with its bounds, and the field that has its default.
 ///
@@ -35,8 +42,8 @@ fn keys() -> StoredKeys<Policy> {
         .key("live", boolean(), |p| &mut p.live)
         .key("adopt_consumer", consumer_name().optional(), |p| &mut p.adopt_consumer)
         .key("timeout", duration(MILLISECOND), |p| &mut p.timeout)
-        .key("max_in_flight", integer(1..=1_000_000), |p| &mut p.max_in_flight)
-        .key("max_waiting", integer(1..=10_000_000), |p| &mut p.max_waiting)
+        .key("max_in_flight", integer(1..=MAX_IN_FLIGHT), |p| &mut p.max_in_flight)
+        .key("max_waiting", integer(1..=MAX_WAITING), |p| &mut p.max_waiting)
         .key("max_attempts", integer(1..=1_000_000_000).or("unlimited"), |p| &mut p.max_attempts)
         .key("max_losses", integer(1..=1_000_000), |p| &mut p.max_losses)
         .key("backoff", backoff(), |p| &mut p.backoff)
@@ -50,6 +57,14 @@ fn keys() -> StoredKeys<Policy> {
         .key("max_keys", integer(1..=1_000_000_000), |p| &mut p.max_keys)
         .key("ordered", boolean(), |p| &mut p.ordered)
         .key("dead_letter", dead_letter_keys().nested(), |p| &mut p.dead_letter)
+        .since(Level::PARKING)
+        .key("rate", rate().or("off"), |p| &mut p.rate)
+        .key("breaker", breaker(), |p| &mut p.breaker)
+        .key("tenant", selector().optional(), |p| &mut p.tenant)
+        .key("per_tenant", per_tenant(), |p| &mut p.per_tenant)
+        .key("tenants", overrides(), |p| &mut p.tenants)
+        .key("on_dead", choice(ON_DEAD), |p| &mut p.on_dead)
+        .key("max_parked_bytes", bytes(), |p| &mut p.max_parked_bytes)
 }
 
 fn dead_letter_keys() -> StoredKeys<DeadLetterPolicy> {
@@ -76,7 +91,7 @@ pub(super) fn read(value: &Value, names: Option<&Names>) -> Result<Policy> {
         "is a key-value bucket or one of Ackgate's own streams, which may not be read; \
          name another",
     )?;
-    let stored = store(&policy);
+    let stored = store(&without_overrides(&policy));
     if stored.len() > MAX_STORED_TEXT {
         return Err(value.mistake("has over 12 KiB of subjects and selectors; use wildcards"));
     }
@@ -87,11 +102,33 @@ pub(super) fn read(value: &Value, names: Option<&Names>) -> Result<Policy> {
     Ok(policy)
 }
 
+/// The overrides of tenants have bounds of their own, and are compared one by one.
+fn without_overrides(policy: &Policy) -> Policy {
+    Policy {
+        tenants: BTreeMap::new(),
+        ..policy.clone()
+    }
+}
+
 /// Refuses settings that are each well formed, but do not go together.
 fn check_relations(table: &Table, p: &Policy) -> Result<()> {
     let needs_key = "needs `key`; add one, as in key = \"json:/account_id\"";
     table.refuse_if(p.version.is_some() && p.key.is_none(), "version", needs_key)?;
     table.refuse_if(p.ordered && p.key.is_none(), "ordered", needs_key)?;
+
+    let needs_order = "can be \"hold\" only with `ordered`; add ordered = true, and a `key`";
+    table.refuse_if(
+        p.on_dead == OnDead::Hold && !p.ordered,
+        "on_dead",
+        needs_order,
+    )?;
+
+    if p.tenant.is_none() {
+        let needs_tenant = "needs `tenant`; add one, as in tenant = \"subject:2\"";
+        let has_limits = p.per_tenant != TenantLimits::default();
+        table.refuse_if(has_limits, "per_tenant", needs_tenant)?;
+        table.refuse_if(!p.tenants.is_empty(), "tenants", needs_tenant)?;
+    }
 
     let one_number = "is one number, so it cannot use `all`; use `first` or one selector";
     table.refuse_if(p.version.iter().any(joins), "version", one_number)?;
@@ -115,15 +152,23 @@ fn joins(selector: &Selector) -> bool {
 /// The keys whose values differ, with both values as TOML. An unset value is empty.
 pub fn differences(old: &Policy, new: &Policy) -> Vec<Difference> {
     let keys = keys();
-    let pairs = keys.describe(old).into_iter().zip(keys.describe(new));
-    let changed = pairs.filter(|(old, new)| old != new);
-    changed
-        .map(|((key, before), (_, after))| Difference {
-            key: key.into(),
-            before,
-            after,
-        })
-        .collect()
+    let [before, after] = [old, new].map(|policy| keys.describe(&without_overrides(policy)));
+    let of_keys = (before.into_iter().zip(after)).map(|((key, before), (_, after))| Difference {
+        key: key.into(),
+        before,
+        after,
+    });
+    let names: BTreeSet<_> = old.tenants.keys().chain(new.tenants.keys()).collect();
+    let of_tenants = names.into_iter().map(|name| {
+        let [before, after] = [old, new].map(|policy| {
+            let own = policy.tenants.get(name).map(flow::write_override);
+            own.map(|own| own.to_string()).unwrap_or_default()
+        });
+        let key = writer::dotted("tenants", name);
+        Difference { key, before, after }
+    });
+    let all = of_keys.chain(of_tenants);
+    all.filter(|found| found.before != found.after).collect()
 }
 
 /// The policy as the registry keeps it.
@@ -133,7 +178,12 @@ pub fn store(policy: &Policy) -> String {
 
 /// What a replica needs in order to read the stored policy, and the key that needs it.
 pub fn level(policy: &Policy) -> (Level, &'static str) {
-    keys().level(policy)
+    match keys().level(policy) {
+        (Level::FIRST, _) if policy.max_waiting > FIRST_MAX_WAITING => {
+            (Level::PARKING, "max_waiting")
+        }
+        needed => needed,
+    }
 }
 
 /// Reads what `store` has written.
@@ -187,7 +237,9 @@ max_keys = 10000000
 ordered = false
 dead_letter = { payload = true, headers = true }
 "#;
-        assert_eq!(store(&Policy::new("S")), defaults);
+        let mut policy = Policy::new("S");
+        policy.max_waiting = 20_000;
+        assert_eq!(store(&policy), defaults);
 
         let unusual = r#"stream = "S\"é"
 subjects = ["a.\"b\"", "c.\\'"]
@@ -211,6 +263,28 @@ ordered = true
 dead_letter = { payload = false, headers = false, max_age = "2h", max_bytes = 1024 }
 "#;
         assert_eq!(store(&restore(unusual).unwrap()), unusual);
+    }
+
+    #[test]
+    fn what_the_first_release_cannot_read_needs_a_level() {
+        let level = |line: &str| level(&restore(&format!("stream = \"S\"\n{line}")).unwrap());
+        assert_eq!(level("max_waiting = 10_000_000").0, Level::FIRST);
+        assert_eq!(level("rate = \"off\"\nbreaker = false").0, Level::FIRST);
+        assert_eq!(level("breaker = true"), (Level::PARKING, "breaker"));
+        let above = level("max_waiting = 10_000_001");
+        assert_eq!(above, (Level::PARKING, "max_waiting"));
+    }
+
+    #[test]
+    fn only_the_tenants_that_differ_are_differences() {
+        let with = |lines| restore(&format!("stream = \"S\"\ntenant = \"subject\"\n{lines}"));
+        let old = with("tenants.same.weight = 2\ntenants.gone.rate = \"1/h\"").unwrap();
+        let new = with("tenants.same.weight = 2\ntenants.\"a.b\".weight = 3").unwrap();
+        let found: Vec<_> = (differences(&old, &new).into_iter())
+            .map(|d| [d.key, d.before, d.after])
+            .collect();
+        let added = ["tenants.\"a.b\"", "", "{ weight = 3 }"];
+        assert_eq!(found, [added, ["tenants.gone", "{ rate = \"1/h\" }", ""]]);
     }
 
     #[test]

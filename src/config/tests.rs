@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use super::*;
-use crate::model::{Backoff, Policy, Start};
+use crate::model::{Backoff, BreakerPolicy, OnDead, Policy, Rate, Start};
 
 const EVERY_KEY: &str = r#"
 listen = "0.0.0.0:1"
@@ -35,6 +35,17 @@ version_retention = "30d"
 max_keys = 7
 ordered = true
 dead_letter = { payload = false, max_age = "2h", max_bytes = "1KiB" }
+rate = { limit = "6000/m", burst = 20 }
+breaker = { failure_ratio = 0.5, min_messages = 3, window = "1m", probe_every = "2s" }
+tenant = "header:Tenant"
+per_tenant = { max_in_flight = 5, rate = "20/s", breaker = true }
+on_dead = "hold"
+max_parked_bytes = "2MiB"
+
+[subscriptions.billing.tenants]
+acme = { max_in_flight = 20, rate = "7/h", weight = 3 }
+"" = { weight = 2 }
+"a.b \"c\" 'd' \n\u0000\u007f é ${x}" = {}
 "#;
 
 fn parse(text: impl AsRef<[u8]>) -> Result<Config, Mistake> {
@@ -66,6 +77,47 @@ fn every_key_is_read_and_survives_the_registry() {
             subscription::restore(&subscription::store(policy)).as_ref(),
             Ok(policy)
         );
+    }
+}
+
+#[test]
+fn flow_control_is_read_with_its_defaults() {
+    let policy = &parse(EVERY_KEY).unwrap().subscriptions["billing"];
+    let rate = |count, seconds, burst| {
+        let per = Duration::from_secs(seconds);
+        Some(Rate { count, per, burst })
+    };
+    assert_eq!(policy.rate, rate(6000, 60, 20));
+    assert_eq!(policy.per_tenant.rate, rate(20, 1, 2));
+    assert_eq!(policy.tenants["acme"].rate, rate(7, 3600, 1));
+    assert_eq!(policy.breaker.unwrap().min_messages, 3);
+    assert_eq!(policy.per_tenant.breaker, Some(BreakerPolicy::default()));
+    let weights: Vec<_> = policy.tenants.values().map(|own| own.weight).collect();
+    assert_eq!(weights, [2, 1, 3]);
+    assert_eq!(policy.on_dead, OnDead::Hold);
+    assert_eq!(policy.max_parked_bytes, 2 << 20);
+}
+
+#[test]
+fn the_overrides_of_tenants_are_bounded() {
+    let with = |count: usize, width: usize| {
+        let lines = (0..count).map(|n| format!("tenants.{n:0width$} = {{ rate = \"5/s\" }}\n"));
+        let head = "[subscriptions.a]\nstream = \"S\"\ntenant = \"subject\"\n";
+        parse(head.to_owned() + &lines.collect::<String>())
+    };
+    for (count, width) in [(1000, 64), (64, 1024)] {
+        let policy = &with(count, width).unwrap().subscriptions["a"];
+        let restored = subscription::restore(&subscription::store(policy));
+        assert_eq!(restored.as_ref(), Ok(policy));
+    }
+    for (count, width, fix) in [
+        (1001, 4, "limit of 1000 tenants"),
+        (65, 1024, "64 KiB of names"),
+        (1, 1025, "over 1 KiB"),
+    ] {
+        let mistake = with(count, width).err().unwrap();
+        assert_eq!(mistake.line, 3 + count);
+        assert!(mistake.message.contains(fix), "{mistake}");
     }
 }
 
@@ -105,6 +157,25 @@ fn a_mistake_has_its_line_and_its_fix() {
         ("subjects = [\"a. b\"]", "white space"),
         ("start = \"yesterday\"", "a time like"),
         ("key = \"${NOPE}\"", "environment variable NOPE"),
+        ("max_waiting = 100_000_001", "from 1 to 100000000"),
+        ("rate = 100", "like \"100/s\" or \"30/m\", or \"off\""),
+        ("rate = \"0/s\"", "from 1 to"),
+        ("rate = \"0.5/s\"", "a whole number"),
+        ("rate = \"5/d\"", "per s, m or h"),
+        ("rate = { burst = 5 }", "as in limit = \"100/s\""),
+        ("rate = { limit = \"1/s\", burst = 0 }", "from 1 to"),
+        ("breaker = \"on\"", "true or false, or a table"),
+        ("breaker.failure_ratio = 80", "from 0.01 to 1"),
+        ("breaker.window = 30", "such as \"30s\""),
+        ("per_tenant.max_in_flight = 1", "needs `tenant`"),
+        ("per_tenant.weight = 1", "the keys here are max_in_flight"),
+        ("tenants.acme.weight = 2", "needs `tenant`"),
+        ("tenants.acme.weight = 0", "from 1 to 1000"),
+        ("tenants.acme.rate = \"off\"", "like \"100/s\""),
+        ("tenants.acme.com.weight = 2", "needs quotes"),
+        ("on_dead = \"hold\"", "add ordered = true"),
+        ("on_dead = \"stop\"", "\"continue\", \"hold\""),
+        ("max_parked_bytes = 0", "a size such as"),
         ("[subscriptions.\"a.b\"]", "bad name"),
         ("[subscriptions.b]", "has no stream"),
         ("[subscription.b]", "did you mean `subscriptions`?"),

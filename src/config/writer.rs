@@ -7,7 +7,7 @@
 
 use std::fmt;
 
-use toml_writer::{TomlStringBuilder, TomlWrite, WriteTomlValue};
+use toml_writer::{ToTomlKey, TomlStringBuilder, TomlWrite, WriteTomlValue};
 
 use crate::model::Selector;
 
@@ -20,6 +20,8 @@ pub enum Toml {
     Selector(Selector),
     List(Vec<Toml>),
     Table(Vec<(&'static str, Toml)>),
+    /// A table whose keys the user chose. In a document, each has a line of its own.
+    Named(Vec<(String, Toml)>),
 }
 
 impl WriteTomlValue for Toml {
@@ -32,18 +34,8 @@ impl WriteTomlValue for Toml {
             Self::String(text) => out.value(TomlStringBuilder::new(text).as_basic()),
             Self::Selector(selector) => write!(out, "{selector}"),
             Self::List(items) => out.value(items),
-            Self::Table(entries) => {
-                out.open_inline_table()?;
-                for (index, (key, value)) in entries.iter().enumerate() {
-                    if index > 0 {
-                        out.val_sep()?;
-                    }
-                    out.space()?;
-                    write_entry(out, key, value)?;
-                }
-                out.space()?;
-                out.close_inline_table()
-            }
+            Self::Table(entries) => write_table(out, entries),
+            Self::Named(entries) => write_table(out, entries),
         }
     }
 }
@@ -54,6 +46,22 @@ impl fmt::Display for Toml {
     }
 }
 
+fn write_table<W: TomlWrite + ?Sized>(
+    out: &mut W,
+    entries: &[(impl AsRef<str>, Toml)],
+) -> fmt::Result {
+    out.open_inline_table()?;
+    for (index, (key, value)) in entries.iter().enumerate() {
+        if index > 0 {
+            out.val_sep()?;
+        }
+        out.space()?;
+        write_entry(out, key.as_ref(), value)?;
+    }
+    out.space()?;
+    out.close_inline_table()
+}
+
 fn write_entry<W: TomlWrite + ?Sized>(out: &mut W, key: &str, value: &Toml) -> fmt::Result {
     out.key(key)?;
     out.space()?;
@@ -62,13 +70,29 @@ fn write_entry<W: TomlWrite + ?Sized>(out: &mut W, key: &str, value: &Toml) -> f
     out.value(value)
 }
 
+fn write_lines(out: &mut String, key: &str, value: &Toml) -> fmt::Result {
+    let Toml::Named(entries) = value else {
+        write_entry(out, key, value)?;
+        return out.newline();
+    };
+    for (name, value) in entries {
+        out.key(key)?;
+        out.key_sep()?;
+        write_lines(out, name, value)?;
+    }
+    Ok(())
+}
+
+/// A key of a table within another, as in `tenants."acme.com"`.
+pub fn dotted(table: &str, key: &str) -> String {
+    format!("{table}.{}", key.to_toml_key())
+}
+
 /// A document with one line for each entry.
 pub fn document(entries: &[(&str, Toml)]) -> String {
     let mut text = String::new();
     for (key, value) in entries {
-        write_entry(&mut text, key, value)
-            .and_then(|()| text.newline())
-            .expect("a string takes every write");
+        write_lines(&mut text, key, value).expect("a string takes every write");
     }
     // A selector's fixed text leaves this one character bare, where TOML needs an escape.
     text.replace('\u{7f}', "\\u007f")
