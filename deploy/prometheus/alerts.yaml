@@ -46,11 +46,14 @@ groups:
             {{ $labels.subscription }} is halted by {{ $labels.blocked_by }}.
             `ackgate status {{ $labels.subscription }}` gives the fix.
 
-      # Busy workers and a pause are no fault. AckgateBehind covers the former.
+      # A pause, busy workers, a defer and a limit at work are no fault, and the alerts on age
+      # cover them. A breaker, a hold and the store of copies have alerts of their own.
       - alert: AckgateBlocked
         expr: >
           max by (job, subscription)
-          (ackgate_blocked{blocked_by!~"ledger_lost|ledger_behind|registry_lost|other_site|settings|paused|workers_busy|max_in_flight"})
+          (ackgate_blocked{blocked_by!~"ledger_lost|ledger_behind|registry_lost|other_site|settings|paused|workers_busy|max_in_flight",
+          blocked_by!~"rate|tenant_rate|tenant_max_in_flight|tenant_breaker|tenant_deferred|tenant_paused",
+          blocked_by!~"deferred|breaker|hold|parked_store"})
           == 1
         for: 5m
         labels:
@@ -60,21 +63,78 @@ groups:
             {{ $labels.subscription }} is blocked.
             `ackgate status {{ $labels.subscription }}` says why.
 
+      - alert: AckgateParkedStore
+        expr: max by (job, subscription) (ackgate_blocked{blocked_by="parked_store"}) == 1
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: >-
+            {{ $labels.subscription }} cannot store or read the copies of its parked messages.
+            `ackgate status {{ $labels.subscription }}` says why.
+
+      - alert: AckgateBreakerOpen
+        expr: max by (job, subscription) (ackgate_breaker_open) == 1
+        for: 15m
+        labels:
+          severity: critical
+        annotations:
+          summary: >-
+            The breaker of {{ $labels.subscription }} is open, and its probes keep failing.
+
+      - alert: AckgateKeysHeld
+        expr: max by (job, subscription) (ackgate_holds) > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            Dead letters hold {{ $value }} of the keys of {{ $labels.subscription }}.
+            Redrive or discard them.
+
+      - alert: AckgateWorkerThrottled
+        expr: max by (job, subscription) (ackgate_throttled_workers) > 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            A worker of {{ $labels.subscription }} fails far more than its peers.
+            `ackgate status {{ $labels.subscription }} --workers` names it.
+
       - alert: AckgateBehind
         expr: >
           max by (job, subscription) (ackgate_backlog_age_seconds) > 10 * 60
-          unless on (job, subscription) ackgate_blocked{blocked_by="paused"} == 1
+          unless on (job, subscription)
+          ackgate_blocked{blocked_by=~"paused|rate|tenant_rate|tenant_max_in_flight|tenant_breaker|tenant_deferred|tenant_paused"} == 1
         for: 5m
         labels:
           severity: warning
         annotations:
           summary: "{{ $labels.subscription }} is {{ $value | humanizeDuration }} behind."
 
+      # A limit makes a burst wait, as it should. A backlog of hours says that work comes faster.
+      - alert: AckgateLimitTooLow
+        expr: >
+          max by (job, subscription) (ackgate_backlog_age_seconds) > 3 * 60 * 60
+          and on (job, subscription)
+          ackgate_blocked{blocked_by=~"rate|tenant_rate|tenant_max_in_flight|tenant_breaker|tenant_deferred|tenant_paused"} == 1
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            Its limits keep {{ $labels.subscription }} {{ $value | humanizeDuration }} behind.
+
       # Longer than the default attempts last, so it is deferred, hung or queued behind its key.
+      # Under a limit, or of a tenant or a key that is held, old messages are to be expected.
       - alert: AckgateOldMessage
         expr: >
           max by (job, subscription) (ackgate_oldest_open_age_seconds) > 3 * 60 * 60
-          unless on (job, subscription) ackgate_blocked{blocked_by="paused"} == 1
+          unless on (job, subscription)
+          ackgate_blocked{blocked_by=~"paused|rate|tenant_rate|tenant_max_in_flight|tenant_breaker|tenant_deferred|tenant_paused"} == 1
+          unless on (job, subscription) ackgate_held_tenants > 0
+          unless on (job, subscription) ackgate_holds > 0
         for: 5m
         labels:
           severity: warning
@@ -95,6 +155,7 @@ groups:
           summary: >-
             {{ $value | humanizePercentage }} of the attempts of {{ $labels.subscription }} fail.
 
+      # What an operator has discarded has an `ending` of its own.
       - alert: AckgateDeadLetters
         expr: >
           sum by (job, subscription)

@@ -74,6 +74,49 @@ tests:
           - exp_labels: { severity: warning, subscription: old }
             exp_annotations: { summary: The oldest open message of old is 4h 0m 0s old. }
 
+  - name: a limit at work fires nothing, until the backlog is hours old
+    interval: 1m
+    input_series:
+      - *ready
+      - { series: 'ackgate_blocked{subscription="rate", blocked_by="rate"}', values: 1x9 }
+      - { series: 'ackgate_backlog_age_seconds{subscription="rate"}', values: 900x9 }
+      - { series: 'ackgate_blocked{subscription="one", blocked_by="tenant_paused"}', values: 1x9 }
+      - { series: 'ackgate_oldest_open_age_seconds{subscription="one"}', values: 14400x9 }
+      - { series: 'ackgate_held_tenants{subscription="some"}', values: 2x9 }
+      - { series: 'ackgate_oldest_open_age_seconds{subscription="some"}', values: 14400x9 }
+      - { series: 'ackgate_blocked{subscription="deferred", blocked_by="deferred"}', values: 1x9 }
+      - { series: 'ackgate_blocked{subscription="slow", blocked_by="tenant_rate"}', values: 1x9 }
+      - { series: 'ackgate_backlog_age_seconds{subscription="slow"}', values: 14400x9 }
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 8m
+        exp_samples: [{ labels: '{alertname="AckgateLimitTooLow", subscription="slow"}', value: 1 }]
+
+  - name: a breaker, a hold, a bad worker and the store of copies each fire one alert, if they last
+    interval: 1m
+    input_series:
+      - *ready
+      - { series: 'ackgate_breaker_open{subscription="brief"}', values: 1x9 0x20 }
+      - { series: 'ackgate_breaker_open{subscription="down"}', values: 1x30 }
+      - { series: 'ackgate_blocked{subscription="down", blocked_by="breaker"}', values: 1x30 }
+      - { series: 'ackgate_holds{subscription="held"}', values: 3x30 }
+      - { series: 'ackgate_blocked{subscription="held", blocked_by="hold"}', values: 1x30 }
+      - { series: 'ackgate_oldest_open_age_seconds{subscription="held"}', values: 14400x30 }
+      - { series: 'ackgate_throttled_workers{subscription="canary"}', values: 1x30 }
+      - { series: 'ackgate_blocked{subscription="full", blocked_by="parked_store"}', values: 1x30 }
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 9m
+        exp_samples:
+          - &full { labels: '{alertname="AckgateParkedStore", subscription="full"}', value: 1 }
+      - expr: *firing
+        eval_time: 20m
+        exp_samples:
+          - *full
+          - { labels: '{alertname="AckgateBreakerOpen", subscription="down"}', value: 1 }
+          - { labels: '{alertname="AckgateKeysHeld", subscription="held"}', value: 1 }
+          - { labels: '{alertname="AckgateWorkerThrottled", subscription="canary"}', value: 1 }
+
   - name: defers are no failures, and a dead letter is news for a quarter of an hour
     interval: 1m
     input_series:
@@ -84,6 +127,7 @@ tests:
       - { series: 'ackgate_attempts_total{subscription="ok", outcome="nak"}', values: 0+6x20 }
       - { series: 'ackgate_endings_total{subscription="bad", ending="dead"}', values: 0x9 1x40 }
       - { series: 'ackgate_endings_total{subscription="ok", ending="stale"}', values: 0+9x50 }
+      - { series: 'ackgate_endings_total{subscription="ok", ending="discarded"}', values: 0+9x50 }
     promql_expr_test:
       - expr: *firing
         eval_time: 15m

@@ -27,7 +27,7 @@ fn seconds(duration: Option<prost_types::Duration>) -> f64 {
     duration.map_or(0.0, |duration| duration_from_proto(duration).as_secs_f64())
 }
 
-const OF_STATUS: [(&str, &str, Read); 12] = [
+const OF_STATUS: [(&str, &str, Read); 19] = [
     (
         "backlog",
         "Messages in the stream that have yet to be admitted",
@@ -74,6 +74,39 @@ const OF_STATUS: [(&str, &str, Read); 12] = [
     ("repairs", "Repairs that are running", |s| {
         s.repairs.len() as f64
     }),
+    (
+        "parked",
+        "Open messages that JetStream has had its ack for",
+        |s| s.parked as f64,
+    ),
+    (
+        "parked_bytes",
+        "Size of the copies of parked messages",
+        |s| s.parked_bytes as f64,
+    ),
+    (
+        "tenants",
+        "Tenants that have open messages or are held back",
+        |s| s.tenants as f64,
+    ),
+    (
+        "held_tenants",
+        "Tenants that are paused, deferred or stopped by their breaker",
+        |s| s.held_tenants as f64,
+    ),
+    (
+        "breaker_open",
+        "1 while the subscription's breaker is open",
+        |s| f64::from(s.breaker == "open"),
+    ),
+    ("holds", "Dead letters that hold their key", |s| {
+        s.holds as f64
+    }),
+    (
+        "throttled_workers",
+        "Workers that are fed less, because they fail far more than their peers",
+        |s| s.throttled_workers as f64,
+    ),
 ];
 
 /// All metrics, as OpenMetrics text. `existing` names all subscriptions of the cluster.
