@@ -2,7 +2,7 @@
 
 use tokio_util::sync::CancellationToken;
 
-use crate::proto::api::{Defer, Delivery, outcome::Verdict};
+use crate::proto::api::{Defer, DeferScope, Delivery, outcome::Verdict};
 
 pub trait Handler {
     /// A failure that is no fault of the message, and that every other message would meet too. The
@@ -23,6 +23,6 @@ pub fn hand_back(reason: &str) -> Verdict {
     Verdict::Defer(Defer {
         delay: Some(prost_types::Duration::default()),
         reason: reason.into(),
-        scope: Default::default(),
+        scope: DeferScope::Message.into(),
     })
 }

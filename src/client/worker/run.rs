@@ -74,6 +74,10 @@ pub struct Worker<H: Handler> {
     stream: Option<Stream>,
     /// The `max_in_flight` that the gateway was last told.
     limit: u32,
+    /// Whether this stream's gateway gives receipts for limits. One of 0.1.0 does not.
+    has_limit_receipts: bool,
+    /// `limit` has had no receipt, so deliveries under an earlier one may still come.
+    is_limit_unconfirmed: bool,
 }
 
 impl<H: Handler> Worker<H> {
@@ -90,6 +94,8 @@ impl<H: Handler> Worker<H> {
             failure: None,
             stream: None,
             limit: 0,
+            has_limit_receipts: false,
+            is_limit_unconfirmed: false,
         })
     }
 
@@ -142,6 +148,7 @@ impl<H: Handler> Worker<H> {
                         heartbeat = ready
                             .heartbeat_interval
                             .map_or(HEARTBEAT, duration_from_proto);
+                        self.has_limit_receipts = ready.limit_receipts;
                         failures = 0;
                         report(Event::Ready);
                     }
@@ -170,6 +177,7 @@ impl<H: Handler> Worker<H> {
     fn connect(&mut self) {
         let (held_leases, outcomes) = self.leases.reattach();
         self.limit = self.room();
+        (self.has_limit_receipts, self.is_limit_unconfirmed) = (false, false);
         let open = Open {
             subscription: self.settings.subscription.clone(),
             max_in_flight: Some(self.limit),
@@ -182,7 +190,7 @@ impl<H: Handler> Worker<H> {
             reattach_grace: Some(duration_to_proto(REATTACH_GRACE)),
             held_leases,
             worker_id: self.id.clone(),
-            want_limit_receipts: Default::default(),
+            want_limit_receipts: true,
         };
         self.stream = Some(Stream::open(self.client.clone()));
         self.send(WorkRequest {
@@ -206,6 +214,7 @@ impl<H: Handler> Worker<H> {
     fn send(&mut self, mut frame: WorkRequest) {
         let room = self.room();
         frame.max_in_flight = (room != self.limit).then_some(room);
+        self.is_limit_unconfirmed |= room != self.limit;
         self.limit = room;
         if let Some(stream) = &self.stream {
             stream.send(frame);
@@ -231,6 +240,9 @@ impl<H: Handler> Worker<H> {
             }
             let handling = self.handler.handle(delivery, stop);
             self.running.spawn(async move { (lease, handling.await) });
+        }
+        if frame.max_in_flight == Some(self.limit) {
+            self.is_limit_unconfirmed = false;
         }
         for lease in &frame.recorded {
             self.leases.on_receipt(lease);
@@ -274,7 +286,14 @@ impl<H: Handler> Worker<H> {
         })
     }
 
+    /// Without receipts for limits, a delivery that is on its way is left to the gateway, which
+    /// takes it for held by a lost worker.
     fn has_drained(&self) -> bool {
-        self.drain_until.is_some() && self.leases.is_empty() && self.running.is_empty()
+        let may_get_more =
+            self.stream.is_some() && self.has_limit_receipts && self.is_limit_unconfirmed;
+        self.drain_until.is_some()
+            && self.leases.is_empty()
+            && self.running.is_empty()
+            && !may_get_more
     }
 }
