@@ -27,8 +27,8 @@ pub(super) struct Args {
 }
 
 pub(super) async fn run(args: Args, options: &Options) -> anyhow::Result<()> {
-    let (policies, ignored) = config::load_subscriptions(&args.file)?;
-    if policies.is_empty() {
+    let (drafts, ignored) = config::load_subscriptions(&args.file)?;
+    if drafts.is_empty() {
         bail!("{} has no [subscriptions.NAME] table", args.file.display());
     }
     if !ignored.is_empty() {
@@ -39,9 +39,9 @@ pub(super) async fn run(args: Args, options: &Options) -> anyhow::Result<()> {
     }
     let mut admin = options.admin().await?;
     let mut apply = async |dry_run| {
-        let settings = policies
+        let settings = drafts
             .iter()
-            .map(|(name, policy)| (name.clone(), config::subscription::store(policy)));
+            .map(|(name, draft)| (name.clone(), draft.text.clone()));
         let subscriptions = settings.collect();
         anyhow::Ok(
             admin
@@ -58,9 +58,9 @@ pub(super) async fn run(args: Args, options: &Options) -> anyhow::Result<()> {
     };
     if !args.yes
         && !args.dry_run
-        && policies
+        && drafts
             .values()
-            .any(|policy| policy.adopt_consumer.is_some())
+            .any(|draft| draft.policy.adopt_consumer.is_some())
     {
         let adopts = |change: &Change| change.differences.iter().any(|d| d.key == "adopt_consumer");
         let adoptions: Vec<_> = apply(true).await?.into_iter().filter(adopts).collect();

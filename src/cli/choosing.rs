@@ -4,8 +4,9 @@ use std::path::PathBuf;
 
 use clap::builder::NonEmptyStringValueParser as NonEmpty;
 
-use super::id_list;
+use super::{id_list, options::Options};
 use crate::{
+    client::Admin,
     config::parse_duration,
     model::Time,
     proto::api::{DeadLetterFilter, ReplayFilter},
@@ -33,7 +34,8 @@ const CAUSES: [&str; 8] = [
     "skipped",
 ];
 
-pub(super) const OF_LETTERS: &[&str] = &["seq", "key", "cause", "reason", "handler_version"];
+pub(super) const OF_LETTERS: &[&str] =
+    &["seq", "key", "tenant", "cause", "reason", "handler_version"];
 pub(super) const OF_STREAM: &[&str] = &["from_seq", "to_seq"];
 
 // An empty value, as from a variable that is not set, must not widen the choice.
@@ -92,6 +94,9 @@ pub(super) struct Letters {
     /// Of this key
     #[arg(long, allow_hyphen_values = true, value_parser = NonEmpty::new())]
     key: Option<String>,
+    /// Of this tenant. An empty name means the messages that have none
+    #[arg(long, value_name = "NAME", allow_hyphen_values = true)]
+    tenant: Option<String>,
     /// With this cause
     #[arg(long, value_parser = CAUSES)]
     cause: Option<String>,
@@ -117,9 +122,20 @@ impl Letters {
             since: self.shared.since.map(Time::to_proto),
             until: self.shared.until.map(Time::to_proto),
             all: self.shared.all,
-            tenant: Default::default(),
+            tenant: self.tenant,
         }))
     }
+}
+
+/// Connects to a gateway that knows all of the filter.
+pub(super) async fn admin_for(
+    filter: Option<&DeadLetterFilter>,
+    options: &Options,
+) -> anyhow::Result<Admin> {
+    let has_tenant = filter.is_some_and(|filter| filter.tenant.is_some());
+    options
+        .admin_that_knows(has_tenant.then_some("--tenant"))
+        .await
 }
 
 #[derive(clap::Args)]

@@ -108,7 +108,7 @@ async fn list(List { limit, chosen }: List, options: &Options) -> anyhow::Result
         page_size: listing.page_size(),
         ..Default::default()
     };
-    let mut admin = options.admin().await?;
+    let mut admin = choosing::admin_for(request.filter.as_ref(), options).await?;
     while let page = admin.list_dead_letters(request.clone()).await?.into_inner()
         && listing.print(&page.dead_letters, &page.next_page_token)?
     {
@@ -132,7 +132,8 @@ async fn group(chosen: Chosen, options: &Options) -> anyhow::Result<()> {
         filter: chosen.letters.filter()?,
         ..Default::default()
     };
-    let (mut admin, mut groups) = (options.admin().await?, Groups::default());
+    let mut admin = choosing::admin_for(request.filter.as_ref(), options).await?;
+    let mut groups = Groups::default();
     loop {
         let page = admin
             .group_dead_letters(request.clone())
@@ -173,7 +174,7 @@ async fn export(chosen: Chosen, options: &Options) -> anyhow::Result<()> {
         page_size: 250,
         ..Default::default()
     };
-    let mut admin = options.admin().await?;
+    let mut admin = choosing::admin_for(request.filter.as_ref(), options).await?;
     loop {
         let page = admin
             .export_dead_letters(request.clone())
@@ -198,7 +199,7 @@ async fn discard(args: Discard, options: &Options) -> anyhow::Result<()> {
         note: args.note,
         ..Default::default()
     };
-    let mut admin = options.admin().await?;
+    let mut admin = choosing::admin_for(request.filter.as_ref(), options).await?;
     // Returns the count, and the token with which to discard just what was counted.
     let mut pass = async |dry_run, page_token| {
         let (mut request, mut total, mut start) = (
@@ -296,6 +297,7 @@ fn describe(whole: &GetDeadLetterResponse) -> std::io::Result<()> {
         ("stream", letter.stream.clone()),
         ("sequence", letter.sequence.to_string()),
         ("subject", letter.subject.clone()),
+        ("tenant", letter.tenant.clone()),
         ("key", letter.key.clone()),
         ("version", output::number(letter.version)),
         (

@@ -41,6 +41,7 @@ fn facts(m: &MessageStatus) -> Vec<(&'static str, String)> {
         ("id", m.id.clone()),
         ("sequence", output::number(m.sequence)),
         ("subject", m.subject.clone()),
+        ("tenant", m.tenant.clone()),
         ("key", m.key.clone()),
         ("version", output::number(m.version)),
         ("recorded version", output::number(m.recorded_version)),
@@ -52,6 +53,7 @@ fn facts(m: &MessageStatus) -> Vec<(&'static str, String)> {
             "running since",
             output::time(m.running_since).unwrap_or_default(),
         ),
+        ("parked", if m.parked { "yes" } else { "" }.into()),
         ("repair", m.repair_id.clone()),
     ]
 }

@@ -21,6 +21,7 @@ mod retry;
 mod run;
 mod serve;
 mod status;
+mod tenants;
 
 use std::{
     io::{ErrorKind, Write},
@@ -53,7 +54,7 @@ enum Command {
     Apply(apply::Args),
     /// Delete a subscription with its state and its dead letters
     Delete(delete::Args),
-    /// Stop leasing a subscription's messages
+    /// Stop leasing a subscription's messages, or one tenant's
     Pause(pause::Args),
     /// Go on after a pause
     Resume(pause::Args),
@@ -65,14 +66,16 @@ enum Command {
     Run(run::Args),
     /// Show what subscriptions are doing
     Status(status::Args),
+    /// List a subscription's tenants, the busiest first
+    Tenants(tenants::Args),
     /// Read messages without consuming them
     Peek(explain::Peek),
     /// Say where a message is, and why
     Explain(explain::Explain),
     /// Run waiting messages now
-    Retry(retry::Args),
-    /// Make waiting messages dead letters
-    Skip(retry::Args),
+    Retry(retry::Retry),
+    /// Make waiting messages dead letters, or discard them
+    Skip(retry::Skip),
     /// Look at dead letters, redrive them or discard them
     #[command(subcommand)]
     Dead(Box<dead::Command>),
@@ -156,6 +159,7 @@ fn run(command: Command, client: &options::Options) -> anyhow::Result<()> {
             Command::Publish(args) => publish::run(args, client).await,
             Command::Run(args) => run::run(args, client).await,
             Command::Status(args) => status::run(args, client).await,
+            Command::Tenants(args) => tenants::run(args, client).await,
             Command::Peek(args) => explain::peek(args, client).await,
             Command::Explain(args) => explain::explain(args, client).await,
             Command::Retry(args) => retry::retry(args, client).await,

@@ -2,10 +2,13 @@
 
 use std::path::PathBuf;
 
-use anyhow::anyhow;
-use tonic::Status;
+use anyhow::{anyhow, bail};
+use tonic::{Code, Status};
 
-use crate::client::{Admin, CallFailure, ConnectError, Obstacle, Publisher, Target};
+use crate::{
+    client::{Admin, CallFailure, ConnectError, Obstacle, Publisher, Target},
+    proto::api::ListTenantsRequest,
+};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Client options")]
@@ -66,6 +69,23 @@ impl Options {
     pub async fn admin(&self) -> anyhow::Result<Admin> {
         let admin = self.target().admin().await;
         admin.map_err(|error| self.explain_connect(error))
+    }
+
+    /// As `admin`, for a flag that came with 0.2.0. An older gateway would ignore its field, and
+    /// for example pause a whole subscription in place of one tenant.
+    pub async fn admin_that_knows(&self, flag: Option<&str>) -> anyhow::Result<Admin> {
+        let mut admin = self.admin().await?;
+        // This call came with 0.2.0 too. A gateway that has it refuses the empty request.
+        if let Some(flag) = flag
+            && let Err(status) = admin.list_tenants(ListTenantsRequest::default()).await
+            && status.code() == Code::Unimplemented
+        {
+            bail!(
+                "{} does not know {flag}, which needs a gateway of 0.2.0 or later",
+                self.server
+            );
+        }
+        Ok(admin)
     }
 
     pub async fn publisher(&self) -> anyhow::Result<Publisher> {

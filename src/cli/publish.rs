@@ -11,7 +11,11 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use super::{options::Options, output};
 use crate::{
     client::Publisher,
-    model::{Message, Selector, Time, text::count, time::duration_to_proto},
+    model::{
+        Message, Selector, Time,
+        text::{count, printable},
+        time::duration_to_proto,
+    },
     proto::api::{Header, Publication, PublishRequest, PublishResult},
     service::publication,
 };
@@ -125,6 +129,9 @@ pub(super) async fn run(mut args: Args, options: &Options) -> anyhow::Result<()>
     if let Some(error) = result.error {
         bail!("publishing to {} failed: {}", args.subject, error.reason);
     }
+    if !result.warning.is_empty() {
+        eprintln!("warning: {}", printable(&result.warning));
+    }
     if options.json {
         return Ok(output::json(&to_json(&result))?);
     }
@@ -138,7 +145,11 @@ pub(super) async fn run(mut args: Args, options: &Options) -> anyhow::Result<()>
 }
 
 fn to_json(result: &PublishResult) -> serde_json::Value {
-    json!({ "stream": result.stream, "sequence": result.sequence, "duplicate": result.duplicate })
+    let mut object = json!({ "stream": result.stream, "sequence": result.sequence, "duplicate": result.duplicate });
+    if !result.warning.is_empty() {
+        object["warning"] = result.warning.as_str().into();
+    }
+    object
 }
 
 /// Publishes JSON Lines in batches, and stops at the first line that fails.
@@ -149,6 +160,8 @@ struct Lines<'a> {
     batch_bytes: usize,
     stored: u64,
     duplicates: u64,
+    /// All lines have one subject and one delay, so one warning stands for all.
+    has_warned: bool,
 }
 
 impl<'a> Lines<'a> {
@@ -160,6 +173,7 @@ impl<'a> Lines<'a> {
             batch_bytes: 0,
             stored: 0,
             duplicates: 0,
+            has_warned: false,
         }
     }
 
@@ -224,6 +238,9 @@ impl<'a> Lines<'a> {
             if let Some(error) = result.error {
                 failure.get_or_insert(anyhow!("line {number} failed: {}", error.reason));
                 continue;
+            }
+            if !result.warning.is_empty() && !std::mem::replace(&mut self.has_warned, true) {
+                eprintln!("warning: line {number}: {}", printable(&result.warning));
             }
             *if result.duplicate {
                 &mut self.duplicates

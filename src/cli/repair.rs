@@ -60,7 +60,7 @@ struct How {
     yes: bool,
 }
 
-fn rate(text: &str) -> Result<f64, &'static str> {
+pub(super) fn rate(text: &str) -> Result<f64, &'static str> {
     let rate = text
         .trim_end_matches("/s")
         .parse()
@@ -83,7 +83,10 @@ pub(super) async fn replay(args: Replay, options: &Options) -> anyhow::Result<()
 }
 
 async fn start(source: Source, how: How, options: &Options) -> anyhow::Result<()> {
-    let mut admin = options.admin().await?;
+    let mut admin = match &source {
+        Source::Letters(filter) => choosing::admin_for(filter.as_ref(), options).await?,
+        Source::Stream(_) => options.admin().await?,
+    };
     if how.dry_run || !how.yes {
         let mut page = source.call(&mut admin, &how, Some(String::new())).await?;
         while !page.next_page_token.is_empty() {

@@ -5,6 +5,8 @@ use std::{
     time::Duration,
 };
 
+use bytesize::ByteSize;
+
 use super::{
     options::Options,
     output::{self, Listing},
@@ -177,18 +179,40 @@ fn describe(s: &SubscriptionStatus) -> std::io::Result<()> {
             output::age(Some(window))
         )
     });
+    let copies = match s.parked_bytes {
+        0 => String::new(),
+        bytes => format!(", with {} of copies", ByteSize(bytes)),
+    };
+    let held = match s.held_tenants {
+        0 => String::new(),
+        held => format!(", of which {held} held back"),
+    };
     output::facts([
         ("stream", s.stream.clone()),
         ("owner", s.owner.clone()),
         ("received", counts),
         ("demand", s.demand.to_string()),
         ("dedupe", dedupe.unwrap_or_default()),
-        (
-            "keys",
-            output::number(Some(s.keys).filter(|&keys| keys > 0)),
-        ),
+        ("keys", unless_zero(s.keys, "")),
         ("repairs", s.repairs.join(", ")),
+        ("discarded", unless_zero(s.discarded, " of the dead")),
+        ("parked", unless_zero(s.parked, &copies)),
+        ("tenants", unless_zero(s.tenants, &held)),
+        ("breaker", s.breaker.clone()),
+        (
+            "held keys",
+            unless_zero(s.holds, ", each behind a dead letter"),
+        ),
+        ("throttled workers", unless_zero(s.throttled_workers, "")),
     ])
+}
+
+/// The figure with the words that follow it, or nothing.
+fn unless_zero(figure: u64, words: &str) -> String {
+    match figure {
+        0 => String::new(),
+        _ => format!("{figure}{words}"),
+    }
 }
 
 async fn workers(
@@ -207,10 +231,11 @@ async fn workers(
     ];
     let mut listing = Listing::new(json, limit, header, |w: &WorkerStatus| {
         let load = format!("{} of {}", w.in_flight, w.max_in_flight);
+        let throttled = if w.throttled { " (throttled)" } else { "" };
         vec![
             w.worker_name.clone(),
             w.handler_version.clone(),
-            w.state.clone(),
+            format!("{}{throttled}", w.state),
             load,
             w.hung.to_string(),
             output::short_time(w.connected_at),

@@ -14,19 +14,14 @@ use crate::{
 const START_WITHIN: Duration = Duration::from_secs(5);
 
 impl Registry {
-    async fn existing(&self, name: &str) -> Result<(SubscriptionEntry, Policy), RegistryError> {
+    pub(super) async fn existing(
+        &self,
+        name: &str,
+    ) -> Result<(SubscriptionEntry, Policy), RegistryError> {
         let (_, listing) = self.store.read(name).await?;
         let Listing { entry, policy, .. } =
             listing.ok_or_else(|| RegistryError::NotFound(name.to_owned()))?;
         Ok((entry, policy.map_err(RegistryError::Refused)?))
-    }
-
-    pub async fn set_paused(&self, name: &str, paused: bool) -> Result<(), RegistryError> {
-        let change = |entry: &mut SubscriptionEntry| {
-            entry.paused = paused;
-            Ok(())
-        };
-        self.update(name, change).await
     }
 
     /// Waits until what is published from now on will reach the subscription, if that can be.

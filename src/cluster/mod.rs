@@ -6,8 +6,8 @@
 //! The decisions are made by parts that have no clock and do no I/O: `members` (who is alive),
 //! `view` (what the registry says), `claims` and `spread` (who claims, and who hands over), `gate`
 //! (what may be written) and `sites`. Three loops drive them: `presence`, `ownership` and
-//! `provision`. `replica` puts all together. `plan` and `changes` are what `apply` and other
-//! operators' calls do to the registry.
+//! `provision`. `replica` puts all together. `plan`, `pauses` and `changes` are what `apply`
+//! and other operators' calls do to the registry.
 
 mod changes;
 mod claims;
@@ -18,6 +18,7 @@ mod health;
 mod members;
 mod own_entry;
 mod ownership;
+mod pauses;
 mod plan;
 mod presence;
 mod provision;

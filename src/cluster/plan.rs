@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::{error::RegistryError, registry::Registry};
 use crate::{
     config::{self, MAX_SUBSCRIPTIONS, format_duration, subscription::differences},
+    ledger::Level,
     model::{
         Policy,
         reset::{Held, LedgerSetting},
@@ -17,6 +18,9 @@ use crate::{
     },
     store::{Journal, name_hash},
 };
+
+/// The default of `max_waiting` in 0.1.0, which parks nothing.
+const UNPARKED_MAX_WAITING: u32 = 20_000;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Manager {
@@ -96,13 +100,19 @@ impl Registry {
             let why = format!("stream {stream} may not be read: it belongs to NATS or to Ackgate");
             return Err(RegistryError::Forbidden(why));
         }
-        self.check_level(policy)?;
+        let (needed, key) = config::subscription::level(policy);
+        self.check_level(needed, &format!("`{key}` cannot be set"))?;
         let (_, listing) = self.store.read(name).await?;
+        let stored = listing.as_ref().and_then(|it| it.policy.as_ref().ok());
+        let mut policy = policy.clone();
+        let note = self.hold_back_default(&mut policy, stored);
+        let policy = &policy;
         let mut plan = Plan {
             change: Change {
                 subscription: name.to_owned(),
                 action: "create".into(),
                 differences: differences(&Policy::new(""), policy),
+                notes: note.into_iter().collect(),
                 warnings: warnings(policy, info.as_ref()),
                 ..Change::default()
             },
@@ -175,14 +185,21 @@ impl Registry {
         Ok(plan)
     }
 
-    /// Refuses a setting that a live replica could not read.
-    fn check_level(&self, policy: &Policy) -> Result<(), RegistryError> {
-        let (view, (needed, key)) = (self.view(), config::subscription::level(policy));
-        if needed <= view.level() {
-            return Ok(());
-        }
-        let why = (view.oldest_in_words()).unwrap_or("not all replicas are known".into());
-        refuse(format!("`{key}` cannot be set yet: {why}"))
+    /// While a replica that cannot park is live, the default of `max_waiting` is that replica's. So
+    /// both releases store the same text for one file. Returns a note if it has lowered the value.
+    fn hold_back_default(&self, policy: &mut Policy, stored: Option<&Policy>) -> Option<String> {
+        let default = self.limits.default_max_waiting();
+        let is_held_back = self.view().level() < Level::PARKING
+            && policy.max_waiting == default
+            && default > UNPARKED_MAX_WAITING
+            && stored.is_none_or(|stored| stored.max_waiting != default);
+        is_held_back.then(|| {
+            policy.max_waiting = UNPARKED_MAX_WAITING;
+            format!(
+                "`max_waiting` is {UNPARKED_MAX_WAITING} while a replica of an older release is \
+                 live; after the upgrade, the next `apply` or start from a file makes it {default}"
+            )
+        })
     }
 
     async fn plan_new(&self, name: &str, mut plan: Plan) -> Result<Plan, RegistryError> {
@@ -218,7 +235,7 @@ impl Registry {
         };
         let adoption = adoption
             .or_else(|why| refuse(format!("consumer {consumer} cannot be adopted: {why}")))?;
-        plan.change.notes = adoption.notes;
+        plan.change.notes.extend(adoption.notes);
         plan.change.may_run_again = adoption.may_run_again;
         plan.adopted_subjects = adoption.subjects;
         Ok(plan)

@@ -9,6 +9,8 @@ use tokio::{
 
 use super::{RegistryError, view::View};
 use crate::{
+    config::Limits,
+    ledger::Level,
     nats::{self, Link},
     proto::store::{ReplicaEntry, SubscriptionEntry},
     store::RegistryStore,
@@ -16,6 +18,8 @@ use crate::{
 
 pub struct Registry {
     pub(super) link: Link,
+    /// What this replica lets a subscription ask for.
+    pub limits: Limits,
     /// After a write to it, the view follows with the next refresh.
     pub(super) store: RegistryStore,
     view: watch::Sender<View>,
@@ -24,10 +28,11 @@ pub struct Registry {
 }
 
 impl Registry {
-    pub(super) fn new(link: Link) -> Self {
+    pub(super) fn new(link: Link, limits: Limits) -> Self {
         Self {
             store: RegistryStore::new(link.clone()),
             link,
+            limits,
             view: watch::Sender::default(),
             cursor: Mutex::new(0),
         }
@@ -78,6 +83,32 @@ impl Registry {
         let mut cursor = self.cursor.lock().await;
         *cursor = 0;
         self.change_view(View::start_over);
+    }
+
+    /// Refuses what needs a level that a live replica lacks. `refusal` is the start of the
+    /// sentence, as in "a tenant cannot be paused".
+    pub(super) fn check_level(&self, needed: Level, refusal: &str) -> Result<(), RegistryError> {
+        let view = self.view();
+        if needed <= view.level() {
+            return Ok(());
+        }
+        let why = (view.oldest_in_words()).unwrap_or("not all replicas are known".into());
+        Err(RegistryError::Refused(format!("{refusal} yet: {why}")))
+    }
+
+    /// As `check_level`, and keeps a replica below that level from ever running the subscription.
+    pub async fn raise_to(
+        &self,
+        level: Level,
+        name: &str,
+        refusal: &str,
+    ) -> Result<(), RegistryError> {
+        self.check_level(level, refusal)?;
+        let raise = |entry: &mut SubscriptionEntry| {
+            entry.format = entry.format.max(level.0);
+            Ok(())
+        };
+        self.update(name, raise).await
     }
 
     /// Changes an entry, trying again if another replica wrote first.

@@ -64,7 +64,7 @@ impl Replica {
     pub fn new(link: Link, config: &Config, address: String, socket: SocketAddr) -> Arc<Self> {
         let stopping = CancellationToken::new();
         Arc::new(Self {
-            registry: Arc::new(Registry::new(link.clone())),
+            registry: Arc::new(Registry::new(link.clone(), config.limits)),
             deadline: OnceLock::new(),
             own: OwnEntry::new(config, &address, socket, stopping.clone()),
             running: Running::new(),

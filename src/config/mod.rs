@@ -9,6 +9,7 @@ mod flow;
 mod forms;
 mod keys;
 mod kinds;
+mod limits;
 mod mistake;
 mod nats;
 mod reader;
@@ -25,6 +26,7 @@ mod writer;
 pub use self::{
     file::ConfigError,
     forms::{Expected, format_duration, parse_address, parse_duration},
+    limits::Limits,
     mistake::Mistake,
     nats::{Login, NatsSettings, parse_servers},
     security::{Permission, Secret, TlsSettings, Token},

@@ -8,12 +8,13 @@ use super::{
     file::{self, ConfigError},
     forms::parse_address,
     keys::Keys,
+    limits::{self, Limits},
     mistake::Mistake,
     nats::{self, NatsSettings},
     reader::{self, Env, Value},
     security::{self, TlsSettings, Token},
     streams::{self, StreamSettings},
-    subscription,
+    subscription::{self, Draft},
 };
 use crate::model::{Names, Policy};
 
@@ -33,6 +34,7 @@ pub struct Config {
     pub tls: Option<TlsSettings>,
     pub tokens: Vec<Token>,
     pub nats: NatsSettings,
+    pub limits: Limits,
     pub streams: BTreeMap<String, StreamSettings>,
     pub subscriptions: BTreeMap<String, Policy>,
 }
@@ -47,7 +49,8 @@ fn keys() -> Keys<Config> {
         .key("nats", nats::read, |c| &mut c.nats)
         .optional("tls", security::tls, |c| &mut c.tls)
         .key("tokens", security::tokens, |c| &mut c.tokens)
-        // These two come after `nats`, whose prefix says which names are Ackgate's own.
+        .key("limits", limits::read, |c| &mut c.limits)
+        // These two come last: they need `limits`, and the prefix of Ackgate's own names.
         .custom("streams", set_streams)
         .custom(SUBSCRIPTIONS, set_subscriptions)
 }
@@ -66,13 +69,13 @@ impl Config {
 /// keys that were passed over.
 pub fn load_subscriptions(
     path: &Path,
-) -> Result<(BTreeMap<String, Policy>, Vec<&'static str>), ConfigError> {
+) -> Result<(BTreeMap<String, Draft>, Vec<&'static str>), ConfigError> {
     file::load(path, |root| {
         let mut others = keys().names();
         let table = root.table(&others)?;
         others.retain(|&key| key != SUBSCRIPTIONS && table.has(key));
-        let policies = table.get(SUBSCRIPTIONS).map(|v| subscriptions(v, None));
-        Ok((policies.transpose()?.unwrap_or_default(), others))
+        let drafts = (table.get(SUBSCRIPTIONS)).map(|v| subscriptions(v, subscription::read_draft));
+        Ok((drafts.transpose()?.unwrap_or_default(), others))
     })
 }
 
@@ -90,11 +93,15 @@ fn set_streams(value: &Value, config: &mut Config) -> reader::Result<()> {
 }
 
 fn set_subscriptions(value: &Value, config: &mut Config) -> reader::Result<()> {
-    config.subscriptions = subscriptions(value, Some(&Names::new(&config.nats.prefix)))?;
+    let (names, limits) = (Names::new(&config.nats.prefix), config.limits);
+    config.subscriptions = subscriptions(value, |v| subscription::read(v, Some(&names), limits))?;
     Ok(())
 }
 
-fn subscriptions(value: &Value, names: Option<&Names>) -> reader::Result<BTreeMap<String, Policy>> {
+fn subscriptions<T>(
+    value: &Value,
+    read: impl Fn(&Value) -> reader::Result<T>,
+) -> reader::Result<BTreeMap<String, T>> {
     let mut subscriptions = BTreeMap::new();
     for (name, value) in value.entries()? {
         value.check_name(name)?;
@@ -103,7 +110,7 @@ fn subscriptions(value: &Value, names: Option<&Names>) -> reader::Result<BTreeMa
                 "is past the limit of {MAX_SUBSCRIPTIONS} subscriptions"
             )));
         }
-        subscriptions.insert(name.to_owned(), subscription::read(&value, names)?);
+        subscriptions.insert(name.to_owned(), read(&value)?);
     }
     Ok(subscriptions)
 }

@@ -11,6 +11,7 @@ use super::{
         MILLISECOND, SECOND, backoff, boolean, bytes, choice, consumer_name, duration, filters,
         integer, selector, start, stream_name,
     },
+    limits::Limits,
     reader::{Document, Result, Table, Value},
     stored::StoredKeys,
     writer,
@@ -23,7 +24,7 @@ use crate::{
 
 /// Filters and selectors are stored together in one record of the ledger.
 const MAX_STORED_TEXT: usize = 12 << 10;
-pub(super) const MAX_WAITING: u32 = 100_000_000;
+const MAX_WAITING: u32 = 100_000_000;
 /// 0.1.0 cannot read a higher `max_waiting`.
 const FIRST_MAX_WAITING: u32 = 10_000_000;
 const ON_DEAD: &[(&str, OnDead)] = &[("continue", OnDead::Continue), ("hold", OnDead::Hold)];
@@ -77,13 +78,14 @@ fn dead_letter_keys() -> StoredKeys<DeadLetterPolicy> {
 }
 
 /// With `names`, a stream that belongs to NATS or to Ackgate is refused.
-pub(super) fn read(value: &Value, names: Option<&Names>) -> Result<Policy> {
+pub(super) fn read(value: &Value, names: Option<&Names>, limits: Limits) -> Result<Policy> {
     let keys = keys().keys;
     let table = keys.open(value)?;
     if !table.has("stream") {
         return Err(value.mistake("has no stream; add one, as in stream = \"ORDERS\""));
     }
-    let policy = keys.fill(&table)?;
+    let mut policy = keys.fill(&table)?;
+    limits.enforce(&table, &mut policy)?;
     check_relations(&table, &policy)?;
     table.refuse_if(
         names.is_some_and(|names| names.is_reserved_stream(&policy.stream)),
@@ -100,6 +102,21 @@ pub(super) fn read(value: &Value, names: Option<&Names>) -> Result<Policy> {
         return Err(value.mistake("has a selector that is nested too deeply to store; flatten it"));
     }
     Ok(policy)
+}
+
+/// A policy, and the text that `apply` sends for it.
+pub struct Draft {
+    pub policy: Policy,
+    /// It has only the keys that the file sets, so the defaults are those of the gateway.
+    pub text: String,
+}
+
+pub(super) fn read_draft(value: &Value) -> Result<Draft> {
+    let (policy, keys) = (read(value, None, Limits::default())?, keys());
+    let (table, mut entries) = (keys.keys.open(value)?, keys.entries(&policy));
+    entries.retain(|(key, _)| table.has(key));
+    let text = writer::document(&entries);
+    Ok(Draft { policy, text })
 }
 
 /// The overrides of tenants have bounds of their own, and are compared one by one.
@@ -188,12 +205,17 @@ pub fn level(policy: &Policy) -> (Level, &'static str) {
 
 /// Reads what `store` has written.
 pub fn restore(text: &str) -> Result<Policy> {
+    parse(text, Limits::default())
+}
+
+/// Reads the text that `apply` has sent.
+pub fn parse(text: &str, limits: Limits) -> Result<Policy> {
     let document = Document {
         file: "settings",
         text,
         env: None,
     };
-    document.read(|table| read(table, None))
+    document.read(|table| read(table, None, limits))
 }
 
 #[cfg(test)]

@@ -122,6 +122,28 @@ fn the_overrides_of_tenants_are_bounded() {
 }
 
 #[test]
+fn a_limit_refuses_a_setting_above_it_and_lowers_a_default() {
+    let with = |line: &str| {
+        let limits = "max_waiting = 9\ndedupe_max_ids = 9\nmax_keys = 9\nmax_in_flight = 2000";
+        parse(format!(
+            "[subscriptions.a]\nstream = \"S\"\n{line}\n[limits]\n{limits}"
+        ))
+    };
+    let p = &with("max_keys = 8").unwrap().subscriptions["a"];
+    let found = [p.max_waiting, p.dedupe_max_ids, p.max_keys, p.max_in_flight];
+    assert_eq!(found, [9, 9, 8, 1000]);
+    assert!(with("max_in_flight = 2000").is_ok());
+    for key in ["max_waiting", "dedupe_max_ids", "max_keys", "max_in_flight"] {
+        let mistake = with(&format!("{key} = 1_000_000")).err().unwrap();
+        let fix = format!("lower it, or raise `limits.{key}`");
+        assert!(
+            mistake.line == 3 && mistake.message.contains(&fix),
+            "{mistake}"
+        );
+    }
+}
+
+#[test]
 fn a_windows_file_reads_the_same() {
     let windows = parse(format!("\u{feff}{}", EVERY_KEY.replace('\n', "\r\n")));
     assert_eq!(

@@ -116,6 +116,8 @@ pub enum Invalid {
     SubscriptionName,
     #[error("`note` is longer than 1 KiB")]
     LongNote,
+    #[error("`tenant` is longer than 1 KiB, which no tenant's name is")]
+    LongTenant,
     #[error("`page_token` is not one that an earlier page gave")]
     PageToken,
     #[error("a call holds at most {most} {what}")]

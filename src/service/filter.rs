@@ -64,7 +64,7 @@ impl Choice {
             handler_version: filter.handler_version,
             since: filter.since.map_or(0, |time| Time::from_proto(time).0),
             until: filter.until.map(|time| Time::from_proto(time).0),
-            tenant: Default::default(),
+            tenant: filter.tenant,
         };
         Self::new(criteria, filter.ids, Vec::new(), filter.all)
     }
@@ -127,7 +127,8 @@ fn texts(criteria: &Criteria) -> impl Iterator<Item = (&'static str, &String)> {
     ];
     let exact = criteria.exact_reason.iter().map(|text| ("reason", text));
     let set = texts.into_iter().filter(|(_, text)| !text.is_empty());
-    set.chain(exact)
+    let tenant = criteria.tenant.iter().map(|text| ("tenant", text));
+    set.chain(exact).chain(tenant)
 }
 
 fn check(criteria: &Criteria, ids: &[String]) -> Result<(), FilterError> {
@@ -217,6 +218,14 @@ mod tests {
             words,
             r#"ids ["a", "b"], reason containing "timeout", cause terminated"#
         );
+    }
+
+    #[test]
+    fn the_tenant_without_a_name_can_be_chosen() {
+        let choice = letters(|filter| filter.tenant = Some(String::new())).unwrap();
+        assert_eq!(choice.words, r#"tenant """#);
+        let long = letters(|filter| filter.tenant = Some("t".repeat(MAX_TEXT + 1)));
+        assert_eq!(long.unwrap_err(), FilterError::LongText("tenant"));
     }
 
     #[test]

@@ -14,6 +14,7 @@
 
 mod admin;
 mod caller;
+mod delays;
 pub mod error;
 mod filter;
 mod groups;

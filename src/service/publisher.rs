@@ -2,6 +2,7 @@
 
 use super::{
     caller::Caller,
+    delays::{MaxAges, not_before},
     error::{Denied, Error, Invalid, Unavailable, Which},
     publication::prepare,
 };
@@ -18,12 +19,14 @@ const MAX_MESSAGES: usize = 1000;
 
 pub struct Publisher {
     link: Link,
+    max_ages: MaxAges,
 }
 
 impl Publisher {
     /// `link` is a connection of its own, so that users' messages cannot hold up a commit.
     pub fn new(link: Link) -> Self {
-        Self { link }
+        let max_ages = MaxAges::default();
+        Self { link, max_ages }
     }
 
     pub async fn publish(
@@ -46,11 +49,18 @@ impl Publisher {
             };
             outbound.push(self.check(&caller, which, message, now)?);
         }
+        let embargoes: Vec<_> = outbound.iter().map(not_before).collect();
         let stored = self.link.publish_all(outbound).await.map_err(|error| {
             let outage = self.link.outage();
             Unavailable::Publishing { outage, error }
         })?;
-        let results = stored.into_iter().map(result).collect();
+        let mut results: Vec<_> = stored.into_iter().map(result).collect();
+        for (result, due) in results.iter_mut().zip(embargoes) {
+            if let (Some(due), None) = (due, &result.error) {
+                let warning = self.max_ages.warning(&self.link, &result.stream, now, due);
+                result.warning = warning.await.unwrap_or_default();
+            }
+        }
         Ok(PublishResponse { results })
     }
 
@@ -92,8 +102,7 @@ fn result(stored: Result<PublishAck, nats::Error>) -> PublishResult {
                 stream,
                 sequence,
                 duplicate,
-                error: None,
-                warning: Default::default(),
+                ..PublishResult::default()
             };
         }
         Err(nats::Error::NoResponders) => (

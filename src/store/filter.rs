@@ -51,6 +51,7 @@ impl Filter {
             && (criteria.sequences.is_empty()
                 || criteria.sequences.contains(&letter.position().sequence))
             && (criteria.key.is_empty() || message.key.as_ref() == Some(&criteria.key))
+            && (criteria.tenant.as_ref()).is_none_or(|tenant| *tenant == message.tenant)
             && (criteria.cause() == Cause::Unspecified || criteria.cause == death.cause)
             && (criteria.reason.is_empty()
                 || death.reason.to_lowercase().contains(&criteria.reason))

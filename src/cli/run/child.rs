@@ -22,7 +22,7 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     client::worker::{Handler, hand_back},
     model::{Time, text::MAX_TEXT},
-    proto::api::{Ack, Defer, Delivery, Nak, Terminate, outcome::Verdict},
+    proto::api::{Ack, Defer, DeferScope, Delivery, Nak, Terminate, outcome::Verdict},
 };
 
 /// `EX_DATAERR` and `EX_TEMPFAIL` of sysexits.h.
@@ -193,7 +193,7 @@ fn verdict(status: ExitStatus, stderr: &[u8]) -> Verdict {
         Some(DEFER) => Verdict::Defer(Defer {
             delay: None,
             reason,
-            scope: Default::default(),
+            scope: DeferScope::Message.into(),
         }),
         _ => Verdict::Nak(Nak {
             delay: None,
@@ -202,7 +202,7 @@ fn verdict(status: ExitStatus, stderr: &[u8]) -> Verdict {
     }
 }
 
-fn variables(subscription: &str, d: &Delivery) -> [(&'static str, Option<String>); 16] {
+fn variables(subscription: &str, d: &Delivery) -> [(&'static str, Option<String>); 17] {
     let filled = |text: &str| Some(text.to_owned()).filter(|text| !text.is_empty());
     let headers: serde_json::Value = d.headers.iter().map(crate::json::of).collect();
     let traceparent = d
@@ -224,6 +224,7 @@ fn variables(subscription: &str, d: &Delivery) -> [(&'static str, Option<String>
             "TRACEPARENT",
             traceparent.map(|header| header.value.clone()),
         ),
+        ("TENANT", filled(&d.tenant)),
         ("KEY", filled(&d.key)),
         ("VERSION", d.version.map(|version| version.to_string())),
         ("ATTEMPT", Some(d.attempt.to_string())),

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     cluster::{Manager, Plan},
-    config::{self, MAX_SUBSCRIPTIONS},
+    config::{self, Limits, MAX_SUBSCRIPTIONS},
     ledger::Level,
     model::{Policy, is_name, reset::Held},
     proto::api::{ApplyRequest, ApplyResponse},
@@ -36,7 +36,7 @@ pub async fn apply(
 ) -> Result<ApplyResponse, Error> {
     let (router, caller) = (&router, &caller);
     check_note(&request.note)?;
-    let policies = read_policies(caller, &request)?;
+    let policies = read_policies(caller, &request, router.replica.registry.limits)?;
     let replica = &router.replica;
     replica.refresh().await;
     let planning: Vec<_> = (policies.iter())
@@ -71,6 +71,7 @@ pub async fn apply(
 fn read_policies<'a>(
     caller: &Caller,
     request: &'a ApplyRequest,
+    limits: Limits,
 ) -> Result<BTreeMap<&'a String, Policy>, Error> {
     if request.subscriptions.len() > MAX_SUBSCRIPTIONS {
         let (most, what) = (MAX_SUBSCRIPTIONS, "subscriptions");
@@ -86,7 +87,7 @@ fn read_policies<'a>(
         if !is_name(name) {
             return Err(wrong(SettingsError::Name).into());
         }
-        let policy = config::subscription::restore(settings)
+        let policy = config::subscription::parse(settings, limits)
             .map_err(|mistake| wrong(SettingsError::Unreadable(Box::new(mistake))))?;
         caller.check_stream(&policy.stream)?;
         if let Some(consumer) = policy.adopt_consumer.clone()

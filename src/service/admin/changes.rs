@@ -1,6 +1,4 @@
-//! Changes to a whole subscription: pause, resume, reset and delete.
-
-use tokio::time::timeout;
+//! Resets and deletes subscriptions.
 
 use super::audit::Audit;
 use crate::{
@@ -11,57 +9,10 @@ use crate::{
     service::{
         caller::Caller,
         error::{Error, Invalid, Unavailable},
-        router::{BRIEFLY_WITHIN, Call, Router},
+        router::{Call, Router},
     },
-    subscription::{Command, Query},
+    subscription::Command,
 };
-
-pub async fn pause(
-    router: Router,
-    caller: Caller,
-    request: PauseRequest,
-) -> Result<PauseResponse, Error> {
-    let call = router.call(caller, &request.subscription).await?;
-    set_paused(&call, true, &request.note).await?;
-    let in_force = call.ask_owner_briefly(&request, async |handle| {
-        handle.query(Query::Ping).await?;
-        Ok(PauseResponse {})
-    });
-    // The pause is in the registry, so an owner that is away will find it.
-    let _ = timeout(BRIEFLY_WITHIN, in_force).await;
-    Ok(PauseResponse {})
-}
-
-pub async fn resume(
-    router: Router,
-    caller: Caller,
-    request: ResumeRequest,
-) -> Result<ResumeResponse, Error> {
-    let call = router.call(caller, &request.subscription).await?;
-    set_paused(&call, false, &request.note).await?;
-    let in_force = call.ask_owner_briefly(&request, async |handle| {
-        handle.command(Command::AcceptLag).await?;
-        Ok(ResumeResponse {})
-    });
-    let _ = timeout(BRIEFLY_WITHIN, in_force).await;
-    Ok(ResumeResponse {})
-}
-
-async fn set_paused(call: &Call, paused: bool, note: &str) -> Result<(), Error> {
-    // A forwarded change is in the registry already, and only has the owner catch up.
-    if !call.caller.forwarded {
-        let (action, result) = if paused {
-            ("pause", "paused")
-        } else {
-            ("resume", "resumed")
-        };
-        let change = call.replica().registry.set_paused(&call.name, paused);
-        Audit::of(call, action, "", note)?
-            .around(change, |()| result.into())
-            .await?;
-    }
-    Ok(())
-}
 
 pub async fn delete(
     router: Router,

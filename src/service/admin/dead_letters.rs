@@ -275,6 +275,6 @@ fn summary(subscription: &str, letter: store::DeadLetter) -> api::DeadLetter {
         repair_id: RepairId::in_words(subscription, letter.repair),
         repair_result,
         failures: letter.failures.into_iter().map(failure).collect(),
-        tenant: Default::default(),
+        tenant: message.tenant,
     }
 }

@@ -12,6 +12,7 @@ mod explain;
 mod extent;
 mod inquiry;
 mod messages;
+mod pauses;
 mod peek;
 mod repair_order;
 mod repair_state;
@@ -99,8 +100,8 @@ calls! {
     "GetSettings" Read get_settings(GetSettingsRequest) -> GetSettingsResponse = status::settings;
     "Apply" Admin apply(ApplyRequest) -> ApplyResponse = apply::apply;
     "Delete" Admin delete(DeleteRequest) -> DeleteResponse = changes::delete;
-    "Pause" Operate pause(PauseRequest) -> PauseResponse = changes::pause;
-    "Resume" Operate resume(ResumeRequest) -> ResumeResponse = changes::resume;
+    "Pause" Operate pause(PauseRequest) -> PauseResponse = pauses::pause;
+    "Resume" Operate resume(ResumeRequest) -> ResumeResponse = pauses::resume;
     "Reset" Admin reset(ResetRequest) -> ResetResponse = changes::reset;
     "ListWorkers" Read list_workers(ListWorkersRequest) -> ListWorkersResponse = messages::workers;
     "ListTenants" Read list_tenants(ListTenantsRequest) -> ListTenantsResponse = tenants::list;

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     engine::Reach,
-    ledger::Stored,
+    ledger::{Level, Stored},
     model::{Policy, RepairId, Selector},
     proto::{
         api::{RedriveResponse, Repair, RepairOptions, RepairPlan},
@@ -80,6 +80,13 @@ impl Order {
             "" => source,
             other => router.call(caller, other).await?,
         };
+        if choice.filter.criteria.tenant.is_some() {
+            // An owner of 0.1.0 would ignore it, and redrive the letters of all tenants.
+            let (registry, refusal) = (&router.replica.registry, "one tenant cannot be redriven");
+            registry
+                .raise_to(Level::PARKING, &target.name, refusal)
+                .await?;
+        }
         let (policy, _) = router.replica.policy(subscription)?;
         Ok(Self {
             target,
