@@ -107,6 +107,8 @@ func decodeDelivery(delivery []byte) (*lease, error) {
 			m.Forced = f.value != 0
 		case 17:
 			m.Defers = int(f.value)
+		case 18:
+			m.Tenant = text.of(f.bytes())
 		}
 	}
 	return l, f.err

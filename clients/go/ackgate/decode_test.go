@@ -21,7 +21,7 @@ func fullDelivery() *pb.Delivery {
 		Headers: []*pb.Header{{Name: "A", Value: "1"}, {Name: "A"}},
 		Attempt: 2, MaxAttempts: 3, Sequence: 1 << 63, PublishedAt: timestamppb.New(published),
 		Key: "key", Version: proto.Uint64(0), Timeout: durationpb.New(1500 * time.Millisecond),
-		LastError: "failed", InDoubt: true, RepairId: "repair", Forced: true, Defers: 4,
+		LastError: "failed", InDoubt: true, RepairId: "repair", Forced: true, Defers: 4, Tenant: "acme",
 	}
 }
 
@@ -48,7 +48,7 @@ func TestEveryFieldOfADeliveryIsDecoded(t *testing.T) {
 		ID: "id", Subject: "orders.é", Payload: []byte{0, 255}, Headers: Headers{{"A", "1"}, {"A", ""}},
 		Attempt: 2, MaxAttempts: 3, Sequence: 1 << 63, PublishedAt: published,
 		Key: "key", HasVersion: true, Timeout: 1500 * time.Millisecond,
-		LastError: "failed", InDoubt: true, RepairID: "repair", Forced: true, Defers: 4,
+		LastError: "failed", InDoubt: true, RepairID: "repair", Forced: true, Defers: 4, Tenant: "acme",
 	})
 }
 

@@ -14,8 +14,9 @@ import (
 const maxPerFrame = 2000
 
 // Deliveries may be on their way when the limit drops to zero, and closing the sending side then
-// would leave them unanswered. So the same frame reports progress on this lease, which no gateway
-// knows: its revocation shows that the new limit has been applied.
+// would leave them unanswered. So a drain waits for that limit's receipt. A gateway that gives no
+// such receipts is sent progress on this lease, which it cannot know. Its revocation stands in for
+// the receipt.
 const probe = "drain-probe"
 
 // verdict is an outcome without its lease. It may be shared, so it is never changed.
@@ -25,6 +26,12 @@ var (
 	ack      = &pb.Outcome{Verdict: &pb.Outcome_Ack{Ack: &pb.Ack{}}}
 	handBack = &pb.Outcome{Verdict: &pb.Outcome_Defer{Defer: &pb.Defer{Delay: durationpb.New(0)}}}
 )
+
+var scopes = [...]pb.DeferScope{
+	handling.ScopeMessage:      pb.DeferScope_DEFER_SCOPE_UNSPECIFIED,
+	handling.ScopeTenant:       pb.DeferScope_DEFER_SCOPE_TENANT,
+	handling.ScopeSubscription: pb.DeferScope_DEFER_SCOPE_SUBSCRIPTION,
+}
 
 func encodeVerdict(v handling.Verdict) verdict {
 	var delay *durationpb.Duration
@@ -37,7 +44,8 @@ func encodeVerdict(v handling.Verdict) verdict {
 	case handling.Terminate:
 		return &pb.Outcome{Verdict: &pb.Outcome_Terminate{Terminate: &pb.Terminate{Reason: v.Reason}}}
 	case handling.Defer:
-		return &pb.Outcome{Verdict: &pb.Outcome_Defer{Defer: &pb.Defer{Delay: delay, Reason: v.Reason}}}
+		deferral := &pb.Defer{Delay: delay, Reason: v.Reason, Scope: scopes[v.Scope]}
+		return &pb.Outcome{Verdict: &pb.Outcome_Defer{Defer: deferral}}
 	default:
 		return &pb.Outcome{Verdict: &pb.Outcome_Nak{Nak: &pb.Nak{Delay: delay, Reason: v.Reason}}}
 	}
@@ -48,7 +56,10 @@ func (l *leases) nextFrame(a *attachment) (frame *pb.WorkRequest, done bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 
-	leaving := a.probed && a.quiet && l.live == 0
+	probing := l.draining && !a.announced && !a.limitReceipts
+	limit := min(l.limit(), a.ceiling)
+	a.announced = l.draining
+	leaving := l.draining && a.limit == 0 && a.isQuiet() && l.live == 0
 	if leaving {
 		// Even a handler that hangs after its timeout has to be answered for.
 		for _, lease := range l.timedOut {
@@ -56,8 +67,6 @@ func (l *leases) nextFrame(a *attachment) (frame *pb.WorkRequest, done bool) {
 		}
 		l.orphanTimedOut()
 	}
-	limit := min(l.limit(), a.ceiling)
-	probing := l.draining && !a.probed
 	if len(l.unsent) == 0 && len(l.progress) == 0 && limit == a.limit && !probing {
 		a.sendingClosed = leaving
 		return nil, leaving
@@ -67,9 +76,11 @@ func (l *leases) nextFrame(a *attachment) (frame *pb.WorkRequest, done bool) {
 	if limit != a.limit {
 		a.limit = limit
 		frame.MaxInFlight = proto.Uint32(uint32(limit))
+		if limit == 0 {
+			a.unconfirmedZeros++
+		}
 	}
 	if probing {
-		a.probed = true
 		frame.Progress = append(frame.Progress, &pb.Progress{Lease: probe})
 	}
 	if l.draining || len(l.unsent) > 0 || len(l.progress) > 0 {
@@ -78,7 +89,7 @@ func (l *leases) nextFrame(a *attachment) (frame *pb.WorkRequest, done bool) {
 	return frame, false
 }
 
-// assumeQuiet gives up waiting for the probe's answer.
+// assumeQuiet gives up waiting for the receipt, or for the probe's answer.
 func (l *leases) assumeQuiet(a *attachment) {
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -3,6 +3,7 @@ package ackgate
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/ackgate/ackgate/clients/go/internal/handling"
@@ -42,6 +43,38 @@ func Defer(reason error) error {
 // DeferFor is [Defer] with a delay in place of the backoff. Zero hands the message back at once.
 func DeferFor(delay time.Duration, reason error) error {
 	return &handling.Choice{Kind: handling.Defer, Delay: delay, HasDelay: true, Err: reason}
+}
+
+// DeferScope says what waits for as long as a deferred message does. After a 429, for example:
+//
+//	return ackgate.ScopeTenant.DeferFor(retryAfter, err)
+type DeferScope int
+
+const (
+	// ScopeMessage is the message alone, as with [Defer] and [DeferFor].
+	ScopeMessage = DeferScope(handling.ScopeMessage)
+	// ScopeTenant is all messages of its tenant.
+	ScopeTenant = DeferScope(handling.ScopeTenant)
+	// ScopeSubscription is all messages of its subscription.
+	ScopeSubscription = DeferScope(handling.ScopeSubscription)
+)
+
+// Defer is [Defer] for all messages of the scope.
+func (s DeferScope) Defer(reason error) error {
+	return s.choose(handling.Choice{Err: reason})
+}
+
+// DeferFor is [DeferFor] for all messages of the scope.
+func (s DeferScope) DeferFor(delay time.Duration, reason error) error {
+	return s.choose(handling.Choice{Delay: delay, HasDelay: true, Err: reason})
+}
+
+func (s DeferScope) choose(c handling.Choice) error {
+	if s < ScopeMessage || s > ScopeSubscription {
+		return fmt.Errorf("ackgate: %d is not a DeferScope", s)
+	}
+	c.Kind, c.Scope = handling.Defer, handling.Scope(s)
+	return &c
 }
 
 // NakFor spends an attempt, as any error does, with a delay in place of the backoff.

@@ -74,10 +74,19 @@ type leases struct {
 // attachment is what one stream has been told, and has answered. The lock of leases guards it.
 type attachment struct {
 	limit, ceiling int
-	probed         bool
-	// No more deliveries are on their way.
+	limitReceipts  bool
+	// Limits of zero that have no receipt yet. One from before the drain can be among them.
+	unconfirmedZeros int
+	// The gateway has been told of the drain.
+	announced bool
+	// The probe has been answered, or the wait for an answer is over.
 	quiet         bool
 	sendingClosed bool
+}
+
+// isQuiet says, under a limit of zero, that no more deliveries are on their way.
+func (a *attachment) isQuiet() bool {
+	return a.quiet || (a.limitReceipts && a.unconfirmedZeros == 0)
 }
 
 func newLeases(base context.Context, name string, handler handlerConfig, log *slog.Logger) *leases {
@@ -114,11 +123,12 @@ func (l *leases) attach() (a *attachment, held []string) {
 	return &attachment{limit: l.limit(), ceiling: l.capacity()}, held
 }
 
-// clamp takes note of the limit in force, which the gateway may have lowered.
-func (l *leases) clamp(a *attachment, limit int) {
+// ready takes note of the terms in force. The gateway may have lowered the limit.
+func (l *leases) ready(a *attachment, terms *pb.Ready) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if 0 < limit && limit < a.limit {
+	a.limitReceipts = terms.LimitReceipts
+	if limit := int(terms.MaxInFlight); 0 < limit && limit < a.limit {
 		a.limit, a.ceiling = limit, limit
 	}
 	l.enough = min(l.handler.batchSize, a.ceiling)
@@ -158,6 +168,10 @@ func (l *leases) receive(a *attachment, frame *response) {
 	// Deliveries before revocations, since one frame may hold both for the same lease.
 	l.accept(frame.arrivals)
 	late, lost := l.revoke(a, frame.rest.Revoked)
+	if receipt := frame.rest.MaxInFlight; receipt != nil && *receipt == 0 {
+		a.unconfirmedZeros--
+		l.wakeSender()
+	}
 	l.dispatch()
 	l.mu.Unlock()
 

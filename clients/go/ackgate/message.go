@@ -43,6 +43,9 @@ type Message struct {
 	RepairID string
 	// Forced means that the repair asks for the work again although it may have been done.
 	Forced bool
+
+	// Tenant is empty if the subscription selects no tenant, or finds none in this message.
+	Tenant string
 }
 
 // TraceContext returns the message's W3C trace headers. Both are empty if it has no traceparent.

@@ -59,6 +59,8 @@ type Published struct {
 	Sequence uint64
 	// Duplicate means that the stream had this ID already, at Sequence, and stored nothing new.
 	Duplicate bool
+	// Warning says, for people, why the message may never run although it is stored.
+	Warning string
 }
 
 // PublishResult is what became of one message of [Publisher.PublishMany].
@@ -147,7 +149,7 @@ func (p *Publisher) call(ctx context.Context, messages []*pb.Publication, result
 		if r.Error != nil {
 			results[i].Err = messageError(r.Error)
 		} else {
-			results[i].Published = Published{r.Stream, r.Sequence, r.Duplicate}
+			results[i].Published = Published{r.Stream, r.Sequence, r.Duplicate, r.Warning}
 		}
 	}
 	return nil

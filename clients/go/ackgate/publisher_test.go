@@ -40,6 +40,8 @@ func (s *store) Publish(ctx context.Context, request *pb.PublishRequest) (*pb.Pu
 			continue
 		case "full":
 			result.Error = &pb.PublishError{Kind: pb.PublishErrorKind_PUBLISH_ERROR_KIND_REFUSED, Reason: "full"}
+		case "late":
+			result.Warning = "too late"
 		case "new kind":
 			result.Error = &pb.PublishError{Kind: 99}
 		}
@@ -74,10 +76,15 @@ func TestAFailedCallStopsTheRest(t *testing.T) {
 
 	is(t, err, ErrRefused)
 	equal(t, err.Error(), "ackgate: refused: full (1002 of 2001 messages failed)")
-	equal(t, results[2], PublishResult{Published: Published{"ORDERS", 3, false}})
+	equal(t, results[2], PublishResult{Published: Published{Stream: "ORDERS", Sequence: 3}})
 	is(t, results[1000].Err, ErrUnconfirmed)
 	is(t, results[2000].Err, ErrNotSent)
 	equal(t, len(s.calls), 2)
+}
+
+func TestAWarningComesWithItsResult(t *testing.T) {
+	_, publisher := newStore(t)
+	equal(t, must(publisher.Publish(t.Context(), Publication{Subject: "late"})).Warning, "too late")
 }
 
 func TestCallsAreSplitByBytes(t *testing.T) {

@@ -151,6 +151,8 @@ func words(frame *pb.WorkRequest) (said []string) {
 			said = append(said, "nak "+o.Lease+": "+o.GetNak().Reason)
 		case o.GetDefer().GetDelay() != nil && o.GetDefer().Delay.AsDuration() == 0:
 			said = append(said, "hand back "+o.Lease)
+		case o.GetDefer() != nil:
+			said = append(said, "defer "+o.Lease+": "+o.GetDefer().Scope.String())
 		default:
 			said = append(said, o.String())
 		}
@@ -170,13 +172,21 @@ func (s *scriptedStream) send(frame *pb.WorkResponse) {
 	equal(s.t, s.work.Send(frame), nil)
 }
 
-func (s *scriptedStream) ready() *scriptedStream {
+func (s *scriptedStream) ready() *scriptedStream { return s.readyWith(s.open.WantLimitReceipts) }
+
+func (s *scriptedStream) readyWith(limitReceipts bool) *scriptedStream {
 	s.send(&pb.WorkResponse{Ready: &pb.Ready{
 		MaxInFlight:       s.open.GetMaxInFlight(),
 		HeartbeatInterval: s.open.HeartbeatInterval,
 		ReattachGrace:     s.open.ReattachGrace,
+		LimitReceipts:     limitReceipts,
 	}})
 	return s
+}
+
+// confirm sends the receipt for a limit, and with it these deliveries.
+func (s *scriptedStream) confirm(limit uint32, leases ...string) {
+	s.send(&pb.WorkResponse{MaxInFlight: &limit, Deliveries: deliveries(leases...)})
 }
 
 // deliver sends messages whose ids are their leases.

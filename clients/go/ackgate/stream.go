@@ -22,7 +22,7 @@ const (
 	// Connecting takes what it takes, however short the heartbeat is.
 	shortestReadyTimeout    = 5 * time.Second
 	readyTimeoutWhenLeaving = time.Second
-	probeTimeout            = time.Second
+	quietTimeout            = time.Second
 )
 
 var errSilent = errors.New("the gateway has gone silent")
@@ -98,7 +98,7 @@ func (s *stream) call(
 				interval = inForce
 			}
 			patience = silentIntervals * interval
-			s.leases.clamp(s.attachment, int(ready.MaxInFlight))
+			s.leases.ready(s.attachment, ready)
 			sender.Go(func() { s.send(ctx, work, interval) })
 			s.onReady(ready)
 		}
@@ -123,7 +123,7 @@ func (s *stream) send(ctx context.Context, work pb.WorkerService_WorkClient, int
 	// A little early, since "at least this often" has to survive the scheduler.
 	heartbeat := time.NewTicker(max(interval*4/5, time.Millisecond))
 	defer heartbeat.Stop()
-	var probeExpired <-chan time.Time
+	var quietBy <-chan time.Time
 
 	for {
 		frame, done := s.leases.nextFrame(s.attachment)
@@ -134,9 +134,9 @@ func (s *stream) send(ctx context.Context, work pb.WorkerService_WorkClient, int
 		if frame != nil && work.Send(frame) != nil {
 			return
 		}
-		// Only this goroutine sets probed.
-		if probeExpired == nil && s.attachment.probed {
-			probeExpired = time.After(probeTimeout)
+		// Only this goroutine sets announced.
+		if quietBy == nil && s.attachment.announced {
+			quietBy = time.After(quietTimeout)
 		}
 		select {
 		case <-s.leases.sendable:
@@ -146,7 +146,7 @@ func (s *stream) send(ctx context.Context, work pb.WorkerService_WorkClient, int
 			if work.Send(&pb.WorkRequest{}) != nil {
 				return
 			}
-		case <-probeExpired:
+		case <-quietBy:
 			s.leases.assumeQuiet(s.attachment)
 		case <-ctx.Done():
 			return

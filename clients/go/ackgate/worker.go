@@ -241,6 +241,7 @@ func (w *Worker) prepare(draining context.Context, log *slog.Logger) ([]*subscri
 			MaxInFlightBytes:  uint64(handler.maxBytes),
 			HeartbeatInterval: durationpb.New(w.config.heartbeat),
 			WantReceipts:      true,
+			WantLimitReceipts: true,
 		}
 		if w.config.reattachGrace > 0 {
 			open.ReattachGrace = durationpb.New(w.config.reattachGrace)

@@ -1,8 +1,10 @@
 package ackgate
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"log/slog"
 	"slices"
 	"strings"
 	"testing"
@@ -21,8 +23,8 @@ var errAway = status.Error(codes.Unavailable, "away")
 func (g *scripted) leave(s *scriptedStream) {
 	g.t.Helper()
 	g.stop()
-	s.expect("limit 0", "progress "+probe)
-	s.revoke(probe, notHeld)
+	s.expect("limit 0")
+	s.confirm(0)
 	g.finish(s)
 }
 
@@ -87,11 +89,11 @@ func TestADrainFinishesWhatRunsAndHandsBackWhatArrives(t *testing.T) {
 	s := g.start()
 	j := s.begin(js, "running")
 	g.stop()
-	s.expect("limit 0", "progress "+probe)
+	s.expect("limit 0")
 	equal(t, g.worker.State()["billing"], StateDraining)
 	s.deliver("crossed")
 	s.expect("hand back crossed")
-	s.revoke(probe, notHeld)
+	s.confirm(0)
 
 	equal(t, j.ctx.Err(), nil)
 	j.result <- nil
@@ -99,7 +101,7 @@ func TestADrainFinishesWhatRunsAndHandsBackWhatArrives(t *testing.T) {
 	g.finish(s)
 }
 
-func TestADrainEndsDespiteHungHandlersAndAnUnansweredProbe(t *testing.T) {
+func TestADrainEndsDespiteHungHandlersAndAMissingReceipt(t *testing.T) {
 	g := newScripted(t, WithDrainTimeout(0))
 	js := g.handle(WithConcurrency(2))
 	s := g.start()
@@ -107,9 +109,70 @@ func TestADrainEndsDespiteHungHandlersAndAnUnansweredProbe(t *testing.T) {
 	s.revoke("hung", late)
 	equal(t, hung.cause(t), ErrTimedOut)
 	g.stop()
-	s.expect("limit 0", "progress "+probe, "hand back slow", "hand back hung")
+	s.expect("limit 0", "hand back slow", "hand back hung")
 	equal(t, slow.cause(t), ErrHandedBack)
 	g.finish(s)
+}
+
+func TestOnlyTheReceiptOfTheLastZeroEndsADrain(t *testing.T) {
+	l := newLeases(t.Context(), "billing", handlerConfig{concurrency: 1, batchSize: 1}, slog.Default())
+	a, _ := l.attach()
+	l.ready(a, &pb.Ready{MaxInFlight: 1, LimitReceipts: true})
+	next := func() []string {
+		frame, done := l.nextFrame(a)
+		if done {
+			return []string{"close"}
+		}
+		return words(cmp.Or(frame, &pb.WorkRequest{}))
+	}
+	confirm := func(limit uint32, leases ...string) {
+		l.receive(a, decoded(t, &pb.WorkResponse{MaxInFlight: &limit, Deliveries: deliveries(leases...)}))
+	}
+	l.orphans = 1
+	equal(t, next(), []string{"limit 0"})
+	l.orphans = 0
+	equal(t, next(), []string{"limit 1"})
+	l.drain()
+	equal(t, next(), []string{"limit 0"})
+
+	for _, earlier := range []uint32{0, 1} {
+		confirm(earlier)
+		equal(t, next(), nil)
+	}
+	confirm(0, "crossed")
+	equal(t, next(), []string{"hand back crossed"})
+	equal(t, next(), []string{"close"})
+}
+
+func TestAGatewayThatGivesNoLimitReceiptsIsProbed(t *testing.T) {
+	g := newScripted(t)
+	js := g.handle()
+	g.run(t.Context())
+	s := g.next().readyWith(false)
+	j := s.begin(js, "running")
+	g.stop()
+	s.expect("limit 0", "progress "+probe)
+	s.deliver("crossed")
+	s.expect("hand back crossed")
+	s.revoke(probe, notHeld)
+	j.result <- nil
+	s.expect("ack running")
+	g.finish(s)
+}
+
+func TestADeferCarriesItsScope(t *testing.T) {
+	g := newScripted(t)
+	js := g.handle()
+	s := g.start()
+	for name, err := range map[string]error{
+		"UNSPECIFIED":  Defer(nil),
+		"TENANT":       ScopeTenant.DeferFor(time.Second, nil),
+		"SUBSCRIPTION": ScopeSubscription.Defer(nil),
+	} {
+		s.begin(js, name).result <- err
+		s.expect("defer " + name + ": DEFER_SCOPE_" + name)
+	}
+	g.leave(s)
 }
 
 func TestADrainReconnectsToGiveItsOutcomes(t *testing.T) {
@@ -123,8 +186,7 @@ func TestADrainReconnectsToGiveItsOutcomes(t *testing.T) {
 
 	second := g.next()
 	equal(t, *second.open.MaxInFlight, 0)
-	second.ready().expect("progress " + probe)
-	second.revoke(probe, notHeld)
+	second.ready()
 	j.result <- nil
 	second.expect("ack a")
 	g.finish(second)
@@ -144,7 +206,7 @@ func TestARefusalDrainsTheOtherSubscriptions(t *testing.T) {
 	g.worker.Handle("email", g.handle().single)
 	other, refused := g.start(), g.next()
 	refused.end <- status.Error(codes.PermissionDenied, "not yours")
-	other.expect("limit 0", "progress "+probe)
+	other.expect("limit 0")
 	other.end <- nil
 
 	var got *WorkerError

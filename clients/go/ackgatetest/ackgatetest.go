@@ -35,6 +35,8 @@ type Outcome struct {
 	HasDelay bool
 	// Progress is how many times the handler called [ackgate.Progress].
 	Progress int
+	// Scope is that of a defer.
+	Scope ackgate.DeferScope
 }
 
 // Run calls the handler with a copy of msg, whose Attempt is 1 if not set. Cancel ctx to act out
@@ -62,7 +64,10 @@ func RunBatch(ctx context.Context, handler ackgate.BatchHandler, batch ...*ackga
 	outcomes := make([]Outcome, len(batch))
 	for i := range outcomes {
 		v := results.For(i)
-		outcomes[i] = Outcome{verdicts[v.Kind], v.Reason, v.Delay, v.HasDelay, int(progress.Load())}
+		outcomes[i] = Outcome{
+			Verdict: verdicts[v.Kind], Reason: v.Reason, Delay: v.Delay, HasDelay: v.HasDelay,
+			Progress: int(progress.Load()), Scope: ackgate.DeferScope(v.Scope),
+		}
 	}
 	return outcomes
 }

@@ -29,6 +29,16 @@ func TestVerdicts(t *testing.T) {
 			Outcome{Verdict: Nak, Reason: "why", Delay: time.Minute, HasDelay: true},
 		},
 		"negative delay": {ackgate.DeferFor(-time.Second, nil), Outcome{Verdict: Defer, HasDelay: true}},
+		"a tenant's defer": {
+			ackgate.ScopeTenant.DeferFor(time.Minute, why),
+			Outcome{Verdict: Defer, Reason: "why", Delay: time.Minute, HasDelay: true, Scope: ackgate.ScopeTenant},
+		},
+		"a subscription's defer": {
+			ackgate.ScopeSubscription.Defer(nil), Outcome{Verdict: Defer, Scope: ackgate.ScopeSubscription},
+		},
+		"no such scope": {
+			ackgate.DeferScope(7).Defer(why), Outcome{Verdict: Nak, Reason: "ackgate: 7 is not a DeferScope"},
+		},
 		"wrapped": {
 			fmt.Errorf("charging: %w", ackgate.Terminate(why)),
 			Outcome{Verdict: Terminate, Reason: "charging: why"},

@@ -81,13 +81,22 @@ func verdictOrPanic(msg *ackgate.Message) error {
 	return verdict(msg)
 }
 
+var scopes = map[string]ackgate.DeferScope{
+	"tenant": ackgate.ScopeTenant, "subscription": ackgate.ScopeSubscription,
+}
+
 func verdict(msg *ackgate.Message) error {
 	reason, delay := errors.New(string(msg.Payload)), msg.Headers.Get("Delay-Ms")
+	scope, scoped := scopes[msg.Headers.Get("Defer-Scope")]
 	switch step := step(msg); {
 	case step == "" || step == "ack":
 		return nil
 	case step == "terminate":
 		return ackgate.Terminate(reason)
+	case step == "defer" && scoped && delay == "":
+		return scope.Defer(reason)
+	case step == "defer" && scoped:
+		return scope.DeferFor(milliseconds(delay), reason)
 	case step == "defer" && delay == "":
 		return ackgate.Defer(reason)
 	case step == "defer":
@@ -113,6 +122,7 @@ func describe(msg *ackgate.Message) fields {
 		"sha256":       fmt.Sprintf("%x", sha256.Sum256(msg.Payload)),
 		"headers":      headers,
 		"sequence":     strconv.FormatUint(msg.Sequence, 10),
+		"tenant":       msg.Tenant,
 		"key":          msg.Key,
 		"attempt":      msg.Attempt,
 		"max_attempts": msg.MaxAttempts,

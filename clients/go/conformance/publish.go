@@ -47,7 +47,9 @@ func publish(ctx context.Context, together bool) error {
 func report(p ackgate.Published, err error) {
 	if err == nil {
 		sequence := strconv.FormatUint(p.Sequence, 10)
-		emit("published", fields{"stream": p.Stream, "sequence": sequence, "duplicate": p.Duplicate})
+		emit("published", fields{
+			"stream": p.Stream, "sequence": sequence, "duplicate": p.Duplicate, "warning": p.Warning,
+		})
 	}
 	for kind, sentinel := range kinds {
 		if errors.Is(err, sentinel) {

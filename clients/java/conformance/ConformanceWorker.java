@@ -6,6 +6,7 @@ import com.google.gson.JsonObject;
 import com.google.gson.JsonParser;
 import io.ackgate.Batch;
 import io.ackgate.DeferException;
+import io.ackgate.DeferScope;
 import io.ackgate.Message;
 import io.ackgate.NakException;
 import io.ackgate.Publication;
@@ -155,12 +156,17 @@ final class ConformanceWorker {
     String entry = entries[Math.min(message.attempt() - 1 + message.defers(), entries.length - 1)];
     String reason = message.text();
     Duration delay = millis(message.header("Delay-Ms")).orElse(null);
+    DeferScope scope =
+        DeferScope.valueOf(
+            message.header("Defer-Scope").orElse("message").toUpperCase(Locale.ROOT));
     switch (entry) {
       case "ack" -> {}
       case "nak" ->
           throw delay == null ? new NakException(reason) : new NakException(reason, delay);
       case "defer" ->
-          throw delay == null ? new DeferException(reason) : new DeferException(reason, delay);
+          throw delay == null
+              ? new DeferException(reason, scope)
+              : new DeferException(reason, delay, scope);
       case "terminate" -> throw new TerminateException(reason);
       case "throw" -> throw new IOException(reason);
       case "panic" -> throw new StackOverflowError(reason);
@@ -180,6 +186,7 @@ final class ConformanceWorker {
     fields.put(
         "headers", message.headers().stream().map(h -> List.of(h.name(), h.value())).toList());
     fields.put("sequence", Long.toString(message.sequence()));
+    fields.put("tenant", message.tenant().orElse(null));
     fields.put("key", message.key().orElse(null));
     fields.put("version", message.version().map(BigInteger::toString).orElse(null));
     fields.put("attempt", message.attempt());
@@ -208,10 +215,12 @@ final class ConformanceWorker {
 
   private static void printResult(PublishResult result) {
     if (result instanceof Published stored) {
-      String sequence = Long.toString(stored.sequence());
-      print(
-          "published",
-          Map.of("stream", stored.stream(), "sequence", sequence, "duplicate", stored.duplicate()));
+      Map<String, Object> fields = new HashMap<>();
+      fields.put("stream", stored.stream());
+      fields.put("sequence", Long.toString(stored.sequence()));
+      fields.put("duplicate", stored.duplicate());
+      fields.put("warning", stored.warning().orElse(null));
+      print("published", fields);
     } else {
       print("unpublished", Map.of("kind", lowerCase(((Unpublished) result).kind())));
     }

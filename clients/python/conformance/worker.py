@@ -9,10 +9,10 @@ import sys
 import threading
 import time
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import ackgate
-from ackgate import Defer, Message, Nak, Publication, PublishError, Terminate
+from ackgate import Defer, DeferScope, Message, Nak, Publication, PublishError, Terminate
 
 LOOK = 0.02
 printing = threading.Lock()
@@ -38,7 +38,7 @@ def given(**names: str) -> dict[str, Any]:
 
 def say_start(message: Message) -> None:
     same = ("id", "subscription", "subject", "headers", "key", "attempt", "max_attempts", "defers")
-    same_too = ("last_error", "in_doubt", "repair_id", "forced")
+    same_too = ("tenant", "last_error", "in_doubt", "repair_id", "forced")
     say(
         "start",
         **{name: getattr(message, name) for name in same + same_too},
@@ -74,8 +74,12 @@ def error_for(message: Message) -> BaseException | None:
         return None
     reason = message.payload.decode(errors="surrogateescape")
     if step in ("nak", "defer"):
-        delay = message.header("Delay-Ms")
-        return (Nak if step == "nak" else Defer)(reason, delay=int(delay) / 1000 if delay else None)
+        milliseconds = message.header("Delay-Ms")
+        delay = int(milliseconds) / 1000 if milliseconds else None
+        if step == "nak":
+            return Nak(reason, delay=delay)
+        scope = cast(DeferScope, message.header("Defer-Scope") or "message")
+        return Defer(reason, delay=delay, scope=scope)
     return {"terminate": Terminate, "throw": ValueError, "panic": SystemExit}[step](reason)
 
 

@@ -35,6 +35,7 @@ class Call:
         self.frames = []
         self.outcomes = {}
         self.answers = True
+        self._limit_receipts = False
         self.half_closed = threading.Event()
         self.ended = threading.Event()
         self.responses = queue.SimpleQueue()
@@ -48,8 +49,11 @@ class Call:
             "max_in_flight": self.open.max_in_flight,
             "heartbeat_interval": self.open.heartbeat_interval,
             "reattach_grace": self.open.reattach_grace,
+            "limit_receipts": self.open.want_limit_receipts,
         }
-        self.send(ready=pb.Ready(**values | changes), revoked=[not_held(x) for x in revoked])
+        ready = pb.Ready(**values | changes)
+        self._limit_receipts = ready.limit_receipts
+        self.send(ready=ready, revoked=[not_held(x) for x in revoked])
         return self
 
     def send(self, **fields):
@@ -97,7 +101,9 @@ class Call:
     def _answer(self, frame):
         answered = [outcome.lease for outcome in frame.outcomes]
         named = answered + [progress.lease for progress in frame.progress]
+        limited = self._limit_receipts and frame.HasField("max_in_flight")
         self.send(
+            max_in_flight=frame.max_in_flight if limited else None,
             recorded=[x for x in answered if x in self._known and x not in self._timed_out],
             revoked=[not_held(x) for x in named if x not in self._known],
         )

@@ -6,7 +6,13 @@ import signal
 import pytest
 from scripted import PATIENCE, eventually, handed_back, not_held
 
-from ackgate import Worker
+from ackgate import Worker, _leases
+
+
+@pytest.fixture
+def patient(monkeypatch):
+    """Only the gateway's answer ends a drain's wait for deliveries that are on their way."""
+    monkeypatch.setattr(_leases, "_QUIET_TIMEOUT", 3600)
 
 
 def test_running_handlers_finish_and_late_deliveries_go_back(gateway, start, gate):
@@ -27,9 +33,48 @@ def test_running_handlers_finish_and_late_deliveries_go_back(gateway, start, gat
     assert running.worker.state == {"billing": "stopped"}
 
 
-def test_an_idle_worker_waits_for_deliveries_that_are_on_their_way(gateway, start):
+def test_an_idle_worker_waits_for_the_receipt_of_its_limit(gateway, start, patient):
     running = start(print, drain_timeout=60)
     call = gateway.accept().ready()
+    call.answers = False
+    running.worker.stop()
+    assert eventually(call.limits) == [0]
+    call.answers = True
+    call.deliver("late")
+    assert handed_back(call.outcome("late"))
+    call.send(deliveries=[{"lease": "with the receipt"}], max_in_flight=0)
+    running.result()
+    assert handed_back(call.outcome("with the receipt"))
+    assert call.progress() == []
+
+
+def test_the_receipt_of_an_earlier_zero_does_not_end_a_drain(gateway, start, gate, patient):
+    running = start(gate, drain_timeout=60)
+    call = gateway.accept().ready()
+    call.answers = False
+    call.deliver("a")
+    eventually(lambda: gate.messages)
+    call.send(revoked=[not_held("a")])
+    eventually(lambda: call.limits() == [0])
+    gate.open()
+    eventually(lambda: call.limits() == [0, 1])
+    running.worker.stop()
+    eventually(lambda: call.limits() == [0, 1, 0])
+    call.answers = True
+
+    for limit in (0, 1):
+        call.send(max_in_flight=limit)
+        for lease in (f"first after {limit}", f"second after {limit}"):
+            call.deliver(lease)
+            assert handed_back(call.outcome(lease))
+    call.send(max_in_flight=0)
+    running.result()
+    assert call.half_closed.wait(PATIENCE)
+
+
+def test_a_gateway_that_gives_no_limit_receipts_is_probed(gateway, start, patient):
+    running = start(print, drain_timeout=60)
+    call = gateway.accept().ready(limit_receipts=False)
     call.answers = False
     running.worker.stop()
     (probe,) = eventually(call.progress)
@@ -38,11 +83,13 @@ def test_an_idle_worker_waits_for_deliveries_that_are_on_their_way(gateway, star
     call.send(revoked=[not_held(probe)])
     running.result()
     assert handed_back(call.outcome("late"))
+    assert call.half_closed.wait(PATIENCE)
 
 
-def test_a_delivery_after_the_close_is_handed_back_on_a_new_stream(gateway, start):
+@pytest.mark.parametrize("receipts", [True, False])
+def test_a_delivery_after_the_close_is_handed_back_on_a_new_stream(gateway, start, receipts):
     running = start(print, drain_timeout=60)
-    first = gateway.accept().ready()
+    first = gateway.accept().ready(limit_receipts=receipts)
     first.answers = False
     running.worker.stop()
     assert first.half_closed.wait(PATIENCE)

@@ -24,6 +24,8 @@ VERDICTS = [
     (Defer("not ready"), {"defer": {"reason": "not ready"}}),
     (Defer(delay=timedelta(minutes=1)), {"defer": {"delay": {"seconds": 60}}}),
     (Defer(delay=-1), {"defer": {"delay": {}}}),
+    (Defer(scope="tenant"), {"defer": {"scope": pb.DEFER_SCOPE_TENANT}}),
+    (Defer(scope="subscription"), {"defer": {"scope": pb.DEFER_SCOPE_SUBSCRIPTION}}),
     (
         Nak("busy", delay=1.5),
         {"nak": {"reason": "busy", "delay": {"seconds": 1, "nanos": 5 * 10**8}}},
@@ -81,6 +83,7 @@ def test_the_message_shows_the_delivery(gateway, start, gate):
         attempt=2,
         max_attempts=3,
         published_at={"seconds": 86_400},
+        tenant="acme",
         key="k",
         version=2**64 - 1,
         timeout={"seconds": 300},
@@ -88,6 +91,7 @@ def test_the_message_shows_the_delivery(gateway, start, gate):
     eventually(lambda: len(gate.messages) == 2)
     bare, full = gate.messages["bare"], gate.messages["full"]
     assert (bare.key, bare.version, bare.max_attempts, bare.header("tag")) == (None,) * 4
+    assert (bare.tenant, full.tenant) == (None, "acme")
     assert (full.subscription, full.subject, full.json()) == ("billing", "orders.1", {"amount": 5})
     assert (full.headers, full.header("TAG")) == ([("Tag", "x"), ("Tag", "y")], "x")
     assert (full.attempt, full.max_attempts, full.timeout) == (2, 3, 300)

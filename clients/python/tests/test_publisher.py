@@ -40,6 +40,12 @@ def test_publish(gateway, publisher):
     )
 
 
+def test_a_warning_comes_with_its_result(gateway, publisher):
+    gateway.on_publish = lambda *_: pb.PublishResponse(results=[{"warning": "too late"}, {}])
+    published = publisher.publish_many([Publication("x")] * 2)
+    assert [each.warning for each in published] == ["too late", None]
+
+
 def test_many_are_split_by_count_and_by_size(gateway, publisher):
     small, large = Publication("orders.1"), Publication("orders.1", bytes(6 << 20))
     published = publisher.publish_many([small] * 1001 + [large] * 3)

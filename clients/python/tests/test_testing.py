@@ -15,6 +15,8 @@ ENDINGS = [
     (Nak("busy", delay=1.5), Outcome("nak", "busy", 1.5)),
     (Defer(delay=0), Outcome("defer", "", 0)),
     (Defer("later"), Outcome("defer", "later", None)),
+    (Defer("429", delay=2, scope="tenant"), Outcome("defer", "429", 2, "tenant")),
+    (Defer(scope="subscription"), Outcome("defer", scope="subscription")),
     (Terminate("never"), Outcome("terminate", "never")),
     (KeyError("amount"), Outcome("nak", "KeyError: 'amount'")),
 ]
@@ -35,6 +37,11 @@ def test_each_ending_of_each_kind_of_handler(error, outcome):
         assert asyncio.run(testing.run_async(handler, batch[0])) == outcome
         assert testing.run_batch(handler, batch) == [outcome] * 2
         assert asyncio.run(testing.run_batch_async(handler, batch)) == [outcome] * 2
+
+
+def test_a_wrong_scope_is_named():
+    with pytest.raises(ValueError, match="or 'subscription', not 'customer'"):
+        Defer(scope="customer")
 
 
 def test_a_verdict_for_each_message():
@@ -81,6 +88,7 @@ def test_a_message_has_what_it_is_given():
         "subject": "orders.1",
         "sequence": 9,
         "published_at": datetime(2020, 1, 2, tzinfo=timezone.utc),
+        "tenant": "acme",
         "key": "1",
         "version": 2**64 - 1,
         "attempt": 3,

@@ -7,6 +7,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import {
   type BatchContext,
   Defer,
+  type DeferScope,
   type Failures,
   type Message,
   Nak,
@@ -62,6 +63,7 @@ function printStart(message: Message): void {
     sha256: createHash("sha256").update(message.payload).digest("hex"),
     headers: message.headers,
     sequence: message.sequence.toString(),
+    tenant: message.tenant,
     key: message.key,
     version: message.version?.toString(),
     attempt: message.attempt,
@@ -94,13 +96,14 @@ async function wait(message: Message, call: BatchContext): Promise<boolean> {
 function failure(message: Message): Error | undefined {
   const entries = (message.header("Do") ?? "ack").split(",");
   const delayMs = number(message.header("Delay-Ms"));
+  const scope = message.header("Defer-Scope") as DeferScope | undefined;
   switch (entries[message.attempt - 1 + message.defers] ?? entries.at(-1)) {
     case "ack":
       return undefined;
     case "nak":
       return new Nak(message.text(), { delayMs });
     case "defer":
-      return new Defer(message.text(), { delayMs });
+      return new Defer(message.text(), { delayMs, scope });
     case "terminate":
       return new Terminate(message.text());
     default:

@@ -94,6 +94,10 @@ export class Delivered extends Cancellable implements Message {
     return new Date(toMs(this.#delivery.publishedAt));
   }
 
+  get tenant(): string | undefined {
+    return this.#delivery.tenant || undefined;
+  }
+
   get key(): string | undefined {
     return this.#delivery.key || undefined;
   }

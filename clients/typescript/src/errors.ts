@@ -21,6 +21,8 @@ export interface Published {
   readonly sequence: bigint;
   /** The stream already had this id, at `sequence`, and stored nothing new. */
   readonly duplicate: boolean;
+  /** For people: why the message may never run although it is stored. */
+  readonly warning?: string;
 }
 
 /** Only with `unconfirmed` may the message have been stored: send it again with the same id. */

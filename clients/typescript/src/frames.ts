@@ -8,7 +8,7 @@ import { BinaryReader, WireType } from "@bufbuild/protobuf/wire";
 import { Delivery, Ready, Revocation, type WorkResponse } from "./gen/ackgate/v1/worker.js";
 
 // The numbers of fields in worker.proto.
-const RESPONSE = { ready: 1, deliveries: 2, recorded: 3, revoked: 4 };
+const RESPONSE = { ready: 1, deliveries: 2, recorded: 3, revoked: 4, maxInFlight: 5 };
 const DELIVERY = { lease: 1 };
 
 /** A frame with only the leases of its deliveries. */
@@ -30,13 +30,20 @@ export class Encoded {
 
 /** Throws if the frame is malformed. */
 export function outline(frame: Buffer): Outline {
-  const found: Outline = { ready: undefined, delivered: [], recorded: [], revoked: [] };
+  const found: Outline = {
+    ready: undefined,
+    delivered: [],
+    recorded: [],
+    revoked: [],
+    maxInFlight: undefined,
+  };
   const fields = new Fields(frame);
   while (fields.next(frame.length)) {
     const { number, start, end } = fields;
     if (number === RESPONSE.deliveries) found.delivered.push(fields.lease());
     else if (number === RESPONSE.recorded) found.recorded.push(fields.text());
     else if (number === RESPONSE.ready) found.ready = Ready.decode(frame.subarray(start, end));
+    else if (number === RESPONSE.maxInFlight) found.maxInFlight = fields.value;
     else if (number === RESPONSE.revoked) {
       found.revoked.push(Revocation.decode(frame.subarray(start, end)));
     }
@@ -57,9 +64,11 @@ export function deliveriesIn(bytes: Uint8Array): Encoded[] {
   return deliveries;
 }
 
-/** A cursor over the fields that have a length: strings, bytes and messages. */
+/** A cursor over varints, and over the fields that have a length: strings, bytes and messages. */
 class Fields {
   number = 0;
+  /** The low 32 bits of a varint. */
+  value = 0;
   start = 0;
   end = 0;
   readonly #frame: Buffer;
@@ -82,6 +91,11 @@ class Fields {
         this.start = reader.pos;
         this.end = reader.pos + length;
         if (this.end > limit) throw new RangeError("a field is longer than its message");
+        return true;
+      }
+      if (type === WireType.Varint) {
+        this.value = reader.uint32();
+        this.start = this.end = reader.pos;
         return true;
       }
       reader.skip(type, number);

@@ -10,5 +10,5 @@ export { Publisher } from "./publisher.js";
 export type { PublisherOptions, PublishOptions } from "./publisher.js";
 export type { State } from "./streams/port.js";
 export { Defer, Nak, Terminate } from "./verdicts.js";
-export type { RetryOptions } from "./verdicts.js";
+export type { DeferOptions, DeferScope, RetryOptions } from "./verdicts.js";
 export { Worker } from "./worker.js";

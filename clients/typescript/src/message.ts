@@ -20,6 +20,8 @@ export interface Message {
   /** The message's place in its source stream. */
   readonly sequence: bigint;
   readonly publishedAt: Date;
+  /** Set where the subscription selects a tenant, and finds one in this message. */
+  readonly tenant?: string | undefined;
   /** Set where the subscription selects a key. */
   readonly key: string | undefined;
   /** Set where the subscription selects a version. */

@@ -64,6 +64,7 @@ export function workerOpening(options: WorkerOptions) {
     heartbeatInterval: toDuration(heartbeatIntervalMs),
     reattachGrace: toDuration(reattachGraceMs || undefined),
     wantReceipts: true,
+    wantLimitReceipts: true,
   } satisfies Partial<Opening>;
 }
 

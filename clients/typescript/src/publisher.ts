@@ -111,7 +111,7 @@ export class Publisher {
 
 function resultOf(result: pb.PublishResult | undefined): Published | PublishError {
   if (!result) return new PublishError("unconfirmed", "the gateway's answer left this message out");
-  const { stream, sequence, duplicate, error } = result;
-  if (!error) return { stream, sequence, duplicate };
+  const { stream, sequence, duplicate, warning, error } = result;
+  if (!error) return { stream, sequence, duplicate, ...(warning && { warning }) };
   return new PublishError(MESSAGE_KINDS.get(error.kind) ?? "unconfirmed", error.reason);
 }

@@ -37,6 +37,7 @@ export function testMessage(fields: TestMessageFields = {}): Message {
       headers: headers.sort((a, b) => Number(a.name > b.name) - Number(a.name < b.name)),
       sequence: fields.sequence ?? BigInt(number),
       publishedAt: toDuration(fields.publishedAt?.getTime() ?? Date.now()),
+      tenant: fields.tenant ?? "",
       key: fields.key ?? "",
       version: fields.version,
       attempt: fields.attempt ?? 1,

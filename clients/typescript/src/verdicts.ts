@@ -7,10 +7,21 @@ import { clampDelay } from "./numbers.js";
 const MAX_CAUSES = 3;
 const reasonBytes = Buffer.alloc(1024);
 
+const SCOPES = ["message", "tenant", "subscription"] as const;
+
+/** What waits for as long as a deferred message does. */
+export type DeferScope = (typeof SCOPES)[number];
+
 /** What the gateway is told of a message. */
 export type Verdict =
   | { readonly kind: "ack" }
-  | { readonly kind: "nak" | "defer"; readonly reason: string; readonly delayMs?: number }
+  | {
+      readonly kind: "nak" | "defer";
+      readonly reason: string;
+      readonly delayMs?: number;
+      /** Set on a defer that holds more than its message. */
+      readonly scope?: DeferScope;
+    }
   | { readonly kind: "terminate"; readonly reason: string };
 
 export const ACK: Verdict = Object.freeze({ kind: "ack" });
@@ -20,6 +31,11 @@ export interface RetryOptions {
   /** How long until the next delivery. By default the subscription's backoff decides. */
   delayMs?: number | undefined;
   cause?: unknown;
+}
+
+export interface DeferOptions extends RetryOptions {
+  /** With "tenant" or "subscription", all messages of that scope wait as long. */
+  scope?: DeferScope | undefined;
 }
 
 /** No retry can help. The message becomes a dead letter. */
@@ -44,6 +60,15 @@ export class Nak extends Retry {
 /** Not now: something that the work needs is not there yet. Spends no attempt. */
 export class Defer extends Retry {
   override readonly name: string = "Defer";
+  readonly scope: DeferScope;
+
+  constructor(reason?: string, options: DeferOptions = {}) {
+    super(reason, options);
+    this.scope = options.scope ?? "message";
+    if (!SCOPES.includes(this.scope)) {
+      throw new TypeError('scope must be "message", "tenant" or "subscription"');
+    }
+  }
 }
 
 /** Also true of an error from another realm, as under Jest. */
@@ -61,12 +86,14 @@ export function verdictOf(thrown: unknown): Verdict {
   try {
     if (thrown instanceof Terminate) return { kind: "terminate", reason: cut(thrown.message) };
     if (!(thrown instanceof Retry)) return { kind: "nak", reason: cut(describe(thrown)) };
-    const kind = thrown instanceof Defer ? "defer" : "nak";
-    const reason = cut(thrown.message);
     const { delayMs } = thrown;
-    return delayMs === undefined
-      ? { kind, reason }
-      : { kind, reason, delayMs: clampDelay(delayMs) };
+    const scope = thrown instanceof Defer ? thrown.scope : "message";
+    return {
+      kind: thrown instanceof Defer ? "defer" : "nak",
+      reason: cut(thrown.message),
+      ...(delayMs !== undefined && { delayMs: clampDelay(delayMs) }),
+      ...(scope !== "message" && { scope }),
+    };
   } catch {
     return { kind: "nak", reason: "the handler threw something that has no text" };
   }

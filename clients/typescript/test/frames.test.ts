@@ -20,7 +20,9 @@ test("a frame reads as the generated code reads it", () => {
       maxInFlight: 7,
       heartbeatInterval: undefined,
       reattachGrace: undefined,
+      limitReceipts: true,
     },
+    maxInFlight: 0,
     deliveries: [
       { ...EMPTY, lease: "é1", payload: Buffer.alloc(70_000, 10), version: 2n ** 63n },
       EMPTY,
@@ -39,7 +41,11 @@ test("a frame reads as the generated code reads it", () => {
 
 test("unknown fields are passed over, and fields may come in any order", () => {
   const { Bit64, LengthDelimited, Varint } = WireType;
-  const writer = new BinaryWriter().tag(90, Varint).uint32(300).tag(91, Bit64).double(1);
+  const writer = new BinaryWriter()
+    .tag(90, Varint)
+    .uint64(2n ** 63n)
+    .tag(91, Bit64)
+    .double(1);
   writer.tag(92, LengthDelimited).string("new").tag(2, LengthDelimited).fork();
   writer.tag(6, Varint).uint32(4).tag(2, LengthDelimited).string("id");
   writer.tag(1, LengthDelimited).string("last").join();

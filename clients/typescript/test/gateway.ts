@@ -36,21 +36,35 @@ export function gate(): { opened: Promise<void>; open: () => void } {
   return { opened, open };
 }
 
+/** How many deliveries the gateway allows, and whether it grants receipts for limits. */
+interface Terms {
+  ceiling?: number;
+  limitReceipts?: boolean;
+}
+
 /** One `Work` call. Each delivery's id and payload are its lease. */
 export class Call {
   readonly frames: pb.WorkRequest[] = [];
   receipts = true;
+  closed = false;
   readonly #stream: ServerDuplexStream<pb.WorkRequest, pb.WorkResponse>;
 
-  constructor(stream: ServerDuplexStream<pb.WorkRequest, pb.WorkResponse>, ceiling: number) {
+  constructor(stream: ServerDuplexStream<pb.WorkRequest, pb.WorkResponse>, terms: Terms) {
     this.#stream = stream;
-    stream.on("end", () => stream.end());
+    stream.on("end", () => {
+      this.closed = true;
+      stream.end();
+    });
     stream.on("data", (frame: pb.WorkRequest) => {
       this.frames.push(frame);
+      const { ceiling = Infinity, limitReceipts = true } = terms;
       const { open, outcomes, progress } = frame;
       if (open) {
         const maxInFlight = Math.min(open.maxInFlight ?? 1, ceiling);
-        this.send({ ready: { ...open, gatewayVersion: "test", maxInFlight } });
+        this.send({ ready: { ...open, gatewayVersion: "test", maxInFlight, limitReceipts } });
+      }
+      if (limitReceipts && this.receipts && frame.maxInFlight !== undefined) {
+        this.send({ maxInFlight: frame.maxInFlight });
       }
       if (progress.some(({ lease }) => lease === "drain-probe")) this.revoke("drain-probe");
       if (this.receipts && outcomes.length > 0) {
@@ -65,6 +79,10 @@ export class Call {
 
   get limits(): number[] {
     return this.frames.flatMap((frame) => frame.maxInFlight ?? []);
+  }
+
+  get progress(): string[] {
+    return this.frames.flatMap((frame) => frame.progress.map(({ lease }) => lease));
   }
 
   /** Waits for this many outcomes, and gives each as "LEASE VERDICT". */
@@ -107,12 +125,12 @@ export async function publishing(t: TestContext, service: UntypedServiceImplemen
   return listen(server);
 }
 
-/** A worker, and a gateway that allows it `ceiling` deliveries. Both end with the test. */
-export async function rig(t: TestContext, options: WorkerOptions = {}, ceiling = Infinity) {
+/** A worker, and a gateway with these terms. Both end with the test. */
+export async function rig(t: TestContext, options: WorkerOptions = {}, terms: Terms = {}) {
   const calls: Call[] = [];
   const server = new Server();
   const service: pb.WorkerServiceServer = {
-    work: (stream) => void calls.push(new Call(stream, ceiling)),
+    work: (stream) => void calls.push(new Call(stream, terms)),
   };
   server.addService(pb.WorkerServiceService, service);
 

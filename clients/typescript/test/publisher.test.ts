@@ -13,8 +13,15 @@ async function rig(t: TestContext, timeoutMs?: number) {
   const service: PublisherServiceServer = {
     publish({ request: { messages } }, answer) {
       sizes.push(messages.length);
-      const stored = { stream: "S", sequence: 2n ** 64n - 1n, duplicate: false, error: undefined };
       const subject = messages[0]?.subject;
+      const warning = subject === "late" ? "too late" : "";
+      const stored = {
+        stream: "S",
+        sequence: 2n ** 64n - 1n,
+        duplicate: false,
+        warning,
+        error: undefined,
+      };
       if (subject === "denied") answer({ code: status.PERMISSION_DENIED, details: "no" });
       else if (subject !== "silent") answer(null, { results: messages.map(() => stored) });
     },
@@ -35,6 +42,11 @@ test("calls are split by count and by size", async (t) => {
   await publisher.publishMany(many(4, "a", new Uint8Array(4 << 20)));
   assert.deepEqual(sizes, [1000, 1, 3, 1]);
   assert.deepEqual(results[1000], { stream: "S", sequence: 2n ** 64n - 1n, duplicate: false });
+});
+
+test("a warning comes with its result", async (t) => {
+  const { publisher } = await rig(t);
+  assert.equal((await publisher.publish("late")).warning, "too late");
 });
 
 test("after a call fails, the rest are not sent", async (t) => {

@@ -42,6 +42,16 @@ test("a delay is kept within what the protocol carries", async () => {
   assert.throws(() => new Nak("", { delayMs: NaN }), /delayMs must be a number/);
 });
 
+test("a defer has a scope, and a message a tenant", async () => {
+  const verdict = await runHandler(
+    ({ tenant }) => new Defer(tenant, { delayMs: 5, scope: "tenant" }),
+    testMessage({ tenant: "acme" }),
+  );
+  assert.deepEqual(verdict, { kind: "defer", reason: "acme", delayMs: 5, scope: "tenant" });
+  assert.equal(testMessage().tenant, undefined);
+  assert.throws(() => new Defer("", { scope: "customer" as never }), /scope must be "message", /);
+});
+
 test("a message has what it is given, and shows no payload", () => {
   const headers = [
     ["tracestate", "b=2"],

@@ -5,7 +5,8 @@ import { setTimeout as sleep } from "node:timers/promises";
 
 import { status } from "@grpc/grpc-js";
 
-import { Nak, Terminate, Worker, WorkerError } from "../src/index.js";
+import { DeferScope } from "../src/gen/ackgate/v1/worker.js";
+import { Defer, Nak, Terminate, Worker, WorkerError } from "../src/index.js";
 import { eventually, gate, rig } from "./gateway.js";
 
 function nothing(): void {
@@ -131,6 +132,65 @@ test("a delivery that crosses the drain is handed back unrun", async (t) => {
   assert.deepEqual([started, worker.state], [["a"], { s: "stopped" }]);
 });
 
+for (const limitReceipts of [true, false]) {
+  test(`a drain probes only a gateway that gives no receipts (${limitReceipts})`, async (t) => {
+    const { worker, start, ended } = await rig(t, {}, { limitReceipts });
+    worker.handle("s", nothing);
+    const call = await start();
+    assert.equal(call.open?.wantLimitReceipts, true);
+    await eventually(() => worker.state.s === "ready");
+    worker.stop();
+
+    assert.equal(await ended(), undefined);
+    assert.deepEqual([call.limits, call.closed], [[0], true]);
+    assert.deepEqual(call.progress, limitReceipts ? [] : ["drain-probe"]);
+  });
+}
+
+test("a defer carries its scope", async (t) => {
+  const { worker, start } = await rig(t);
+  worker.handle("s", ({ id }) => new Defer("", { scope: id as never }));
+  const call = await start();
+  call.deliver("message", "tenant", "subscription");
+  await call.verdicts(3);
+  assert.deepEqual(
+    call.frames.flatMap((frame) => frame.outcomes.map(({ defer }) => defer?.scope)),
+    [
+      DeferScope.DEFER_SCOPE_UNSPECIFIED,
+      DeferScope.DEFER_SCOPE_TENANT,
+      DeferScope.DEFER_SCOPE_SUBSCRIPTION,
+    ],
+  );
+});
+
+test("only the receipt of the last zero ends a drain", async (t) => {
+  const { worker, start, ended } = await rig(t);
+  const { opened, open } = gate();
+  const started: string[] = [];
+  worker.handle("s", ({ id }) => (started.push(id), opened));
+  const call = await start();
+  call.receipts = false;
+  call.deliver("a");
+  await eventually(() => started.length);
+  call.revoke("a");
+  await eventually(() => call.limits.length === 1);
+  open();
+  await eventually(() => call.limits.length === 2);
+  worker.stop();
+  await eventually(() => call.limits.length === 3);
+  assert.deepEqual(call.limits, [0, 1, 0]);
+
+  call.send({ maxInFlight: 0 });
+  call.deliver("late");
+  await call.verdicts(1);
+  call.send({ maxInFlight: 1 });
+  call.deliver("later");
+  assert.deepEqual(await call.verdicts(2), ["late defer", "later defer"]);
+  call.send({ maxInFlight: 0 });
+  assert.equal(await ended(), undefined);
+  assert.equal(call.closed, true);
+});
+
 test("a refusal drains the other subscriptions, and rejects", async (t) => {
   const { worker, start, call, ended } = await rig(t);
   worker.handle("one", nothing).handle("two", nothing);
@@ -155,7 +215,7 @@ test("the log has an error's name and stack, but none of its text", async (t) =>
 });
 
 test("a batch does not wait for more than the gateway will send", async (t) => {
-  const { worker, start } = await rig(t, {}, 2);
+  const { worker, start } = await rig(t, {}, { ceiling: 2 });
   worker.handleBatch("s", { size: 10, maxWaitMs: 3_600_000 }, (messages) => {
     return new Map(messages.splice(1).map((message) => [message, new Terminate()]));
   });

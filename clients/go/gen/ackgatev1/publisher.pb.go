@@ -255,7 +255,9 @@ type PublishResult struct {
 	// The stream already had this id, at `sequence`, and stored nothing new.
 	Duplicate bool `protobuf:"varint,3,opt,name=duplicate,proto3" json:"duplicate,omitempty"`
 	// Set if the stream did not confirm the message.
-	Error         *PublishError `protobuf:"bytes,4,opt,name=error,proto3" json:"error,omitempty"`
+	Error *PublishError `protobuf:"bytes,4,opt,name=error,proto3" json:"error,omitempty"`
+	// For people: why the message, though stored, may never run.
+	Warning       string `protobuf:"bytes,5,opt,name=warning,proto3" json:"warning,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -316,6 +318,13 @@ func (x *PublishResult) GetError() *PublishError {
 		return x.Error
 	}
 	return nil
+}
+
+func (x *PublishResult) GetWarning() string {
+	if x != nil {
+		return x.Warning
+	}
+	return ""
 }
 
 type PublishError struct {
@@ -385,12 +394,13 @@ const file_ackgate_v1_publisher_proto_rawDesc = "" +
 	"\aheaders\x18\x04 \x03(\v2\x12.ackgate.v1.HeaderR\aheaders\x12/\n" +
 	"\x05delay\x18\x05 \x01(\v2\x19.google.protobuf.DurationR\x05delay\"F\n" +
 	"\x0fPublishResponse\x123\n" +
-	"\aresults\x18\x01 \x03(\v2\x19.ackgate.v1.PublishResultR\aresults\"\x91\x01\n" +
+	"\aresults\x18\x01 \x03(\v2\x19.ackgate.v1.PublishResultR\aresults\"\xab\x01\n" +
 	"\rPublishResult\x12\x16\n" +
 	"\x06stream\x18\x01 \x01(\tR\x06stream\x12\x1a\n" +
 	"\bsequence\x18\x02 \x01(\x04R\bsequence\x12\x1c\n" +
 	"\tduplicate\x18\x03 \x01(\bR\tduplicate\x12.\n" +
-	"\x05error\x18\x04 \x01(\v2\x18.ackgate.v1.PublishErrorR\x05error\"X\n" +
+	"\x05error\x18\x04 \x01(\v2\x18.ackgate.v1.PublishErrorR\x05error\x12\x18\n" +
+	"\awarning\x18\x05 \x01(\tR\awarning\"X\n" +
 	"\fPublishError\x120\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x1c.ackgate.v1.PublishErrorKindR\x04kind\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason*\x9c\x01\n" +

@@ -25,6 +25,60 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+type DeferScope int32
+
+const (
+	// The same as DEFER_SCOPE_MESSAGE.
+	DeferScope_DEFER_SCOPE_UNSPECIFIED DeferScope = 0
+	DeferScope_DEFER_SCOPE_MESSAGE     DeferScope = 1
+	// All messages of the delivery's tenant, as after a 429 from that tenant's endpoint.
+	DeferScope_DEFER_SCOPE_TENANT       DeferScope = 2
+	DeferScope_DEFER_SCOPE_SUBSCRIPTION DeferScope = 3
+)
+
+// Enum value maps for DeferScope.
+var (
+	DeferScope_name = map[int32]string{
+		0: "DEFER_SCOPE_UNSPECIFIED",
+		1: "DEFER_SCOPE_MESSAGE",
+		2: "DEFER_SCOPE_TENANT",
+		3: "DEFER_SCOPE_SUBSCRIPTION",
+	}
+	DeferScope_value = map[string]int32{
+		"DEFER_SCOPE_UNSPECIFIED":  0,
+		"DEFER_SCOPE_MESSAGE":      1,
+		"DEFER_SCOPE_TENANT":       2,
+		"DEFER_SCOPE_SUBSCRIPTION": 3,
+	}
+)
+
+func (x DeferScope) Enum() *DeferScope {
+	p := new(DeferScope)
+	*p = x
+	return p
+}
+
+func (x DeferScope) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (DeferScope) Descriptor() protoreflect.EnumDescriptor {
+	return file_ackgate_v1_worker_proto_enumTypes[0].Descriptor()
+}
+
+func (DeferScope) Type() protoreflect.EnumType {
+	return &file_ackgate_v1_worker_proto_enumTypes[0]
+}
+
+func (x DeferScope) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use DeferScope.Descriptor instead.
+func (DeferScope) EnumDescriptor() ([]byte, []int) {
+	return file_ackgate_v1_worker_proto_rawDescGZIP(), []int{0}
+}
+
 type RevocationReason int32
 
 const (
@@ -62,11 +116,11 @@ func (x RevocationReason) String() string {
 }
 
 func (RevocationReason) Descriptor() protoreflect.EnumDescriptor {
-	return file_ackgate_v1_worker_proto_enumTypes[0].Descriptor()
+	return file_ackgate_v1_worker_proto_enumTypes[1].Descriptor()
 }
 
 func (RevocationReason) Type() protoreflect.EnumType {
-	return &file_ackgate_v1_worker_proto_enumTypes[0]
+	return &file_ackgate_v1_worker_proto_enumTypes[1]
 }
 
 func (x RevocationReason) Number() protoreflect.EnumNumber {
@@ -75,7 +129,7 @@ func (x RevocationReason) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use RevocationReason.Descriptor instead.
 func (RevocationReason) EnumDescriptor() ([]byte, []int) {
-	return file_ackgate_v1_worker_proto_rawDescGZIP(), []int{0}
+	return file_ackgate_v1_worker_proto_rawDescGZIP(), []int{1}
 }
 
 // Fields apply in the order of their numbers. An empty frame is a heartbeat.
@@ -174,9 +228,11 @@ type Open struct {
 	HeldLeases []string `protobuf:"bytes,10,rep,name=held_leases,json=heldLeases,proto3" json:"held_leases,omitempty"`
 	// Random, made once per worker process. A stream with the same id and subscription replaces
 	// the earlier one, whose leases are handed back without blame unless in `held_leases`.
-	WorkerId      string `protobuf:"bytes,11,opt,name=worker_id,json=workerId,proto3" json:"worker_id,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	WorkerId string `protobuf:"bytes,11,opt,name=worker_id,json=workerId,proto3" json:"worker_id,omitempty"`
+	// Asks for `WorkResponse.max_in_flight`.
+	WantLimitReceipts bool `protobuf:"varint,12,opt,name=want_limit_receipts,json=wantLimitReceipts,proto3" json:"want_limit_receipts,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *Open) Reset() {
@@ -284,6 +340,13 @@ func (x *Open) GetWorkerId() string {
 		return x.WorkerId
 	}
 	return ""
+}
+
+func (x *Open) GetWantLimitReceipts() bool {
+	if x != nil {
+		return x.WantLimitReceipts
+	}
+	return false
 }
 
 // Restarts the delivery's timeout, which heartbeats do not.
@@ -596,8 +659,10 @@ type Defer struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// If not set, the subscription's backoff decides, by the number of defers so far.
 	// Zero hands the message back at once, and is not counted.
-	Delay         *durationpb.Duration `protobuf:"bytes,1,opt,name=delay,proto3" json:"delay,omitempty"`
-	Reason        string               `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
+	Delay  *durationpb.Duration `protobuf:"bytes,1,opt,name=delay,proto3" json:"delay,omitempty"`
+	Reason string               `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
+	// What else has to wait for as long as this message does.
+	Scope         DeferScope `protobuf:"varint,3,opt,name=scope,proto3,enum=ackgate.v1.DeferScope" json:"scope,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -646,6 +711,13 @@ func (x *Defer) GetReason() string {
 	return ""
 }
 
+func (x *Defer) GetScope() DeferScope {
+	if x != nil {
+		return x.Scope
+	}
+	return DeferScope_DEFER_SCOPE_UNSPECIFIED
+}
+
 // An empty frame is a heartbeat.
 type WorkResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -653,8 +725,11 @@ type WorkResponse struct {
 	Ready      *Ready      `protobuf:"bytes,1,opt,name=ready,proto3" json:"ready,omitempty"`
 	Deliveries []*Delivery `protobuf:"bytes,2,rep,name=deliveries,proto3" json:"deliveries,omitempty"`
 	// Leases whose outcome is now durable.
-	Recorded      []string      `protobuf:"bytes,3,rep,name=recorded,proto3" json:"recorded,omitempty"`
-	Revoked       []*Revocation `protobuf:"bytes,4,rep,name=revoked,proto3" json:"revoked,omitempty"`
+	Recorded []string      `protobuf:"bytes,3,rep,name=recorded,proto3" json:"recorded,omitempty"`
+	Revoked  []*Revocation `protobuf:"bytes,4,rep,name=revoked,proto3" json:"revoked,omitempty"`
+	// The receipt for a `WorkRequest.max_in_flight`. No delivery under an earlier limit comes after
+	// this frame, so a zero here says that a drain has all its deliveries.
+	MaxInFlight   *uint32 `protobuf:"varint,5,opt,name=max_in_flight,json=maxInFlight,proto3,oneof" json:"max_in_flight,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -717,6 +792,13 @@ func (x *WorkResponse) GetRevoked() []*Revocation {
 	return nil
 }
 
+func (x *WorkResponse) GetMaxInFlight() uint32 {
+	if x != nil && x.MaxInFlight != nil {
+		return *x.MaxInFlight
+	}
+	return 0
+}
+
 type Ready struct {
 	state          protoimpl.MessageState `protogen:"open.v1"`
 	GatewayVersion string                 `protobuf:"bytes,1,opt,name=gateway_version,json=gatewayVersion,proto3" json:"gateway_version,omitempty"`
@@ -724,8 +806,10 @@ type Ready struct {
 	MaxInFlight       uint32               `protobuf:"varint,2,opt,name=max_in_flight,json=maxInFlight,proto3" json:"max_in_flight,omitempty"`
 	HeartbeatInterval *durationpb.Duration `protobuf:"bytes,3,opt,name=heartbeat_interval,json=heartbeatInterval,proto3" json:"heartbeat_interval,omitempty"`
 	ReattachGrace     *durationpb.Duration `protobuf:"bytes,4,opt,name=reattach_grace,json=reattachGrace,proto3" json:"reattach_grace,omitempty"`
-	unknownFields     protoimpl.UnknownFields
-	sizeCache         protoimpl.SizeCache
+	// Whether `want_limit_receipts` is granted. Gateways before 0.2.0 do not know it.
+	LimitReceipts bool `protobuf:"varint,5,opt,name=limit_receipts,json=limitReceipts,proto3" json:"limit_receipts,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Ready) Reset() {
@@ -786,6 +870,13 @@ func (x *Ready) GetReattachGrace() *durationpb.Duration {
 	return nil
 }
 
+func (x *Ready) GetLimitReceipts() bool {
+	if x != nil {
+		return x.LimitReceipts
+	}
+	return false
+}
+
 type Delivery struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Names this one delivery. Opaque, and never reused by any stream or gateway.
@@ -815,8 +906,10 @@ type Delivery struct {
 	// The replay or redrive that caused this delivery; empty for live traffic.
 	RepairId string `protobuf:"bytes,15,opt,name=repair_id,json=repairId,proto3" json:"repair_id,omitempty"`
 	// The repair asks for the work again although it may have been done.
-	Forced        bool   `protobuf:"varint,16,opt,name=forced,proto3" json:"forced,omitempty"`
-	Defers        uint32 `protobuf:"varint,17,opt,name=defers,proto3" json:"defers,omitempty"`
+	Forced bool   `protobuf:"varint,16,opt,name=forced,proto3" json:"forced,omitempty"`
+	Defers uint32 `protobuf:"varint,17,opt,name=defers,proto3" json:"defers,omitempty"`
+	// Empty if the subscription selects no tenant, or finds none in this message.
+	Tenant        string `protobuf:"bytes,18,opt,name=tenant,proto3" json:"tenant,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -970,6 +1063,13 @@ func (x *Delivery) GetDefers() uint32 {
 	return 0
 }
 
+func (x *Delivery) GetTenant() string {
+	if x != nil {
+		return x.Tenant
+	}
+	return ""
+}
+
 type Header struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -1086,7 +1186,7 @@ const file_ackgate_v1_worker_proto_rawDesc = "" +
 	"\rmax_in_flight\x18\x02 \x01(\rH\x00R\vmaxInFlight\x88\x01\x01\x120\n" +
 	"\bprogress\x18\x03 \x03(\v2\x14.ackgate.v1.ProgressR\bprogress\x12/\n" +
 	"\boutcomes\x18\x04 \x03(\v2\x13.ackgate.v1.OutcomeR\boutcomesB\x10\n" +
-	"\x0e_max_in_flight\"\xf5\x03\n" +
+	"\x0e_max_in_flight\"\xa5\x04\n" +
 	"\x04Open\x12\"\n" +
 	"\fsubscription\x18\x01 \x01(\tR\fsubscription\x12'\n" +
 	"\rmax_in_flight\x18\x02 \x01(\rH\x00R\vmaxInFlight\x88\x01\x01\x12\x1f\n" +
@@ -1101,7 +1201,8 @@ const file_ackgate_v1_worker_proto_rawDesc = "" +
 	"\vheld_leases\x18\n" +
 	" \x03(\tR\n" +
 	"heldLeases\x12\x1b\n" +
-	"\tworker_id\x18\v \x01(\tR\bworkerIdB\x10\n" +
+	"\tworker_id\x18\v \x01(\tR\bworkerId\x12.\n" +
+	"\x13want_limit_receipts\x18\f \x01(\bR\x11wantLimitReceiptsB\x10\n" +
 	"\x0e_max_in_flight\" \n" +
 	"\bProgress\x12\x14\n" +
 	"\x05lease\x18\x01 \x01(\tR\x05lease\"\xd6\x01\n" +
@@ -1117,22 +1218,26 @@ const file_ackgate_v1_worker_proto_rawDesc = "" +
 	"\x05delay\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\x05delay\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\"#\n" +
 	"\tTerminate\x12\x16\n" +
-	"\x06reason\x18\x01 \x01(\tR\x06reason\"P\n" +
+	"\x06reason\x18\x01 \x01(\tR\x06reason\"~\n" +
 	"\x05Defer\x12/\n" +
 	"\x05delay\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\x05delay\x12\x16\n" +
-	"\x06reason\x18\x02 \x01(\tR\x06reason\"\xbb\x01\n" +
+	"\x06reason\x18\x02 \x01(\tR\x06reason\x12,\n" +
+	"\x05scope\x18\x03 \x01(\x0e2\x16.ackgate.v1.DeferScopeR\x05scope\"\xf6\x01\n" +
 	"\fWorkResponse\x12'\n" +
 	"\x05ready\x18\x01 \x01(\v2\x11.ackgate.v1.ReadyR\x05ready\x124\n" +
 	"\n" +
 	"deliveries\x18\x02 \x03(\v2\x14.ackgate.v1.DeliveryR\n" +
 	"deliveries\x12\x1a\n" +
 	"\brecorded\x18\x03 \x03(\tR\brecorded\x120\n" +
-	"\arevoked\x18\x04 \x03(\v2\x16.ackgate.v1.RevocationR\arevoked\"\xe0\x01\n" +
+	"\arevoked\x18\x04 \x03(\v2\x16.ackgate.v1.RevocationR\arevoked\x12'\n" +
+	"\rmax_in_flight\x18\x05 \x01(\rH\x00R\vmaxInFlight\x88\x01\x01B\x10\n" +
+	"\x0e_max_in_flight\"\x87\x02\n" +
 	"\x05Ready\x12'\n" +
 	"\x0fgateway_version\x18\x01 \x01(\tR\x0egatewayVersion\x12\"\n" +
 	"\rmax_in_flight\x18\x02 \x01(\rR\vmaxInFlight\x12H\n" +
 	"\x12heartbeat_interval\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\x11heartbeatInterval\x12@\n" +
-	"\x0ereattach_grace\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\rreattachGrace\"\xa3\x04\n" +
+	"\x0ereattach_grace\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\rreattachGrace\x12%\n" +
+	"\x0elimit_receipts\x18\x05 \x01(\bR\rlimitReceipts\"\xbb\x04\n" +
 	"\bDelivery\x12\x14\n" +
 	"\x05lease\x18\x01 \x01(\tR\x05lease\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12\x18\n" +
@@ -1152,7 +1257,8 @@ const file_ackgate_v1_worker_proto_rawDesc = "" +
 	"\bin_doubt\x18\x0e \x01(\bR\ainDoubt\x12\x1b\n" +
 	"\trepair_id\x18\x0f \x01(\tR\brepairId\x12\x16\n" +
 	"\x06forced\x18\x10 \x01(\bR\x06forced\x12\x16\n" +
-	"\x06defers\x18\x11 \x01(\rR\x06defersB\n" +
+	"\x06defers\x18\x11 \x01(\rR\x06defers\x12\x16\n" +
+	"\x06tenant\x18\x12 \x01(\tR\x06tenantB\n" +
 	"\n" +
 	"\b_version\"2\n" +
 	"\x06Header\x12\x12\n" +
@@ -1161,7 +1267,13 @@ const file_ackgate_v1_worker_proto_rawDesc = "" +
 	"\n" +
 	"Revocation\x12\x14\n" +
 	"\x05lease\x18\x01 \x01(\tR\x05lease\x124\n" +
-	"\x06reason\x18\x02 \x01(\x0e2\x1c.ackgate.v1.RevocationReasonR\x06reason*v\n" +
+	"\x06reason\x18\x02 \x01(\x0e2\x1c.ackgate.v1.RevocationReasonR\x06reason*x\n" +
+	"\n" +
+	"DeferScope\x12\x1b\n" +
+	"\x17DEFER_SCOPE_UNSPECIFIED\x10\x00\x12\x17\n" +
+	"\x13DEFER_SCOPE_MESSAGE\x10\x01\x12\x16\n" +
+	"\x12DEFER_SCOPE_TENANT\x10\x02\x12\x1c\n" +
+	"\x18DEFER_SCOPE_SUBSCRIPTION\x10\x03*v\n" +
 	"\x10RevocationReason\x12!\n" +
 	"\x1dREVOCATION_REASON_UNSPECIFIED\x10\x00\x12\x1f\n" +
 	"\x1bREVOCATION_REASON_TIMED_OUT\x10\x01\x12\x1e\n" +
@@ -1184,54 +1296,56 @@ func file_ackgate_v1_worker_proto_rawDescGZIP() []byte {
 	return file_ackgate_v1_worker_proto_rawDescData
 }
 
-var file_ackgate_v1_worker_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
+var file_ackgate_v1_worker_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
 var file_ackgate_v1_worker_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
 var file_ackgate_v1_worker_proto_goTypes = []any{
-	(RevocationReason)(0),         // 0: ackgate.v1.RevocationReason
-	(*WorkRequest)(nil),           // 1: ackgate.v1.WorkRequest
-	(*Open)(nil),                  // 2: ackgate.v1.Open
-	(*Progress)(nil),              // 3: ackgate.v1.Progress
-	(*Outcome)(nil),               // 4: ackgate.v1.Outcome
-	(*Ack)(nil),                   // 5: ackgate.v1.Ack
-	(*Nak)(nil),                   // 6: ackgate.v1.Nak
-	(*Terminate)(nil),             // 7: ackgate.v1.Terminate
-	(*Defer)(nil),                 // 8: ackgate.v1.Defer
-	(*WorkResponse)(nil),          // 9: ackgate.v1.WorkResponse
-	(*Ready)(nil),                 // 10: ackgate.v1.Ready
-	(*Delivery)(nil),              // 11: ackgate.v1.Delivery
-	(*Header)(nil),                // 12: ackgate.v1.Header
-	(*Revocation)(nil),            // 13: ackgate.v1.Revocation
-	(*durationpb.Duration)(nil),   // 14: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 15: google.protobuf.Timestamp
+	(DeferScope)(0),               // 0: ackgate.v1.DeferScope
+	(RevocationReason)(0),         // 1: ackgate.v1.RevocationReason
+	(*WorkRequest)(nil),           // 2: ackgate.v1.WorkRequest
+	(*Open)(nil),                  // 3: ackgate.v1.Open
+	(*Progress)(nil),              // 4: ackgate.v1.Progress
+	(*Outcome)(nil),               // 5: ackgate.v1.Outcome
+	(*Ack)(nil),                   // 6: ackgate.v1.Ack
+	(*Nak)(nil),                   // 7: ackgate.v1.Nak
+	(*Terminate)(nil),             // 8: ackgate.v1.Terminate
+	(*Defer)(nil),                 // 9: ackgate.v1.Defer
+	(*WorkResponse)(nil),          // 10: ackgate.v1.WorkResponse
+	(*Ready)(nil),                 // 11: ackgate.v1.Ready
+	(*Delivery)(nil),              // 12: ackgate.v1.Delivery
+	(*Header)(nil),                // 13: ackgate.v1.Header
+	(*Revocation)(nil),            // 14: ackgate.v1.Revocation
+	(*durationpb.Duration)(nil),   // 15: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 16: google.protobuf.Timestamp
 }
 var file_ackgate_v1_worker_proto_depIdxs = []int32{
-	2,  // 0: ackgate.v1.WorkRequest.open:type_name -> ackgate.v1.Open
-	3,  // 1: ackgate.v1.WorkRequest.progress:type_name -> ackgate.v1.Progress
-	4,  // 2: ackgate.v1.WorkRequest.outcomes:type_name -> ackgate.v1.Outcome
-	14, // 3: ackgate.v1.Open.heartbeat_interval:type_name -> google.protobuf.Duration
-	14, // 4: ackgate.v1.Open.reattach_grace:type_name -> google.protobuf.Duration
-	5,  // 5: ackgate.v1.Outcome.ack:type_name -> ackgate.v1.Ack
-	6,  // 6: ackgate.v1.Outcome.nak:type_name -> ackgate.v1.Nak
-	7,  // 7: ackgate.v1.Outcome.terminate:type_name -> ackgate.v1.Terminate
-	8,  // 8: ackgate.v1.Outcome.defer:type_name -> ackgate.v1.Defer
-	14, // 9: ackgate.v1.Nak.delay:type_name -> google.protobuf.Duration
-	14, // 10: ackgate.v1.Defer.delay:type_name -> google.protobuf.Duration
-	10, // 11: ackgate.v1.WorkResponse.ready:type_name -> ackgate.v1.Ready
-	11, // 12: ackgate.v1.WorkResponse.deliveries:type_name -> ackgate.v1.Delivery
-	13, // 13: ackgate.v1.WorkResponse.revoked:type_name -> ackgate.v1.Revocation
-	14, // 14: ackgate.v1.Ready.heartbeat_interval:type_name -> google.protobuf.Duration
-	14, // 15: ackgate.v1.Ready.reattach_grace:type_name -> google.protobuf.Duration
-	12, // 16: ackgate.v1.Delivery.headers:type_name -> ackgate.v1.Header
-	15, // 17: ackgate.v1.Delivery.published_at:type_name -> google.protobuf.Timestamp
-	14, // 18: ackgate.v1.Delivery.timeout:type_name -> google.protobuf.Duration
-	0,  // 19: ackgate.v1.Revocation.reason:type_name -> ackgate.v1.RevocationReason
-	1,  // 20: ackgate.v1.WorkerService.Work:input_type -> ackgate.v1.WorkRequest
-	9,  // 21: ackgate.v1.WorkerService.Work:output_type -> ackgate.v1.WorkResponse
-	21, // [21:22] is the sub-list for method output_type
-	20, // [20:21] is the sub-list for method input_type
-	20, // [20:20] is the sub-list for extension type_name
-	20, // [20:20] is the sub-list for extension extendee
-	0,  // [0:20] is the sub-list for field type_name
+	3,  // 0: ackgate.v1.WorkRequest.open:type_name -> ackgate.v1.Open
+	4,  // 1: ackgate.v1.WorkRequest.progress:type_name -> ackgate.v1.Progress
+	5,  // 2: ackgate.v1.WorkRequest.outcomes:type_name -> ackgate.v1.Outcome
+	15, // 3: ackgate.v1.Open.heartbeat_interval:type_name -> google.protobuf.Duration
+	15, // 4: ackgate.v1.Open.reattach_grace:type_name -> google.protobuf.Duration
+	6,  // 5: ackgate.v1.Outcome.ack:type_name -> ackgate.v1.Ack
+	7,  // 6: ackgate.v1.Outcome.nak:type_name -> ackgate.v1.Nak
+	8,  // 7: ackgate.v1.Outcome.terminate:type_name -> ackgate.v1.Terminate
+	9,  // 8: ackgate.v1.Outcome.defer:type_name -> ackgate.v1.Defer
+	15, // 9: ackgate.v1.Nak.delay:type_name -> google.protobuf.Duration
+	15, // 10: ackgate.v1.Defer.delay:type_name -> google.protobuf.Duration
+	0,  // 11: ackgate.v1.Defer.scope:type_name -> ackgate.v1.DeferScope
+	11, // 12: ackgate.v1.WorkResponse.ready:type_name -> ackgate.v1.Ready
+	12, // 13: ackgate.v1.WorkResponse.deliveries:type_name -> ackgate.v1.Delivery
+	14, // 14: ackgate.v1.WorkResponse.revoked:type_name -> ackgate.v1.Revocation
+	15, // 15: ackgate.v1.Ready.heartbeat_interval:type_name -> google.protobuf.Duration
+	15, // 16: ackgate.v1.Ready.reattach_grace:type_name -> google.protobuf.Duration
+	13, // 17: ackgate.v1.Delivery.headers:type_name -> ackgate.v1.Header
+	16, // 18: ackgate.v1.Delivery.published_at:type_name -> google.protobuf.Timestamp
+	15, // 19: ackgate.v1.Delivery.timeout:type_name -> google.protobuf.Duration
+	1,  // 20: ackgate.v1.Revocation.reason:type_name -> ackgate.v1.RevocationReason
+	2,  // 21: ackgate.v1.WorkerService.Work:input_type -> ackgate.v1.WorkRequest
+	10, // 22: ackgate.v1.WorkerService.Work:output_type -> ackgate.v1.WorkResponse
+	22, // [22:23] is the sub-list for method output_type
+	21, // [21:22] is the sub-list for method input_type
+	21, // [21:21] is the sub-list for extension type_name
+	21, // [21:21] is the sub-list for extension extendee
+	0,  // [0:21] is the sub-list for field type_name
 }
 
 func init() { file_ackgate_v1_worker_proto_init() }
@@ -1247,13 +1361,14 @@ func file_ackgate_v1_worker_proto_init() {
 		(*Outcome_Terminate)(nil),
 		(*Outcome_Defer)(nil),
 	}
+	file_ackgate_v1_worker_proto_msgTypes[8].OneofWrappers = []any{}
 	file_ackgate_v1_worker_proto_msgTypes[10].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ackgate_v1_worker_proto_rawDesc), len(file_ackgate_v1_worker_proto_rawDesc)),
-			NumEnums:      1,
+			NumEnums:      2,
 			NumMessages:   13,
 			NumExtensions: 0,
 			NumServices:   1,

@@ -23,12 +23,22 @@ const (
 	Terminate
 )
 
+// Scope says what waits with a deferred message.
+type Scope int
+
+const (
+	ScopeMessage Scope = iota
+	ScopeTenant
+	ScopeSubscription
+)
+
 // Verdict is the answer to one delivery. The zero value is an ack.
 type Verdict struct {
 	Kind     Kind
 	Reason   string
 	Delay    time.Duration
 	HasDelay bool
+	Scope    Scope
 	// Fault is the error behind a nak that the handler did not choose.
 	Fault error
 }
@@ -38,6 +48,7 @@ type Choice struct {
 	Kind     Kind
 	Delay    time.Duration
 	HasDelay bool
+	Scope    Scope
 	Err      error
 }
 
@@ -127,7 +138,9 @@ func Of(err error) Verdict {
 	reason := cut(err.Error())
 	var c *Choice
 	if errors.As(err, &c) {
-		return Verdict{Kind: c.Kind, Reason: reason, Delay: max(c.Delay, 0), HasDelay: c.HasDelay}
+		return Verdict{
+			Kind: c.Kind, Reason: reason, Delay: max(c.Delay, 0), HasDelay: c.HasDelay, Scope: c.Scope,
+		}
 	}
 	return Verdict{Kind: Nak, Reason: reason, Fault: err}
 }

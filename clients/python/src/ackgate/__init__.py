@@ -4,12 +4,13 @@ from ackgate._errors import PublishError, WorkerError
 from ackgate._message import Message
 from ackgate._publication import Publication, Published
 from ackgate._publisher import AsyncPublisher, Publisher
-from ackgate._verdicts import Defer, Nak, Terminate
+from ackgate._verdicts import Defer, DeferScope, Nak, Terminate
 from ackgate._worker import Worker
 
 __all__ = [
     "AsyncPublisher",
     "Defer",
+    "DeferScope",
     "Message",
     "Nak",
     "Publication",

@@ -17,10 +17,11 @@ from ackgate.v1 import worker_pb2 as pb
 _MAX_PER_FRAME = 2000
 
 # Deliveries may be on their way when the limit drops to zero, and closing the sending side then
-# would leave them unanswered. So the same frame reports progress on this lease, which no gateway
-# knows: its revocation shows that the new limit has been applied.
+# would leave them unanswered. So a drain waits for that limit's receipt, for this many seconds.
+_QUIET_TIMEOUT = 1.0
+# A gateway that gives no such receipts is sent progress on this lease, which it cannot know. Its
+# revocation stands in for the receipt.
 _PROBE = "drain-probe"
-_PROBE_TIMEOUT = 1.0
 
 
 @dataclass
@@ -32,9 +33,18 @@ class Attachment:
     ceiling: int
     ready: bool = False
     ended: bool = False
-    # When the sending side may close: not set until the probe is sent, zero once it is answered.
-    quiet_at: float | None = None
+    limit_receipts: bool = False
+    # Limits of zero that have no receipt yet. One from before the drain can be among them.
+    unconfirmed_zeros: int = 0
+    probe_answered: bool = False
+    # When a drain stops waiting for the gateway to be quiet. Not set until the drain is announced.
+    quiet_by: float | None = None
     sending_closed: bool = False
+
+    @property
+    def quiet(self) -> bool:
+        """Once the drain is announced: whether no more deliveries are on their way."""
+        return self.unconfirmed_zeros == 0 if self.limit_receipts else self.probe_answered
 
 
 class Leases:
@@ -108,13 +118,21 @@ class Leases:
             self._unsent = dict(self._unrecorded)
             return Attachment([*self._live, *self._unrecorded], self._limit(), self._max_in_flight)
 
-    def ready(self, attachment: Attachment, limit: int) -> None:
+    def ready(self, attachment: Attachment, ready: pb.Ready) -> None:
         with self._lock:
             attachment.ready = True
-            if 0 < limit < attachment.limit:
-                attachment.ceiling = attachment.limit = limit
+            attachment.limit_receipts = ready.limit_receipts
+            if 0 < ready.max_in_flight < attachment.limit:
+                attachment.ceiling = attachment.limit = ready.max_in_flight
             self.ceiling = attachment.ceiling
             self._wake_sender()
+
+    def limit_applied(self, attachment: Attachment, limit: int) -> None:
+        """Takes a limit's receipt, after the deliveries of the same frame."""
+        with self._lock:
+            if limit == 0:
+                attachment.unconfirmed_zeros -= 1
+                self._wake_sender()
 
     def detach(self, attachment: Attachment, *, ok: bool) -> None:
         with self._lock:
@@ -153,7 +171,7 @@ class Leases:
                 lease = revocation.lease
                 timed_out = revocation.reason == pb.REVOCATION_REASON_TIMED_OUT
                 if lease == _PROBE:
-                    attachment.quiet_at = 0
+                    attachment.probe_answered = True
                 self._unrecorded.pop(lease, None)
                 if not timed_out:
                     self._unsent.pop(lease, None)
@@ -176,10 +194,10 @@ class Leases:
                 if attachment.ready:
                     if (frame := self._take_frame(attachment)) is not None:
                         return frame
-                    if attachment.quiet_at is not None and not self._live:
-                        if now >= attachment.quiet_at:
+                    if attachment.quiet_by is not None and not self._live:
+                        if attachment.quiet or now >= attachment.quiet_by:
                             return self._close(attachment)
-                        wake_at = min(wake_at, attachment.quiet_at)
+                        wake_at = min(wake_at, attachment.quiet_by)
                 if now >= deadline or attachment.ready != was_ready:
                     return pb.WorkRequest()
                 self._sender_waits = True
@@ -241,16 +259,19 @@ class Leases:
 
     def _take_frame(self, attachment: Attachment) -> pb.WorkRequest | None:
         limit = min(self._limit(), attachment.ceiling)
-        probe = self._draining and attachment.quiet_at is None
-        if not (self._unsent or self._progress or probe or limit != attachment.limit):
+        announce = self._draining and attachment.quiet_by is None
+        if not (self._unsent or self._progress or announce or limit != attachment.limit):
             return None
 
         frame = pb.WorkRequest()
         if limit != attachment.limit:
             frame.max_in_flight = attachment.limit = limit
-        if probe:
-            frame.progress.add(lease=_PROBE)
-            attachment.quiet_at = time.monotonic() + _PROBE_TIMEOUT
+            if limit == 0:
+                attachment.unconfirmed_zeros += 1
+        if announce:
+            attachment.quiet_by = time.monotonic() + _QUIET_TIMEOUT
+            if not attachment.limit_receipts:
+                frame.progress.add(lease=_PROBE)
         for _ in range(min(len(self._progress), _MAX_PER_FRAME)):
             if (lease := self._progress.pop()) in self._live:
                 frame.progress.add(lease=lease)

@@ -115,6 +115,11 @@ class Message:
         return self._delivery.published_at.ToDatetime(timezone.utc)
 
     @property
+    def tenant(self) -> str | None:
+        """`None` if the subscription selects no tenant, or finds none in this message."""
+        return self._delivery.tenant or None
+
+    @property
     def key(self) -> str | None:
         return self._delivery.key or None
 

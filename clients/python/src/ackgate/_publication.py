@@ -42,11 +42,15 @@ class Publication:
 
 @dataclass(frozen=True)
 class Published:
-    """Where a message is stored. With `duplicate`, the stream already had its id there."""
+    """Where a message is stored. With `duplicate`, the stream already had its id there.
+
+    `warning` says, for people, why the message may never run although it is stored.
+    """
 
     stream: str
     sequence: int
     duplicate: bool
+    warning: str | None = None
 
 
 class Batch:
@@ -73,7 +77,10 @@ class Batch:
                 kind = _MESSAGE_KINDS.get(result.error.kind, "unconfirmed")
                 self._results.append(PublishError(kind, result.error.reason))
             else:
-                self._results.append(Published(result.stream, result.sequence, result.duplicate))
+                warning = result.warning or None
+                self._results.append(
+                    Published(result.stream, result.sequence, result.duplicate, warning)
+                )
 
     def failed(self, request: pb.PublishRequest, error: grpc.RpcError) -> None:
         reason = error.details() or ""

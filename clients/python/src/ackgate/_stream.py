@@ -117,6 +117,8 @@ class Stream:
                 why = "it timed out" if timed_out else "this worker no longer holds it"
                 log.warning("%s: cancelling %r: %s", message.subscription, message, why)
             self._feeder.cancel(cancelled)
+        if frame.HasField("max_in_flight"):
+            self._leases.limit_applied(self._attachment, frame.max_in_flight)
         if frame.HasField("ready"):
             self._ready(frame.ready)
         if messages:
@@ -130,5 +132,5 @@ class Stream:
                 self._interval = interval
             if not self._aborted:
                 self._watchdog.reset(_SILENT_INTERVALS * interval if interval > 0 else None)
-        self._leases.ready(self._attachment, ready.max_in_flight)
+        self._leases.ready(self._attachment, ready)
         self._on_ready(ready)

@@ -2,13 +2,21 @@
 
 from collections.abc import Mapping
 from datetime import timedelta
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from ackgate import _durations
 from ackgate._message import Message
 from ackgate.v1 import worker_pb2 as pb
 
 _MAX_REASON_BYTES = 1024
+
+DeferScope = Literal["message", "tenant", "subscription"]
+
+SCOPES: Mapping[DeferScope, "pb.DeferScope.ValueType"] = {
+    "message": pb.DEFER_SCOPE_UNSPECIFIED,
+    "tenant": pb.DEFER_SCOPE_TENANT,
+    "subscription": pb.DEFER_SCOPE_SUBSCRIPTION,
+}
 
 # An outcome without its lease, which is added as it is sent. Shared, so never changed.
 Verdict = pb.Outcome
@@ -44,7 +52,23 @@ class Nak(_Retry):
 
 
 class Defer(_Retry):
-    """Not now. Spends no attempt, and comes back after `delay` seconds, else after the backoff."""
+    """Not now. Spends no attempt, and comes back after `delay` seconds, else after the backoff.
+
+    With the `scope` "tenant" or "subscription", all messages of that scope wait as long.
+    """
+
+    scope: DeferScope = "message"
+
+    def __init__(
+        self,
+        reason: object = "",
+        *,
+        delay: float | timedelta | None = None,
+        scope: DeferScope = "message",
+    ) -> None:
+        _encode_scope(scope)
+        super().__init__(reason, delay=delay)
+        self.scope = scope
 
 
 def verdict_of(error: BaseException) -> Verdict:
@@ -55,13 +79,20 @@ def verdict_of(error: BaseException) -> Verdict:
     if isinstance(error, _Retry):
         try:
             delay = None if error.delay is None else _durations.to_proto(error.delay)
+            scope = _encode_scope(error.scope if isinstance(error, Defer) else "message")
         except (TypeError, ValueError, OverflowError) as mistake:
             return verdict_of(mistake)
         if isinstance(error, Defer):
-            return Verdict(defer=pb.Defer(delay=delay, reason=_cut(text)))
+            return Verdict(defer=pb.Defer(delay=delay, reason=_cut(text), scope=scope))
         return Verdict(nak=pb.Nak(delay=delay, reason=_cut(text)))
     name = type(error).__name__
     return Verdict(nak=pb.Nak(reason=_cut(f"{name}: {text}" if text else name)))
+
+
+def _encode_scope(scope: DeferScope) -> "pb.DeferScope.ValueType":
+    if scope not in SCOPES:
+        raise ValueError(f"scope must be 'message', 'tenant' or 'subscription', not {scope!r}")
+    return SCOPES[scope]
 
 
 def _text(error: BaseException) -> str:

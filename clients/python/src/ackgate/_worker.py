@@ -90,6 +90,7 @@ class Worker:
             max_frame_bytes=max_frame_bytes,
             heartbeat_interval=_durations.to_proto(heartbeat_interval),
             want_receipts=True,
+            want_limit_receipts=True,
         )
         if _durations.seconds(reattach_grace) > 0:
             self._opening.reattach_grace.CopyFrom(_durations.to_proto(reattach_grace))

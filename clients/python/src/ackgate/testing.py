@@ -19,7 +19,7 @@ from ackgate import _durations
 from ackgate._handlers import Handler
 from ackgate._message import Message
 from ackgate._publication import Headers
-from ackgate._verdicts import Verdicts
+from ackgate._verdicts import SCOPES, DeferScope, Verdicts
 from ackgate.v1 import worker_pb2 as pb
 
 __all__ = [
@@ -34,6 +34,7 @@ __all__ = [
 ]
 
 _Verdict = Literal["ack", "nak", "defer", "terminate"]
+_SCOPE_NAMES = {number: name for name, number in SCOPES.items()}
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,7 @@ class Outcome:
     verdict: _Verdict
     reason: str = ""
     delay: float | None = None
+    scope: DeferScope = "message"
 
 
 def message(
@@ -54,6 +56,7 @@ def message(
     headers: Headers = (),
     sequence: int = 1,
     published_at: datetime | None = None,
+    tenant: str | None = None,
     key: str | None = None,
     version: int | None = None,
     attempt: int = 1,
@@ -75,6 +78,7 @@ def message(
         payload=payload.encode() if isinstance(payload, str) else payload,
         headers=[pb.Header(name=n, value=v) for n, v in sorted(pairs, key=lambda pair: pair[0])],
         sequence=sequence,
+        tenant=tenant or "",
         key=key or "",
         version=version,
         attempt=attempt,
@@ -189,5 +193,6 @@ def _outcomes(messages: list[Message], verdicts: Verdicts) -> list[Outcome]:
         part = getattr(verdict, name)
         delayed = name in ("nak", "defer") and part.HasField("delay")
         delay = _durations.from_proto(part.delay) if delayed else None
-        outcomes.append(Outcome(name, getattr(part, "reason", ""), delay))
+        scope = _SCOPE_NAMES[verdict.defer.scope]
+        outcomes.append(Outcome(name, getattr(part, "reason", ""), delay, scope))
     return outcomes

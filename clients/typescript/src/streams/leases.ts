@@ -3,13 +3,17 @@
  * This state outlives streams, and does no I/O.
  */
 
-import type { Outcome, Progress } from "../gen/ackgate/v1/worker.js";
+import { DeferScope, type Outcome, type Progress } from "../gen/ackgate/v1/worker.js";
 import { toDuration } from "../numbers.js";
 import { HAND_BACK, type Verdict } from "../verdicts.js";
 
 /** With reasons of 1 KiB, this many outcomes stay well below the gateway's 4 MiB for a frame. */
 const MAX_PER_FRAME = 2000;
 const NO_FIELDS = {};
+const SCOPES = new Map<string | undefined, DeferScope>([
+  ["tenant", DeferScope.DEFER_SCOPE_TENANT],
+  ["subscription", DeferScope.DEFER_SCOPE_SUBSCRIPTION],
+]);
 
 export class Leases {
   draining = false;
@@ -149,7 +153,12 @@ function outcomeOf(lease: string, verdict: Verdict): Outcome {
       return { lease, terminate: { reason: verdict.reason } };
     case "nak":
       return { lease, nak: { reason: verdict.reason, delay: toDuration(verdict.delayMs) } };
-    case "defer":
-      return { lease, defer: { reason: verdict.reason, delay: toDuration(verdict.delayMs) } };
+    case "defer": {
+      const scope = SCOPES.get(verdict.scope) ?? DeferScope.DEFER_SCOPE_UNSPECIFIED;
+      return {
+        lease,
+        defer: { reason: verdict.reason, delay: toDuration(verdict.delayMs), scope },
+      };
+    }
   }
 }

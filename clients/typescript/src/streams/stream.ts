@@ -22,10 +22,11 @@ const SHORTEST_READY_TIMEOUT_MS = 5000;
 const READY_TIMEOUT_WHEN_LEAVING_MS = 1000;
 
 // Deliveries may be on their way when the limit drops to zero, and closing the sending side then
-// would leave them unanswered. So the same frame reports progress on this lease, which no gateway
-// knows: its revocation shows that the new limit has been applied.
+// would leave them unanswered. So a drain waits for that limit's receipt, for this long.
+const QUIET_TIMEOUT_MS = 1000;
+// A gateway that gives no such receipts is sent progress on this lease, which it cannot know. Its
+// revocation stands in for the receipt.
 const PROBE = "drain-probe";
-const PROBE_TIMEOUT_MS = 1000;
 
 const HEARTBEAT: WorkRequest = { open: undefined, progress: [], outcomes: [] };
 
@@ -49,14 +50,19 @@ export class Stream {
   #limit: number;
   #ceiling: number;
   #readyAt: number | undefined;
-  #probe: "unsent" | "sent" | "answered" = "unsent";
+  #limitReceipts = false;
+  /** Limits of zero that have no receipt yet. One from before the drain can be among them. */
+  #unconfirmedZeros = 0;
+  /** Whether the probe has been answered, or the wait for an answer is over. */
+  #waitedOut = false;
   #writing = false;
   #closed = false;
   #ended = false;
 
   #heartbeat: NodeJS.Timeout | undefined;
   #watchdog: NodeJS.Timeout | undefined;
-  #probeTimer: NodeJS.Timeout | undefined;
+  /** Set once the gateway has been told of the drain. */
+  #quietTimer: NodeJS.Timeout | undefined;
 
   /** Throws if the TLS files cannot be used. */
   constructor(endpoint: Endpoint, opening: Opening, leases: Leases, events: StreamEvents) {
@@ -97,7 +103,7 @@ export class Stream {
   flush(): void {
     if (this.#readyAt === undefined || !this.#writable) return;
     const leases = this.#leases;
-    const leaving = this.#probe === "answered" && leases.live === 0;
+    const leaving = leases.draining && this.#quiet && leases.live === 0;
     if (leaving) leases.answerTimedOut();
 
     const progress = leases.takeProgress();
@@ -105,13 +111,13 @@ export class Stream {
     const limit = Math.min(leases.limit, this.#ceiling);
     const maxInFlight = limit === this.#limit ? undefined : limit;
     this.#limit = limit;
-    if (leases.draining && this.#probe === "unsent") {
-      progress.push({ lease: PROBE });
-      this.#probe = "sent";
-      this.#probeTimer = setTimeout(() => {
-        this.#probe = "answered";
+    if (maxInFlight === 0) this.#unconfirmedZeros++;
+    if (leases.draining && !this.#quietTimer) {
+      if (!this.#limitReceipts) progress.push({ lease: PROBE });
+      this.#quietTimer = setTimeout(() => {
+        this.#waitedOut = true;
         this.flush();
-      }, PROBE_TIMEOUT_MS);
+      }, QUIET_TIMEOUT_MS);
     }
 
     if (outcomes.length > 0 || progress.length > 0 || maxInFlight !== undefined) {
@@ -130,12 +136,18 @@ export class Stream {
   end(ending: Ending): void {
     if (this.#ended) return;
     this.#ended = true;
-    for (const timer of [this.#heartbeat, this.#watchdog, this.#probeTimer]) clearTimeout(timer);
+    for (const timer of [this.#heartbeat, this.#watchdog, this.#quietTimer]) clearTimeout(timer);
     this.#call.cancel();
     this.#client.close();
     this.#leases.detach(this.#closed && ending.code === "OK");
     const readyAt = this.#readyAt;
     this.#events.ended(ending, readyAt === undefined ? undefined : performance.now() - readyAt);
+  }
+
+  /** Whether no more deliveries are on their way. */
+  get #quiet(): boolean {
+    const confirmed = this.#limitReceipts && this.#limit === 0 && this.#unconfirmedZeros === 0;
+    return confirmed || this.#waitedOut;
   }
 
   get #writable(): boolean {
@@ -166,17 +178,19 @@ export class Stream {
     for (const lease of frame.delivered) this.#leases.accept(lease);
     if (frame.delivered.length > 0 && !this.#leases.draining) this.#events.deliveries(bytes);
     for (const revocation of frame.revoked) this.#revoke(revocation);
+    if (frame.maxInFlight === 0) this.#unconfirmedZeros--;
     this.flush();
   }
 
   #revoke({ lease, reason }: Revocation): void {
     const timedOut = reason === RevocationReason.REVOCATION_REASON_TIMED_OUT;
-    if (lease === PROBE) this.#probe = "answered";
+    if (lease === PROBE) this.#waitedOut = true;
     else if (this.#leases.revoke(lease, timedOut)) this.#events.revoked(lease, timedOut);
   }
 
   #ready(ready: Ready): void {
     this.#readyAt = performance.now();
+    this.#limitReceipts = ready.limitReceipts;
     if (ready.maxInFlight > 0 && ready.maxInFlight < this.#limit) {
       this.#ceiling = this.#limit = ready.maxInFlight;
     }

@@ -71,6 +71,14 @@ class SubscriptionStatus(google.protobuf.message.Message):
     DEAD_LETTERS_FIELD_NUMBER: builtins.int
     REPAIRS_FIELD_NUMBER: builtins.int
     FAILED_ATTEMPTS_FIELD_NUMBER: builtins.int
+    PARKED_FIELD_NUMBER: builtins.int
+    PARKED_BYTES_FIELD_NUMBER: builtins.int
+    TENANTS_FIELD_NUMBER: builtins.int
+    HELD_TENANTS_FIELD_NUMBER: builtins.int
+    BREAKER_FIELD_NUMBER: builtins.int
+    HOLDS_FIELD_NUMBER: builtins.int
+    THROTTLED_WORKERS_FIELD_NUMBER: builtins.int
+    DISCARDED_FIELD_NUMBER: builtins.int
     name: builtins.str
     stream: builtins.str
     state: builtins.str
@@ -101,6 +109,22 @@ class SubscriptionStatus(google.protobuf.message.Message):
     """How many the store holds now."""
     failed_attempts: builtins.int
     """Attempts that have failed since its owner took it over."""
+    parked: builtins.int
+    """Open messages that JetStream has had its ack for, so that waiting costs it nothing."""
+    parked_bytes: builtins.int
+    """The size of the copies of parked messages, on a work queue or an interest stream."""
+    tenants: builtins.int
+    """Tenants that have open messages or are held back. Zero if the subscription selects none."""
+    held_tenants: builtins.int
+    """Of those: the ones that are paused, deferred, or stopped by their breaker."""
+    breaker: builtins.str
+    """`closed`, `open` or `recovering`. Empty if the subscription has no breaker."""
+    holds: builtins.int
+    """Dead letters that hold their key, under `on_dead = "hold"`."""
+    throttled_workers: builtins.int
+    """Workers that are fed less, because they fail far more than their peers."""
+    discarded: builtins.int
+    """Of `counts.dead`: those that were skipped with `discard`, and so have no dead letter."""
     @property
     def counts(self) -> global___Counts: ...
     @property
@@ -142,9 +166,17 @@ class SubscriptionStatus(google.protobuf.message.Message):
         dead_letters: builtins.int = ...,
         repairs: collections.abc.Iterable[builtins.str] | None = ...,
         failed_attempts: builtins.int = ...,
+        parked: builtins.int = ...,
+        parked_bytes: builtins.int = ...,
+        tenants: builtins.int = ...,
+        held_tenants: builtins.int = ...,
+        breaker: builtins.str = ...,
+        holds: builtins.int = ...,
+        throttled_workers: builtins.int = ...,
+        discarded: builtins.int = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["backlog_age", b"backlog_age", "counts", b"counts", "dedupe_window", b"dedupe_window", "oldest_open_age", b"oldest_open_age"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["backlog", b"backlog", "backlog_age", b"backlog_age", "blocked_by", b"blocked_by", "counts", b"counts", "dead_letters", b"dead_letters", "dedupe_ids", b"dedupe_ids", "dedupe_window", b"dedupe_window", "demand", b"demand", "detail", b"detail", "failed_attempts", b"failed_attempts", "in_flight", b"in_flight", "keys", b"keys", "name", b"name", "oldest_open_age", b"oldest_open_age", "owner", b"owner", "repairs", b"repairs", "state", b"state", "stream", b"stream", "waiting", b"waiting", "workers", b"workers"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["backlog", b"backlog", "backlog_age", b"backlog_age", "blocked_by", b"blocked_by", "breaker", b"breaker", "counts", b"counts", "dead_letters", b"dead_letters", "dedupe_ids", b"dedupe_ids", "dedupe_window", b"dedupe_window", "demand", b"demand", "detail", b"detail", "discarded", b"discarded", "failed_attempts", b"failed_attempts", "held_tenants", b"held_tenants", "holds", b"holds", "in_flight", b"in_flight", "keys", b"keys", "name", b"name", "oldest_open_age", b"oldest_open_age", "owner", b"owner", "parked", b"parked", "parked_bytes", b"parked_bytes", "repairs", b"repairs", "state", b"state", "stream", b"stream", "tenants", b"tenants", "throttled_workers", b"throttled_workers", "waiting", b"waiting", "workers", b"workers"]) -> None: ...
 
 global___SubscriptionStatus = SubscriptionStatus
 
@@ -241,9 +273,12 @@ class ApplyRequest(google.protobuf.message.Message):
     SUBSCRIPTIONS_FIELD_NUMBER: builtins.int
     DRY_RUN_FIELD_NUMBER: builtins.int
     NOTE_FIELD_NUMBER: builtins.int
+    DISCARD_PARKED_FIELD_NUMBER: builtins.int
     dry_run: builtins.bool
     """Only say what would change."""
     note: builtins.str
+    discard_parked: builtins.bool
+    """Lets `stream` change although messages are parked. The ledger is replaced, and they are lost."""
     @property
     def subscriptions(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
         """By name: the subscription's table of the configuration file, as TOML."""
@@ -254,8 +289,9 @@ class ApplyRequest(google.protobuf.message.Message):
         subscriptions: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
         dry_run: builtins.bool = ...,
         note: builtins.str = ...,
+        discard_parked: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["dry_run", b"dry_run", "note", b"note", "subscriptions", b"subscriptions"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["discard_parked", b"discard_parked", "dry_run", b"dry_run", "note", b"note", "subscriptions", b"subscriptions"]) -> None: ...
 
 global___ApplyRequest = ApplyRequest
 
@@ -348,18 +384,22 @@ class DeleteRequest(google.protobuf.message.Message):
     SUBSCRIPTION_FIELD_NUMBER: builtins.int
     DRY_RUN_FIELD_NUMBER: builtins.int
     NOTE_FIELD_NUMBER: builtins.int
+    DISCARD_PARKED_FIELD_NUMBER: builtins.int
     subscription: builtins.str
     dry_run: builtins.bool
     """Only count what would be removed."""
     note: builtins.str
+    discard_parked: builtins.bool
+    """Lets it be deleted although messages are parked, which are lost then."""
     def __init__(
         self,
         *,
         subscription: builtins.str = ...,
         dry_run: builtins.bool = ...,
         note: builtins.str = ...,
+        discard_parked: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["dry_run", b"dry_run", "note", b"note", "subscription", b"subscription"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["discard_parked", b"discard_parked", "dry_run", b"dry_run", "note", b"note", "subscription", b"subscription"]) -> None: ...
 
 global___DeleteRequest = DeleteRequest
 
@@ -373,6 +413,7 @@ class DeleteResponse(google.protobuf.message.Message):
     DEAD_LETTERS_FIELD_NUMBER: builtins.int
     BACKLOG_FIELD_NUMBER: builtins.int
     KEPT_CONSUMER_FIELD_NUMBER: builtins.int
+    PARKED_FIELD_NUMBER: builtins.int
     ids: builtins.int
     keys: builtins.int
     open: builtins.int
@@ -380,6 +421,8 @@ class DeleteResponse(google.protobuf.message.Message):
     backlog: builtins.int
     kept_consumer: builtins.str
     """The adopted consumer, which stays."""
+    parked: builtins.int
+    """Of `open`."""
     def __init__(
         self,
         *,
@@ -389,8 +432,9 @@ class DeleteResponse(google.protobuf.message.Message):
         dead_letters: builtins.int = ...,
         backlog: builtins.int = ...,
         kept_consumer: builtins.str = ...,
+        parked: builtins.int = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["backlog", b"backlog", "dead_letters", b"dead_letters", "ids", b"ids", "kept_consumer", b"kept_consumer", "keys", b"keys", "open", b"open"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["backlog", b"backlog", "dead_letters", b"dead_letters", "ids", b"ids", "kept_consumer", b"kept_consumer", "keys", b"keys", "open", b"open", "parked", b"parked"]) -> None: ...
 
 global___DeleteResponse = DeleteResponse
 
@@ -400,15 +444,21 @@ class PauseRequest(google.protobuf.message.Message):
 
     SUBSCRIPTION_FIELD_NUMBER: builtins.int
     NOTE_FIELD_NUMBER: builtins.int
+    TENANT_FIELD_NUMBER: builtins.int
     subscription: builtins.str
     note: builtins.str
+    tenant: builtins.str
+    """Only this tenant."""
     def __init__(
         self,
         *,
         subscription: builtins.str = ...,
         note: builtins.str = ...,
+        tenant: builtins.str | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["note", b"note", "subscription", b"subscription"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_tenant", b"_tenant", "tenant", b"tenant"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_tenant", b"_tenant", "note", b"note", "subscription", b"subscription", "tenant", b"tenant"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_tenant", b"_tenant"]) -> typing.Literal["tenant"] | None: ...
 
 global___PauseRequest = PauseRequest
 
@@ -428,15 +478,21 @@ class ResumeRequest(google.protobuf.message.Message):
 
     SUBSCRIPTION_FIELD_NUMBER: builtins.int
     NOTE_FIELD_NUMBER: builtins.int
+    TENANT_FIELD_NUMBER: builtins.int
     subscription: builtins.str
     note: builtins.str
+    tenant: builtins.str
+    """Only this tenant."""
     def __init__(
         self,
         *,
         subscription: builtins.str = ...,
         note: builtins.str = ...,
+        tenant: builtins.str | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["note", b"note", "subscription", b"subscription"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_tenant", b"_tenant", "tenant", b"tenant"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_tenant", b"_tenant", "note", b"note", "subscription", b"subscription", "tenant", b"tenant"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_tenant", b"_tenant"]) -> typing.Literal["tenant"] | None: ...
 
 global___ResumeRequest = ResumeRequest
 
@@ -498,12 +554,15 @@ class ResetResponse(google.protobuf.message.Message):
     KEYS_FIELD_NUMBER: builtins.int
     OPEN_FIELD_NUMBER: builtins.int
     MAY_RUN_AGAIN_FIELD_NUMBER: builtins.int
+    PARKED_FIELD_NUMBER: builtins.int
     ids: builtins.int
     keys: builtins.int
     open: builtins.int
     """Open messages whose attempts and due times are forgotten. They are admitted again."""
     may_run_again: builtins.int
     """With `ledger`: messages above the consumer's ack floor that have ended, and would run again."""
+    parked: builtins.int
+    """Of `open`."""
     def __init__(
         self,
         *,
@@ -511,7 +570,8 @@ class ResetResponse(google.protobuf.message.Message):
         keys: builtins.int = ...,
         open: builtins.int = ...,
         may_run_again: builtins.int = ...,
+        parked: builtins.int = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["ids", b"ids", "keys", b"keys", "may_run_again", b"may_run_again", "open", b"open"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["ids", b"ids", "keys", b"keys", "may_run_again", b"may_run_again", "open", b"open", "parked", b"parked"]) -> None: ...
 
 global___ResetResponse = ResetResponse

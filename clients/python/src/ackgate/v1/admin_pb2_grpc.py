@@ -64,6 +64,11 @@ class AdminServiceStub(object):
                 request_serializer=ackgate_dot_v1_dot_messages__pb2.ListWorkersRequest.SerializeToString,
                 response_deserializer=ackgate_dot_v1_dot_messages__pb2.ListWorkersResponse.FromString,
                 )
+        self.ListTenants = channel.unary_unary(
+                '/ackgate.v1.AdminService/ListTenants',
+                request_serializer=ackgate_dot_v1_dot_messages__pb2.ListTenantsRequest.SerializeToString,
+                response_deserializer=ackgate_dot_v1_dot_messages__pb2.ListTenantsResponse.FromString,
+                )
         self.ListMessages = channel.unary_unary(
                 '/ackgate.v1.AdminService/ListMessages',
                 request_serializer=ackgate_dot_v1_dot_messages__pb2.ListMessagesRequest.SerializeToString,
@@ -212,6 +217,13 @@ class AdminServiceServicer(object):
 
     def ListWorkers(self, request, context):
         """`read`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListTenants(self, request, context):
+        """The tenants that have open messages or are held back, the busiest first. `read`.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -378,6 +390,11 @@ def add_AdminServiceServicer_to_server(servicer, server):
                     servicer.ListWorkers,
                     request_deserializer=ackgate_dot_v1_dot_messages__pb2.ListWorkersRequest.FromString,
                     response_serializer=ackgate_dot_v1_dot_messages__pb2.ListWorkersResponse.SerializeToString,
+            ),
+            'ListTenants': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListTenants,
+                    request_deserializer=ackgate_dot_v1_dot_messages__pb2.ListTenantsRequest.FromString,
+                    response_serializer=ackgate_dot_v1_dot_messages__pb2.ListTenantsResponse.SerializeToString,
             ),
             'ListMessages': grpc.unary_unary_rpc_method_handler(
                     servicer.ListMessages,
@@ -613,6 +630,23 @@ class AdminService(object):
         return grpc.experimental.unary_unary(request, target, '/ackgate.v1.AdminService/ListWorkers',
             ackgate_dot_v1_dot_messages__pb2.ListWorkersRequest.SerializeToString,
             ackgate_dot_v1_dot_messages__pb2.ListWorkersResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def ListTenants(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/ackgate.v1.AdminService/ListTenants',
+            ackgate_dot_v1_dot_messages__pb2.ListTenantsRequest.SerializeToString,
+            ackgate_dot_v1_dot_messages__pb2.ListTenantsResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 

@@ -81,6 +81,12 @@ class AdminServiceStub:
     ]
     """`read`."""
 
+    ListTenants: grpc.UnaryUnaryMultiCallable[
+        ackgate.v1.messages_pb2.ListTenantsRequest,
+        ackgate.v1.messages_pb2.ListTenantsResponse,
+    ]
+    """The tenants that have open messages or are held back, the busiest first. `read`."""
+
     ListMessages: grpc.UnaryUnaryMultiCallable[
         ackgate.v1.messages_pb2.ListMessagesRequest,
         ackgate.v1.messages_pb2.ListMessagesResponse,
@@ -241,6 +247,12 @@ class AdminServiceAsyncStub:
         ackgate.v1.messages_pb2.ListWorkersResponse,
     ]
     """`read`."""
+
+    ListTenants: grpc.aio.UnaryUnaryMultiCallable[
+        ackgate.v1.messages_pb2.ListTenantsRequest,
+        ackgate.v1.messages_pb2.ListTenantsResponse,
+    ]
+    """The tenants that have open messages or are held back, the busiest first. `read`."""
 
     ListMessages: grpc.aio.UnaryUnaryMultiCallable[
         ackgate.v1.messages_pb2.ListMessagesRequest,
@@ -418,6 +430,14 @@ class AdminServiceServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[ackgate.v1.messages_pb2.ListWorkersResponse, collections.abc.Awaitable[ackgate.v1.messages_pb2.ListWorkersResponse]]:
         """`read`."""
+
+    @abc.abstractmethod
+    def ListTenants(
+        self,
+        request: ackgate.v1.messages_pb2.ListTenantsRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[ackgate.v1.messages_pb2.ListTenantsResponse, collections.abc.Awaitable[ackgate.v1.messages_pb2.ListTenantsResponse]]:
+        """The tenants that have open messages or are held back, the busiest first. `read`."""
 
     @abc.abstractmethod
     def ListMessages(

@@ -31,6 +31,7 @@ class DeadLetterFilter(google.protobuf.message.Message):
     SINCE_FIELD_NUMBER: builtins.int
     UNTIL_FIELD_NUMBER: builtins.int
     ALL_FIELD_NUMBER: builtins.int
+    TENANT_FIELD_NUMBER: builtins.int
     key: builtins.str
     subject: builtins.str
     """A NATS filter, such as `orders.*.placed`."""
@@ -43,6 +44,7 @@ class DeadLetterFilter(google.protobuf.message.Message):
     """Of its last failure."""
     all: builtins.bool
     """A redrive or a discard with no other field needs this one."""
+    tenant: builtins.str
     @property
     def ids(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """At most 50,000, and 2 MiB."""
@@ -71,10 +73,14 @@ class DeadLetterFilter(google.protobuf.message.Message):
         since: google.protobuf.timestamp_pb2.Timestamp | None = ...,
         until: google.protobuf.timestamp_pb2.Timestamp | None = ...,
         all: builtins.bool = ...,
+        tenant: builtins.str | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_exact_reason", b"_exact_reason", "exact_reason", b"exact_reason", "since", b"since", "until", b"until"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_exact_reason", b"_exact_reason", "all", b"all", "cause", b"cause", "exact_reason", b"exact_reason", "handler_version", b"handler_version", "ids", b"ids", "key", b"key", "reason", b"reason", "sequences", b"sequences", "since", b"since", "subject", b"subject", "until", b"until"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_exact_reason", b"_exact_reason", "_tenant", b"_tenant", "exact_reason", b"exact_reason", "since", b"since", "tenant", b"tenant", "until", b"until"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_exact_reason", b"_exact_reason", "_tenant", b"_tenant", "all", b"all", "cause", b"cause", "exact_reason", b"exact_reason", "handler_version", b"handler_version", "ids", b"ids", "key", b"key", "reason", b"reason", "sequences", b"sequences", "since", b"since", "subject", b"subject", "tenant", b"tenant", "until", b"until"]) -> None: ...
+    @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_exact_reason", b"_exact_reason"]) -> typing.Literal["exact_reason"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_tenant", b"_tenant"]) -> typing.Literal["tenant"] | None: ...
 
 global___DeadLetterFilter = DeadLetterFilter
 
@@ -378,6 +384,7 @@ class DeadLetter(google.protobuf.message.Message):
     FAILURES_FIELD_NUMBER: builtins.int
     REPAIR_ID_FIELD_NUMBER: builtins.int
     REPAIR_RESULT_FIELD_NUMBER: builtins.int
+    TENANT_FIELD_NUMBER: builtins.int
     id: builtins.str
     stream: builtins.str
     sequence: builtins.int
@@ -393,6 +400,7 @@ class DeadLetter(google.protobuf.message.Message):
     repair_id: builtins.str
     """The last repair that met it, and its result there."""
     repair_result: builtins.str
+    tenant: builtins.str
     @property
     def published_at(self) -> google.protobuf.timestamp_pb2.Timestamp: ...
     @property
@@ -418,9 +426,10 @@ class DeadLetter(google.protobuf.message.Message):
         failures: collections.abc.Iterable[global___Failure] | None = ...,
         repair_id: builtins.str = ...,
         repair_result: builtins.str = ...,
+        tenant: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_version", b"_version", "dead_at", b"dead_at", "published_at", b"published_at", "version", b"version"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_version", b"_version", "attempts", b"attempts", "cause", b"cause", "dead_at", b"dead_at", "failures", b"failures", "id", b"id", "key", b"key", "published_at", b"published_at", "reason", b"reason", "repair_id", b"repair_id", "repair_result", b"repair_result", "sequence", b"sequence", "stream", b"stream", "subject", b"subject", "version", b"version"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_version", b"_version", "attempts", b"attempts", "cause", b"cause", "dead_at", b"dead_at", "failures", b"failures", "id", b"id", "key", b"key", "published_at", b"published_at", "reason", b"reason", "repair_id", b"repair_id", "repair_result", b"repair_result", "sequence", b"sequence", "stream", b"stream", "subject", b"subject", "tenant", b"tenant", "version", b"version"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_version", b"_version"]) -> typing.Literal["version"] | None: ...
 
 global___DeadLetter = DeadLetter

@@ -16,15 +16,15 @@ from ackgate.v1 import worker_pb2 as ackgate_dot_v1_dot_worker__pb2
 from google.protobuf import duration_pb2 as google_dot_protobuf_dot_duration__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1a\x61\x63kgate/v1/publisher.proto\x12\nackgate.v1\x1a\x17\x61\x63kgate/v1/worker.proto\x1a\x1egoogle/protobuf/duration.proto\";\n\x0ePublishRequest\x12)\n\x08messages\x18\x01 \x03(\x0b\x32\x17.ackgate.v1.Publication\"\x8a\x01\n\x0bPublication\x12\x0f\n\x07subject\x18\x01 \x01(\t\x12\x0f\n\x07payload\x18\x02 \x01(\x0c\x12\n\n\x02id\x18\x03 \x01(\t\x12#\n\x07headers\x18\x04 \x03(\x0b\x32\x12.ackgate.v1.Header\x12(\n\x05\x64\x65lay\x18\x05 \x01(\x0b\x32\x19.google.protobuf.Duration\"=\n\x0fPublishResponse\x12*\n\x07results\x18\x01 \x03(\x0b\x32\x19.ackgate.v1.PublishResult\"m\n\rPublishResult\x12\x0e\n\x06stream\x18\x01 \x01(\t\x12\x10\n\x08sequence\x18\x02 \x01(\x04\x12\x11\n\tduplicate\x18\x03 \x01(\x08\x12\'\n\x05\x65rror\x18\x04 \x01(\x0b\x32\x18.ackgate.v1.PublishError\"J\n\x0cPublishError\x12*\n\x04kind\x18\x01 \x01(\x0e\x32\x1c.ackgate.v1.PublishErrorKind\x12\x0e\n\x06reason\x18\x02 \x01(\t*\x9c\x01\n\x10PublishErrorKind\x12\"\n\x1ePUBLISH_ERROR_KIND_UNSPECIFIED\x10\x00\x12 \n\x1cPUBLISH_ERROR_KIND_NO_STREAM\x10\x01\x12\x1e\n\x1aPUBLISH_ERROR_KIND_REFUSED\x10\x02\x12\"\n\x1ePUBLISH_ERROR_KIND_UNCONFIRMED\x10\x03\x32V\n\x10PublisherService\x12\x42\n\x07Publish\x12\x1a.ackgate.v1.PublishRequest\x1a\x1b.ackgate.v1.PublishResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1a\x61\x63kgate/v1/publisher.proto\x12\nackgate.v1\x1a\x17\x61\x63kgate/v1/worker.proto\x1a\x1egoogle/protobuf/duration.proto\";\n\x0ePublishRequest\x12)\n\x08messages\x18\x01 \x03(\x0b\x32\x17.ackgate.v1.Publication\"\x8a\x01\n\x0bPublication\x12\x0f\n\x07subject\x18\x01 \x01(\t\x12\x0f\n\x07payload\x18\x02 \x01(\x0c\x12\n\n\x02id\x18\x03 \x01(\t\x12#\n\x07headers\x18\x04 \x03(\x0b\x32\x12.ackgate.v1.Header\x12(\n\x05\x64\x65lay\x18\x05 \x01(\x0b\x32\x19.google.protobuf.Duration\"=\n\x0fPublishResponse\x12*\n\x07results\x18\x01 \x03(\x0b\x32\x19.ackgate.v1.PublishResult\"~\n\rPublishResult\x12\x0e\n\x06stream\x18\x01 \x01(\t\x12\x10\n\x08sequence\x18\x02 \x01(\x04\x12\x11\n\tduplicate\x18\x03 \x01(\x08\x12\'\n\x05\x65rror\x18\x04 \x01(\x0b\x32\x18.ackgate.v1.PublishError\x12\x0f\n\x07warning\x18\x05 \x01(\t\"J\n\x0cPublishError\x12*\n\x04kind\x18\x01 \x01(\x0e\x32\x1c.ackgate.v1.PublishErrorKind\x12\x0e\n\x06reason\x18\x02 \x01(\t*\x9c\x01\n\x10PublishErrorKind\x12\"\n\x1ePUBLISH_ERROR_KIND_UNSPECIFIED\x10\x00\x12 \n\x1cPUBLISH_ERROR_KIND_NO_STREAM\x10\x01\x12\x1e\n\x1aPUBLISH_ERROR_KIND_REFUSED\x10\x02\x12\"\n\x1ePUBLISH_ERROR_KIND_UNCONFIRMED\x10\x03\x32V\n\x10PublisherService\x12\x42\n\x07Publish\x12\x1a.ackgate.v1.PublishRequest\x1a\x1b.ackgate.v1.PublishResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'ackgate.v1.publisher_pb2', _globals)
 if _descriptor._USE_C_DESCRIPTORS == False:
   DESCRIPTOR._options = None
-  _globals['_PUBLISHERRORKIND']._serialized_start=552
-  _globals['_PUBLISHERRORKIND']._serialized_end=708
+  _globals['_PUBLISHERRORKIND']._serialized_start=569
+  _globals['_PUBLISHERRORKIND']._serialized_end=725
   _globals['_PUBLISHREQUEST']._serialized_start=99
   _globals['_PUBLISHREQUEST']._serialized_end=158
   _globals['_PUBLICATION']._serialized_start=161
@@ -32,9 +32,9 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['_PUBLISHRESPONSE']._serialized_start=301
   _globals['_PUBLISHRESPONSE']._serialized_end=362
   _globals['_PUBLISHRESULT']._serialized_start=364
-  _globals['_PUBLISHRESULT']._serialized_end=473
-  _globals['_PUBLISHERROR']._serialized_start=475
-  _globals['_PUBLISHERROR']._serialized_end=549
-  _globals['_PUBLISHERSERVICE']._serialized_start=710
-  _globals['_PUBLISHERSERVICE']._serialized_end=796
+  _globals['_PUBLISHRESULT']._serialized_end=490
+  _globals['_PUBLISHERROR']._serialized_start=492
+  _globals['_PUBLISHERROR']._serialized_end=566
+  _globals['_PUBLISHERSERVICE']._serialized_start=727
+  _globals['_PUBLISHERSERVICE']._serialized_end=813
 # @@protoc_insertion_point(module_scope)

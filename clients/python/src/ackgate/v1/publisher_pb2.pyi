@@ -125,10 +125,13 @@ class PublishResult(google.protobuf.message.Message):
     SEQUENCE_FIELD_NUMBER: builtins.int
     DUPLICATE_FIELD_NUMBER: builtins.int
     ERROR_FIELD_NUMBER: builtins.int
+    WARNING_FIELD_NUMBER: builtins.int
     stream: builtins.str
     sequence: builtins.int
     duplicate: builtins.bool
     """The stream already had this id, at `sequence`, and stored nothing new."""
+    warning: builtins.str
+    """For people: why the message, though stored, may never run."""
     @property
     def error(self) -> global___PublishError:
         """Set if the stream did not confirm the message."""
@@ -140,9 +143,10 @@ class PublishResult(google.protobuf.message.Message):
         sequence: builtins.int = ...,
         duplicate: builtins.bool = ...,
         error: global___PublishError | None = ...,
+        warning: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["error", b"error"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["duplicate", b"duplicate", "error", b"error", "sequence", b"sequence", "stream", b"stream"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["duplicate", b"duplicate", "error", b"error", "sequence", b"sequence", "stream", b"stream", "warning", b"warning"]) -> None: ...
 
 global___PublishResult = PublishResult
 

@@ -16,41 +16,43 @@ from google.protobuf import duration_pb2 as google_dot_protobuf_dot_duration__pb
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17\x61\x63kgate/v1/worker.proto\x12\nackgate.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xaa\x01\n\x0bWorkRequest\x12\x1e\n\x04open\x18\x01 \x01(\x0b\x32\x10.ackgate.v1.Open\x12\x1a\n\rmax_in_flight\x18\x02 \x01(\rH\x00\x88\x01\x01\x12&\n\x08progress\x18\x03 \x03(\x0b\x32\x14.ackgate.v1.Progress\x12%\n\x08outcomes\x18\x04 \x03(\x0b\x32\x13.ackgate.v1.OutcomeB\x10\n\x0e_max_in_flight\"\xd7\x02\n\x04Open\x12\x14\n\x0csubscription\x18\x01 \x01(\t\x12\x1a\n\rmax_in_flight\x18\x02 \x01(\rH\x00\x88\x01\x01\x12\x13\n\x0bworker_name\x18\x03 \x01(\t\x12\x17\n\x0fhandler_version\x18\x04 \x01(\t\x12\x17\n\x0fmax_frame_bytes\x18\x05 \x01(\r\x12\x1b\n\x13max_in_flight_bytes\x18\x06 \x01(\x04\x12\x35\n\x12heartbeat_interval\x18\x07 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x15\n\rwant_receipts\x18\x08 \x01(\x08\x12\x31\n\x0ereattach_grace\x18\t \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x13\n\x0bheld_leases\x18\n \x03(\t\x12\x11\n\tworker_id\x18\x0b \x01(\tB\x10\n\x0e_max_in_flight\"\x19\n\x08Progress\x12\r\n\x05lease\x18\x01 \x01(\t\"\xb3\x01\n\x07Outcome\x12\r\n\x05lease\x18\x01 \x01(\t\x12\x1e\n\x03\x61\x63k\x18\x02 \x01(\x0b\x32\x0f.ackgate.v1.AckH\x00\x12\x1e\n\x03nak\x18\x03 \x01(\x0b\x32\x0f.ackgate.v1.NakH\x00\x12*\n\tterminate\x18\x04 \x01(\x0b\x32\x15.ackgate.v1.TerminateH\x00\x12\"\n\x05\x64\x65\x66\x65r\x18\x05 \x01(\x0b\x32\x11.ackgate.v1.DeferH\x00\x42\t\n\x07verdict\"\x05\n\x03\x41\x63k\"?\n\x03Nak\x12(\n\x05\x64\x65lay\x18\x01 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x0e\n\x06reason\x18\x02 \x01(\t\"\x1b\n\tTerminate\x12\x0e\n\x06reason\x18\x01 \x01(\t\"A\n\x05\x44\x65\x66\x65r\x12(\n\x05\x64\x65lay\x18\x01 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x0e\n\x06reason\x18\x02 \x01(\t\"\x95\x01\n\x0cWorkResponse\x12 \n\x05ready\x18\x01 \x01(\x0b\x32\x11.ackgate.v1.Ready\x12(\n\ndeliveries\x18\x02 \x03(\x0b\x32\x14.ackgate.v1.Delivery\x12\x10\n\x08recorded\x18\x03 \x03(\t\x12\'\n\x07revoked\x18\x04 \x03(\x0b\x32\x16.ackgate.v1.Revocation\"\xa1\x01\n\x05Ready\x12\x17\n\x0fgateway_version\x18\x01 \x01(\t\x12\x15\n\rmax_in_flight\x18\x02 \x01(\r\x12\x35\n\x12heartbeat_interval\x18\x03 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x31\n\x0ereattach_grace\x18\x04 \x01(\x0b\x32\x19.google.protobuf.Duration\"\x8b\x03\n\x08\x44\x65livery\x12\r\n\x05lease\x18\x01 \x01(\t\x12\n\n\x02id\x18\x02 \x01(\t\x12\x0f\n\x07subject\x18\x03 \x01(\t\x12\x0f\n\x07payload\x18\x04 \x01(\x0c\x12#\n\x07headers\x18\x05 \x03(\x0b\x32\x12.ackgate.v1.Header\x12\x0f\n\x07\x61ttempt\x18\x06 \x01(\r\x12\x14\n\x0cmax_attempts\x18\x07 \x01(\r\x12\x10\n\x08sequence\x18\x08 \x01(\x04\x12\x30\n\x0cpublished_at\x18\t \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0b\n\x03key\x18\n \x01(\t\x12\x14\n\x07version\x18\x0b \x01(\x04H\x00\x88\x01\x01\x12*\n\x07timeout\x18\x0c \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x12\n\nlast_error\x18\r \x01(\t\x12\x10\n\x08in_doubt\x18\x0e \x01(\x08\x12\x11\n\trepair_id\x18\x0f \x01(\t\x12\x0e\n\x06\x66orced\x18\x10 \x01(\x08\x12\x0e\n\x06\x64\x65\x66\x65rs\x18\x11 \x01(\rB\n\n\x08_version\"%\n\x06Header\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t\"I\n\nRevocation\x12\r\n\x05lease\x18\x01 \x01(\t\x12,\n\x06reason\x18\x02 \x01(\x0e\x32\x1c.ackgate.v1.RevocationReason*v\n\x10RevocationReason\x12!\n\x1dREVOCATION_REASON_UNSPECIFIED\x10\x00\x12\x1f\n\x1bREVOCATION_REASON_TIMED_OUT\x10\x01\x12\x1e\n\x1aREVOCATION_REASON_NOT_HELD\x10\x02\x32N\n\rWorkerService\x12=\n\x04Work\x12\x17.ackgate.v1.WorkRequest\x1a\x18.ackgate.v1.WorkResponse(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17\x61\x63kgate/v1/worker.proto\x12\nackgate.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xaa\x01\n\x0bWorkRequest\x12\x1e\n\x04open\x18\x01 \x01(\x0b\x32\x10.ackgate.v1.Open\x12\x1a\n\rmax_in_flight\x18\x02 \x01(\rH\x00\x88\x01\x01\x12&\n\x08progress\x18\x03 \x03(\x0b\x32\x14.ackgate.v1.Progress\x12%\n\x08outcomes\x18\x04 \x03(\x0b\x32\x13.ackgate.v1.OutcomeB\x10\n\x0e_max_in_flight\"\xf4\x02\n\x04Open\x12\x14\n\x0csubscription\x18\x01 \x01(\t\x12\x1a\n\rmax_in_flight\x18\x02 \x01(\rH\x00\x88\x01\x01\x12\x13\n\x0bworker_name\x18\x03 \x01(\t\x12\x17\n\x0fhandler_version\x18\x04 \x01(\t\x12\x17\n\x0fmax_frame_bytes\x18\x05 \x01(\r\x12\x1b\n\x13max_in_flight_bytes\x18\x06 \x01(\x04\x12\x35\n\x12heartbeat_interval\x18\x07 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x15\n\rwant_receipts\x18\x08 \x01(\x08\x12\x31\n\x0ereattach_grace\x18\t \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x13\n\x0bheld_leases\x18\n \x03(\t\x12\x11\n\tworker_id\x18\x0b \x01(\t\x12\x1b\n\x13want_limit_receipts\x18\x0c \x01(\x08\x42\x10\n\x0e_max_in_flight\"\x19\n\x08Progress\x12\r\n\x05lease\x18\x01 \x01(\t\"\xb3\x01\n\x07Outcome\x12\r\n\x05lease\x18\x01 \x01(\t\x12\x1e\n\x03\x61\x63k\x18\x02 \x01(\x0b\x32\x0f.ackgate.v1.AckH\x00\x12\x1e\n\x03nak\x18\x03 \x01(\x0b\x32\x0f.ackgate.v1.NakH\x00\x12*\n\tterminate\x18\x04 \x01(\x0b\x32\x15.ackgate.v1.TerminateH\x00\x12\"\n\x05\x64\x65\x66\x65r\x18\x05 \x01(\x0b\x32\x11.ackgate.v1.DeferH\x00\x42\t\n\x07verdict\"\x05\n\x03\x41\x63k\"?\n\x03Nak\x12(\n\x05\x64\x65lay\x18\x01 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x0e\n\x06reason\x18\x02 \x01(\t\"\x1b\n\tTerminate\x12\x0e\n\x06reason\x18\x01 \x01(\t\"h\n\x05\x44\x65\x66\x65r\x12(\n\x05\x64\x65lay\x18\x01 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x0e\n\x06reason\x18\x02 \x01(\t\x12%\n\x05scope\x18\x03 \x01(\x0e\x32\x16.ackgate.v1.DeferScope\"\xc3\x01\n\x0cWorkResponse\x12 \n\x05ready\x18\x01 \x01(\x0b\x32\x11.ackgate.v1.Ready\x12(\n\ndeliveries\x18\x02 \x03(\x0b\x32\x14.ackgate.v1.Delivery\x12\x10\n\x08recorded\x18\x03 \x03(\t\x12\'\n\x07revoked\x18\x04 \x03(\x0b\x32\x16.ackgate.v1.Revocation\x12\x1a\n\rmax_in_flight\x18\x05 \x01(\rH\x00\x88\x01\x01\x42\x10\n\x0e_max_in_flight\"\xb9\x01\n\x05Ready\x12\x17\n\x0fgateway_version\x18\x01 \x01(\t\x12\x15\n\rmax_in_flight\x18\x02 \x01(\r\x12\x35\n\x12heartbeat_interval\x18\x03 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x31\n\x0ereattach_grace\x18\x04 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x16\n\x0elimit_receipts\x18\x05 \x01(\x08\"\x9b\x03\n\x08\x44\x65livery\x12\r\n\x05lease\x18\x01 \x01(\t\x12\n\n\x02id\x18\x02 \x01(\t\x12\x0f\n\x07subject\x18\x03 \x01(\t\x12\x0f\n\x07payload\x18\x04 \x01(\x0c\x12#\n\x07headers\x18\x05 \x03(\x0b\x32\x12.ackgate.v1.Header\x12\x0f\n\x07\x61ttempt\x18\x06 \x01(\r\x12\x14\n\x0cmax_attempts\x18\x07 \x01(\r\x12\x10\n\x08sequence\x18\x08 \x01(\x04\x12\x30\n\x0cpublished_at\x18\t \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0b\n\x03key\x18\n \x01(\t\x12\x14\n\x07version\x18\x0b \x01(\x04H\x00\x88\x01\x01\x12*\n\x07timeout\x18\x0c \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x12\n\nlast_error\x18\r \x01(\t\x12\x10\n\x08in_doubt\x18\x0e \x01(\x08\x12\x11\n\trepair_id\x18\x0f \x01(\t\x12\x0e\n\x06\x66orced\x18\x10 \x01(\x08\x12\x0e\n\x06\x64\x65\x66\x65rs\x18\x11 \x01(\r\x12\x0e\n\x06tenant\x18\x12 \x01(\tB\n\n\x08_version\"%\n\x06Header\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t\"I\n\nRevocation\x12\r\n\x05lease\x18\x01 \x01(\t\x12,\n\x06reason\x18\x02 \x01(\x0e\x32\x1c.ackgate.v1.RevocationReason*x\n\nDeferScope\x12\x1b\n\x17\x44\x45\x46\x45R_SCOPE_UNSPECIFIED\x10\x00\x12\x17\n\x13\x44\x45\x46\x45R_SCOPE_MESSAGE\x10\x01\x12\x16\n\x12\x44\x45\x46\x45R_SCOPE_TENANT\x10\x02\x12\x1c\n\x18\x44\x45\x46\x45R_SCOPE_SUBSCRIPTION\x10\x03*v\n\x10RevocationReason\x12!\n\x1dREVOCATION_REASON_UNSPECIFIED\x10\x00\x12\x1f\n\x1bREVOCATION_REASON_TIMED_OUT\x10\x01\x12\x1e\n\x1aREVOCATION_REASON_NOT_HELD\x10\x02\x32N\n\rWorkerService\x12=\n\x04Work\x12\x17.ackgate.v1.WorkRequest\x1a\x18.ackgate.v1.WorkResponse(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'ackgate.v1.worker_pb2', _globals)
 if _descriptor._USE_C_DESCRIPTORS == False:
   DESCRIPTOR._options = None
-  _globals['_REVOCATIONREASON']._serialized_start=1828
-  _globals['_REVOCATIONREASON']._serialized_end=1946
+  _globals['_DEFERSCOPE']._serialized_start=1982
+  _globals['_DEFERSCOPE']._serialized_end=2102
+  _globals['_REVOCATIONREASON']._serialized_start=2104
+  _globals['_REVOCATIONREASON']._serialized_end=2222
   _globals['_WORKREQUEST']._serialized_start=105
   _globals['_WORKREQUEST']._serialized_end=275
   _globals['_OPEN']._serialized_start=278
-  _globals['_OPEN']._serialized_end=621
-  _globals['_PROGRESS']._serialized_start=623
-  _globals['_PROGRESS']._serialized_end=648
-  _globals['_OUTCOME']._serialized_start=651
-  _globals['_OUTCOME']._serialized_end=830
-  _globals['_ACK']._serialized_start=832
-  _globals['_ACK']._serialized_end=837
-  _globals['_NAK']._serialized_start=839
-  _globals['_NAK']._serialized_end=902
-  _globals['_TERMINATE']._serialized_start=904
-  _globals['_TERMINATE']._serialized_end=931
-  _globals['_DEFER']._serialized_start=933
-  _globals['_DEFER']._serialized_end=998
-  _globals['_WORKRESPONSE']._serialized_start=1001
-  _globals['_WORKRESPONSE']._serialized_end=1150
-  _globals['_READY']._serialized_start=1153
-  _globals['_READY']._serialized_end=1314
-  _globals['_DELIVERY']._serialized_start=1317
-  _globals['_DELIVERY']._serialized_end=1712
-  _globals['_HEADER']._serialized_start=1714
-  _globals['_HEADER']._serialized_end=1751
-  _globals['_REVOCATION']._serialized_start=1753
-  _globals['_REVOCATION']._serialized_end=1826
-  _globals['_WORKERSERVICE']._serialized_start=1948
-  _globals['_WORKERSERVICE']._serialized_end=2026
+  _globals['_OPEN']._serialized_end=650
+  _globals['_PROGRESS']._serialized_start=652
+  _globals['_PROGRESS']._serialized_end=677
+  _globals['_OUTCOME']._serialized_start=680
+  _globals['_OUTCOME']._serialized_end=859
+  _globals['_ACK']._serialized_start=861
+  _globals['_ACK']._serialized_end=866
+  _globals['_NAK']._serialized_start=868
+  _globals['_NAK']._serialized_end=931
+  _globals['_TERMINATE']._serialized_start=933
+  _globals['_TERMINATE']._serialized_end=960
+  _globals['_DEFER']._serialized_start=962
+  _globals['_DEFER']._serialized_end=1066
+  _globals['_WORKRESPONSE']._serialized_start=1069
+  _globals['_WORKRESPONSE']._serialized_end=1264
+  _globals['_READY']._serialized_start=1267
+  _globals['_READY']._serialized_end=1452
+  _globals['_DELIVERY']._serialized_start=1455
+  _globals['_DELIVERY']._serialized_end=1866
+  _globals['_HEADER']._serialized_start=1868
+  _globals['_HEADER']._serialized_end=1905
+  _globals['_REVOCATION']._serialized_start=1907
+  _globals['_REVOCATION']._serialized_end=1980
+  _globals['_WORKERSERVICE']._serialized_start=2224
+  _globals['_WORKERSERVICE']._serialized_end=2302
 # @@protoc_insertion_point(module_scope)

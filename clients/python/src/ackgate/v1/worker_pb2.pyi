@@ -21,6 +21,29 @@ else:
 
 DESCRIPTOR: google.protobuf.descriptor.FileDescriptor
 
+class _DeferScope:
+    ValueType = typing.NewType("ValueType", builtins.int)
+    V: typing_extensions.TypeAlias = ValueType
+
+class _DeferScopeEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_DeferScope.ValueType], builtins.type):
+    DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+    DEFER_SCOPE_UNSPECIFIED: _DeferScope.ValueType  # 0
+    """The same as DEFER_SCOPE_MESSAGE."""
+    DEFER_SCOPE_MESSAGE: _DeferScope.ValueType  # 1
+    DEFER_SCOPE_TENANT: _DeferScope.ValueType  # 2
+    """All messages of the delivery's tenant, as after a 429 from that tenant's endpoint."""
+    DEFER_SCOPE_SUBSCRIPTION: _DeferScope.ValueType  # 3
+
+class DeferScope(_DeferScope, metaclass=_DeferScopeEnumTypeWrapper): ...
+
+DEFER_SCOPE_UNSPECIFIED: DeferScope.ValueType  # 0
+"""The same as DEFER_SCOPE_MESSAGE."""
+DEFER_SCOPE_MESSAGE: DeferScope.ValueType  # 1
+DEFER_SCOPE_TENANT: DeferScope.ValueType  # 2
+"""All messages of the delivery's tenant, as after a 429 from that tenant's endpoint."""
+DEFER_SCOPE_SUBSCRIPTION: DeferScope.ValueType  # 3
+global___DeferScope = DeferScope
+
 class _RevocationReason:
     ValueType = typing.NewType("ValueType", builtins.int)
     V: typing_extensions.TypeAlias = ValueType
@@ -99,6 +122,7 @@ class Open(google.protobuf.message.Message):
     REATTACH_GRACE_FIELD_NUMBER: builtins.int
     HELD_LEASES_FIELD_NUMBER: builtins.int
     WORKER_ID_FIELD_NUMBER: builtins.int
+    WANT_LIMIT_RECEIPTS_FIELD_NUMBER: builtins.int
     subscription: builtins.str
     max_in_flight: builtins.int
     """How many deliveries this worker holds at once. If not set, one."""
@@ -115,6 +139,8 @@ class Open(google.protobuf.message.Message):
     """Random, made once per worker process. A stream with the same id and subscription replaces
     the earlier one, whose leases are handed back without blame unless in `held_leases`.
     """
+    want_limit_receipts: builtins.bool
+    """Asks for `WorkResponse.max_in_flight`."""
     @property
     def heartbeat_interval(self) -> google.protobuf.duration_pb2.Duration:
         """If set, each side sends a frame at least this often, and gives the other up after
@@ -147,9 +173,10 @@ class Open(google.protobuf.message.Message):
         reattach_grace: google.protobuf.duration_pb2.Duration | None = ...,
         held_leases: collections.abc.Iterable[builtins.str] | None = ...,
         worker_id: builtins.str = ...,
+        want_limit_receipts: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_max_in_flight", b"_max_in_flight", "heartbeat_interval", b"heartbeat_interval", "max_in_flight", b"max_in_flight", "reattach_grace", b"reattach_grace"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_max_in_flight", b"_max_in_flight", "handler_version", b"handler_version", "heartbeat_interval", b"heartbeat_interval", "held_leases", b"held_leases", "max_frame_bytes", b"max_frame_bytes", "max_in_flight", b"max_in_flight", "max_in_flight_bytes", b"max_in_flight_bytes", "reattach_grace", b"reattach_grace", "subscription", b"subscription", "want_receipts", b"want_receipts", "worker_id", b"worker_id", "worker_name", b"worker_name"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_max_in_flight", b"_max_in_flight", "handler_version", b"handler_version", "heartbeat_interval", b"heartbeat_interval", "held_leases", b"held_leases", "max_frame_bytes", b"max_frame_bytes", "max_in_flight", b"max_in_flight", "max_in_flight_bytes", b"max_in_flight_bytes", "reattach_grace", b"reattach_grace", "subscription", b"subscription", "want_limit_receipts", b"want_limit_receipts", "want_receipts", b"want_receipts", "worker_id", b"worker_id", "worker_name", b"worker_name"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_max_in_flight", b"_max_in_flight"]) -> typing.Literal["max_in_flight"] | None: ...
 
 global___Open = Open
@@ -265,7 +292,10 @@ class Defer(google.protobuf.message.Message):
 
     DELAY_FIELD_NUMBER: builtins.int
     REASON_FIELD_NUMBER: builtins.int
+    SCOPE_FIELD_NUMBER: builtins.int
     reason: builtins.str
+    scope: global___DeferScope.ValueType
+    """What else has to wait for as long as this message does."""
     @property
     def delay(self) -> google.protobuf.duration_pb2.Duration:
         """If not set, the subscription's backoff decides, by the number of defers so far.
@@ -277,9 +307,10 @@ class Defer(google.protobuf.message.Message):
         *,
         delay: google.protobuf.duration_pb2.Duration | None = ...,
         reason: builtins.str = ...,
+        scope: global___DeferScope.ValueType = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["delay", b"delay"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["delay", b"delay", "reason", b"reason"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["delay", b"delay", "reason", b"reason", "scope", b"scope"]) -> None: ...
 
 global___Defer = Defer
 
@@ -293,6 +324,11 @@ class WorkResponse(google.protobuf.message.Message):
     DELIVERIES_FIELD_NUMBER: builtins.int
     RECORDED_FIELD_NUMBER: builtins.int
     REVOKED_FIELD_NUMBER: builtins.int
+    MAX_IN_FLIGHT_FIELD_NUMBER: builtins.int
+    max_in_flight: builtins.int
+    """The receipt for a `WorkRequest.max_in_flight`. No delivery under an earlier limit comes after
+    this frame, so a zero here says that a drain has all its deliveries.
+    """
     @property
     def ready(self) -> global___Ready:
         """In the first frame, and only there."""
@@ -312,9 +348,11 @@ class WorkResponse(google.protobuf.message.Message):
         deliveries: collections.abc.Iterable[global___Delivery] | None = ...,
         recorded: collections.abc.Iterable[builtins.str] | None = ...,
         revoked: collections.abc.Iterable[global___Revocation] | None = ...,
+        max_in_flight: builtins.int | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["ready", b"ready"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["deliveries", b"deliveries", "ready", b"ready", "recorded", b"recorded", "revoked", b"revoked"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_max_in_flight", b"_max_in_flight", "max_in_flight", b"max_in_flight", "ready", b"ready"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_max_in_flight", b"_max_in_flight", "deliveries", b"deliveries", "max_in_flight", b"max_in_flight", "ready", b"ready", "recorded", b"recorded", "revoked", b"revoked"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_max_in_flight", b"_max_in_flight"]) -> typing.Literal["max_in_flight"] | None: ...
 
 global___WorkResponse = WorkResponse
 
@@ -326,9 +364,12 @@ class Ready(google.protobuf.message.Message):
     MAX_IN_FLIGHT_FIELD_NUMBER: builtins.int
     HEARTBEAT_INTERVAL_FIELD_NUMBER: builtins.int
     REATTACH_GRACE_FIELD_NUMBER: builtins.int
+    LIMIT_RECEIPTS_FIELD_NUMBER: builtins.int
     gateway_version: builtins.str
     max_in_flight: builtins.int
     """The values in force, which the gateway may have clamped."""
+    limit_receipts: builtins.bool
+    """Whether `want_limit_receipts` is granted. Gateways before 0.2.0 do not know it."""
     @property
     def heartbeat_interval(self) -> google.protobuf.duration_pb2.Duration: ...
     @property
@@ -340,9 +381,10 @@ class Ready(google.protobuf.message.Message):
         max_in_flight: builtins.int = ...,
         heartbeat_interval: google.protobuf.duration_pb2.Duration | None = ...,
         reattach_grace: google.protobuf.duration_pb2.Duration | None = ...,
+        limit_receipts: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["heartbeat_interval", b"heartbeat_interval", "reattach_grace", b"reattach_grace"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["gateway_version", b"gateway_version", "heartbeat_interval", b"heartbeat_interval", "max_in_flight", b"max_in_flight", "reattach_grace", b"reattach_grace"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["gateway_version", b"gateway_version", "heartbeat_interval", b"heartbeat_interval", "limit_receipts", b"limit_receipts", "max_in_flight", b"max_in_flight", "reattach_grace", b"reattach_grace"]) -> None: ...
 
 global___Ready = Ready
 
@@ -367,6 +409,7 @@ class Delivery(google.protobuf.message.Message):
     REPAIR_ID_FIELD_NUMBER: builtins.int
     FORCED_FIELD_NUMBER: builtins.int
     DEFERS_FIELD_NUMBER: builtins.int
+    TENANT_FIELD_NUMBER: builtins.int
     lease: builtins.str
     """Names this one delivery. Opaque, and never reused by any stream or gateway."""
     id: builtins.str
@@ -391,6 +434,8 @@ class Delivery(google.protobuf.message.Message):
     forced: builtins.bool
     """The repair asks for the work again although it may have been done."""
     defers: builtins.int
+    tenant: builtins.str
+    """Empty if the subscription selects no tenant, or finds none in this message."""
     @property
     def headers(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Header]:
         """Sorted by name. A name may repeat."""
@@ -421,9 +466,10 @@ class Delivery(google.protobuf.message.Message):
         repair_id: builtins.str = ...,
         forced: builtins.bool = ...,
         defers: builtins.int = ...,
+        tenant: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_version", b"_version", "published_at", b"published_at", "timeout", b"timeout", "version", b"version"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_version", b"_version", "attempt", b"attempt", "defers", b"defers", "forced", b"forced", "headers", b"headers", "id", b"id", "in_doubt", b"in_doubt", "key", b"key", "last_error", b"last_error", "lease", b"lease", "max_attempts", b"max_attempts", "payload", b"payload", "published_at", b"published_at", "repair_id", b"repair_id", "sequence", b"sequence", "subject", b"subject", "timeout", b"timeout", "version", b"version"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_version", b"_version", "attempt", b"attempt", "defers", b"defers", "forced", b"forced", "headers", b"headers", "id", b"id", "in_doubt", b"in_doubt", "key", b"key", "last_error", b"last_error", "lease", b"lease", "max_attempts", b"max_attempts", "payload", b"payload", "published_at", b"published_at", "repair_id", b"repair_id", "sequence", b"sequence", "subject", b"subject", "tenant", b"tenant", "timeout", b"timeout", "version", b"version"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_version", b"_version"]) -> typing.Literal["version"] | None: ...
 
 global___Delivery = Delivery

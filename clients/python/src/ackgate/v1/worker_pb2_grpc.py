@@ -28,8 +28,8 @@ class WorkerServiceServicer(object):
         """Send `open` first, then one outcome for each delivery. A token goes in the metadata,
         as `authorization: Bearer TOKEN`.
 
-        To leave cleanly: set `max_in_flight` to zero, answer what you hold, close the sending
-        side, and read on until the call ends with OK. However a stream ends, the outcomes
+        To leave cleanly: set `max_in_flight` to zero, wait for its receipt, answer what you hold,
+        close the sending side, and read on until the call ends with OK. However a stream ends, the outcomes
         that arrived count, and what is unanswered is treated as held by a lost worker.
 
         Reconnect on UNAVAILABLE, and on NOT_FOUND if the subscription may yet be created.

@@ -51,6 +51,7 @@ export interface PublishResult {
   sequence: bigint;
   duplicate: boolean;
   error: PublishError | undefined;
+  warning: string;
 }
 
 export interface PublishError {
@@ -241,7 +242,7 @@ export const PublishResponse: MessageFns<PublishResponse> = {
 };
 
 function createBasePublishResult(): PublishResult {
-  return { stream: "", sequence: 0n, duplicate: false, error: undefined };
+  return { stream: "", sequence: 0n, duplicate: false, error: undefined, warning: "" };
 }
 
 export const PublishResult: MessageFns<PublishResult> = {
@@ -260,6 +261,9 @@ export const PublishResult: MessageFns<PublishResult> = {
     }
     if (message.error !== undefined) {
       PublishError.encode(message.error, writer.uint32(34).fork()).join();
+    }
+    if (message.warning !== "") {
+      writer.uint32(42).string(message.warning);
     }
     return writer;
   },
@@ -307,6 +311,14 @@ export const PublishResult: MessageFns<PublishResult> = {
             }
 
             message.error = PublishError.decode(reader, reader.uint32());
+            continue;
+          }
+          case 5: {
+            if (tag !== 42) {
+              break;
+            }
+
+            message.warning = reader.string();
             continue;
           }
         }

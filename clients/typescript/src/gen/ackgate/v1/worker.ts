@@ -21,6 +21,14 @@ export const protobufPackage = "ackgate.v1";
 
 export const protobufFileName = "ackgate/v1/worker.proto";
 
+export enum DeferScope {
+  DEFER_SCOPE_UNSPECIFIED = 0,
+  DEFER_SCOPE_MESSAGE = 1,
+  DEFER_SCOPE_TENANT = 2,
+  DEFER_SCOPE_SUBSCRIPTION = 3,
+  UNRECOGNIZED = -1,
+}
+
 export enum RevocationReason {
   REVOCATION_REASON_UNSPECIFIED = 0,
   REVOCATION_REASON_TIMED_OUT = 1,
@@ -47,6 +55,7 @@ export interface Open {
   reattachGrace: Duration | undefined;
   heldLeases: string[];
   workerId: string;
+  wantLimitReceipts: boolean;
 }
 
 export interface Progress {
@@ -76,6 +85,7 @@ export interface Terminate {
 export interface Defer {
   delay: Duration | undefined;
   reason: string;
+  scope: DeferScope;
 }
 
 export interface WorkResponse {
@@ -83,6 +93,7 @@ export interface WorkResponse {
   deliveries: Delivery[];
   recorded: string[];
   revoked: Revocation[];
+  maxInFlight?: number | undefined;
 }
 
 export interface Ready {
@@ -90,6 +101,7 @@ export interface Ready {
   maxInFlight: number;
   heartbeatInterval: Duration | undefined;
   reattachGrace: Duration | undefined;
+  limitReceipts: boolean;
 }
 
 export interface Delivery {
@@ -110,6 +122,7 @@ export interface Delivery {
   repairId: string;
   forced: boolean;
   defers: number;
+  tenant: string;
 }
 
 export interface Header {
@@ -214,6 +227,7 @@ function createBaseOpen(): Open {
     reattachGrace: undefined,
     heldLeases: [],
     workerId: "",
+    wantLimitReceipts: false,
   };
 }
 
@@ -254,6 +268,9 @@ export const Open: MessageFns<Open> = {
     }
     if (message.workerId !== "") {
       writer.uint32(90).string(message.workerId);
+    }
+    if (message.wantLimitReceipts !== false) {
+      writer.uint32(96).bool(message.wantLimitReceipts);
     }
     return writer;
   },
@@ -357,6 +374,14 @@ export const Open: MessageFns<Open> = {
             }
 
             message.workerId = reader.string();
+            continue;
+          }
+          case 12: {
+            if (tag !== 96) {
+              break;
+            }
+
+            message.wantLimitReceipts = reader.bool();
             continue;
           }
         }
@@ -647,7 +672,7 @@ export const Terminate: MessageFns<Terminate> = {
 };
 
 function createBaseDefer(): Defer {
-  return { delay: undefined, reason: "" };
+  return { delay: undefined, reason: "", scope: 0 };
 }
 
 export const Defer: MessageFns<Defer> = {
@@ -657,6 +682,9 @@ export const Defer: MessageFns<Defer> = {
     }
     if (message.reason !== "") {
       writer.uint32(18).string(message.reason);
+    }
+    if (message.scope !== 0) {
+      writer.uint32(24).int32(message.scope);
     }
     return writer;
   },
@@ -690,6 +718,14 @@ export const Defer: MessageFns<Defer> = {
             message.reason = reader.string();
             continue;
           }
+          case 3: {
+            if (tag !== 24) {
+              break;
+            }
+
+            message.scope = reader.int32() as any;
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -704,7 +740,7 @@ export const Defer: MessageFns<Defer> = {
 };
 
 function createBaseWorkResponse(): WorkResponse {
-  return { ready: undefined, deliveries: [], recorded: [], revoked: [] };
+  return { ready: undefined, deliveries: [], recorded: [], revoked: [], maxInFlight: undefined };
 }
 
 export const WorkResponse: MessageFns<WorkResponse> = {
@@ -720,6 +756,9 @@ export const WorkResponse: MessageFns<WorkResponse> = {
     }
     for (const v of message.revoked) {
       Revocation.encode(v!, writer.uint32(34).fork()).join();
+    }
+    if (message.maxInFlight !== undefined) {
+      writer.uint32(40).uint32(message.maxInFlight);
     }
     return writer;
   },
@@ -769,6 +808,14 @@ export const WorkResponse: MessageFns<WorkResponse> = {
             message.revoked.push(Revocation.decode(reader, reader.uint32()));
             continue;
           }
+          case 5: {
+            if (tag !== 40) {
+              break;
+            }
+
+            message.maxInFlight = reader.uint32();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -783,7 +830,13 @@ export const WorkResponse: MessageFns<WorkResponse> = {
 };
 
 function createBaseReady(): Ready {
-  return { gatewayVersion: "", maxInFlight: 0, heartbeatInterval: undefined, reattachGrace: undefined };
+  return {
+    gatewayVersion: "",
+    maxInFlight: 0,
+    heartbeatInterval: undefined,
+    reattachGrace: undefined,
+    limitReceipts: false,
+  };
 }
 
 export const Ready: MessageFns<Ready> = {
@@ -799,6 +852,9 @@ export const Ready: MessageFns<Ready> = {
     }
     if (message.reattachGrace !== undefined) {
       Duration.encode(message.reattachGrace, writer.uint32(34).fork()).join();
+    }
+    if (message.limitReceipts !== false) {
+      writer.uint32(40).bool(message.limitReceipts);
     }
     return writer;
   },
@@ -848,6 +904,14 @@ export const Ready: MessageFns<Ready> = {
             message.reattachGrace = Duration.decode(reader, reader.uint32());
             continue;
           }
+          case 5: {
+            if (tag !== 40) {
+              break;
+            }
+
+            message.limitReceipts = reader.bool();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -880,6 +944,7 @@ function createBaseDelivery(): Delivery {
     repairId: "",
     forced: false,
     defers: 0,
+    tenant: "",
   };
 }
 
@@ -941,6 +1006,9 @@ export const Delivery: MessageFns<Delivery> = {
     }
     if (message.defers !== 0) {
       writer.uint32(136).uint32(message.defers);
+    }
+    if (message.tenant !== "") {
+      writer.uint32(146).string(message.tenant);
     }
     return writer;
   },
@@ -1092,6 +1160,14 @@ export const Delivery: MessageFns<Delivery> = {
             }
 
             message.defers = reader.uint32();
+            continue;
+          }
+          case 18: {
+            if (tag !== 146) {
+              break;
+            }
+
+            message.tenant = reader.string();
             continue;
           }
         }

@@ -9,11 +9,21 @@ public final class DeferException extends VerdictException {
 
   /** The message runs again after the subscription's backoff. */
   public DeferException(String reason) {
-    super(Verdict.Kind.DEFER, reason, null);
+    this(reason, DeferScope.MESSAGE);
   }
 
   /** The message runs again after {@code delay}. */
   public DeferException(String reason, Duration delay) {
-    super(Verdict.Kind.DEFER, reason, Objects.requireNonNull(delay, "delay"));
+    this(reason, delay, DeferScope.MESSAGE);
+  }
+
+  /** All messages of {@code scope} wait for the subscription's backoff. */
+  public DeferException(String reason, DeferScope scope) {
+    super(Verdict.Kind.DEFER, reason, null, scope);
+  }
+
+  /** All messages of {@code scope} wait for {@code delay}. */
+  public DeferException(String reason, Duration delay, DeferScope scope) {
+    super(Verdict.Kind.DEFER, reason, Objects.requireNonNull(delay, "delay"), scope);
   }
 }

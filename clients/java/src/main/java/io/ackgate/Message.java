@@ -117,6 +117,11 @@ public final class Message {
     return Instant.ofEpochSecond(time.getSeconds(), time.getNanos());
   }
 
+  /** Empty if the subscription selects no tenant, or finds none in this message. */
+  public Optional<String> tenant() {
+    return unlessEmpty(delivery.getTenant());
+  }
+
   /** Empty unless the subscription selects a key. */
   public Optional<String> key() {
     return unlessEmpty(delivery.getKey());

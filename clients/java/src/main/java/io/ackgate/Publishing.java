@@ -113,7 +113,7 @@ final class Publishing implements StreamObserver<PublishResponse> {
 
   private static PublishResult convert(ackgate.v1.Publisher.PublishResult result) {
     if (!result.hasError()) {
-      return new Published(result.getStream(), result.getSequence(), result.getDuplicate());
+      return Published.of(result);
     }
     Kind kind =
         switch (result.getError().getKind()) {

@@ -166,6 +166,11 @@ public final class TestKit {
       return this;
     }
 
+    public MessageBuilder tenant(String tenant) {
+      delivery.setTenant(tenant);
+      return this;
+    }
+
     public MessageBuilder key(String key) {
       delivery.setKey(key);
       return this;

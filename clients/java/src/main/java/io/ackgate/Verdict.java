@@ -38,11 +38,17 @@ public final class Verdict {
   private final Kind kind;
   private final String reason;
   private final Duration delay;
+  private final DeferScope scope;
 
-  Verdict(Kind kind, String reason, Duration delay) {
+  private Verdict(Kind kind, String reason, Duration delay) {
+    this(kind, reason, delay, DeferScope.MESSAGE);
+  }
+
+  Verdict(Kind kind, String reason, Duration delay, DeferScope scope) {
     this.kind = kind;
     this.reason = cut(reason);
     this.delay = delay == null ? null : Durations.clamp(delay);
+    this.scope = Objects.requireNonNull(scope, "scope");
   }
 
   /** The work is done. */
@@ -68,6 +74,16 @@ public final class Verdict {
   /** A defer whose message comes back after {@code delay}. */
   public static Verdict defer(String reason, Duration delay) {
     return new Verdict(Kind.DEFER, reason, Objects.requireNonNull(delay, "delay"));
+  }
+
+  /** A defer that makes all messages of {@code scope} wait for the subscription's backoff. */
+  public static Verdict defer(String reason, DeferScope scope) {
+    return new Verdict(Kind.DEFER, reason, null, scope);
+  }
+
+  /** A defer that makes all messages of {@code scope} wait for {@code delay}. */
+  public static Verdict defer(String reason, Duration delay, DeferScope scope) {
+    return new Verdict(Kind.DEFER, reason, Objects.requireNonNull(delay, "delay"), scope);
   }
 
   /** No retry can help. The message becomes a dead letter. */
@@ -106,22 +122,29 @@ public final class Verdict {
     return Optional.ofNullable(delay);
   }
 
+  /** What a defer makes wait. {@code MESSAGE} for the other kinds. */
+  public DeferScope scope() {
+    return scope;
+  }
+
   @Override
   public boolean equals(Object other) {
     return other instanceof Verdict that
         && kind == that.kind
         && reason.equals(that.reason)
-        && Objects.equals(delay, that.delay);
+        && Objects.equals(delay, that.delay)
+        && scope == that.scope;
   }
 
   @Override
   public int hashCode() {
-    return Objects.hash(kind, reason, delay);
+    return Objects.hash(kind, reason, delay, scope);
   }
 
   @Override
   public String toString() {
-    return kind + (delay == null ? "" : " for " + delay) + (reason.isEmpty() ? "" : ": " + reason);
+    String what = scope == DeferScope.MESSAGE ? kind.toString() : kind + " " + scope;
+    return what + (delay == null ? "" : " for " + delay) + (reason.isEmpty() ? "" : ": " + reason);
   }
 
   Outcome toOutcome(String lease) {
@@ -134,11 +157,19 @@ public final class Verdict {
         outcome.setNak(delay == null ? nak : nak.setDelay(Durations.toProto(delay)));
       }
       case DEFER -> {
-        Defer.Builder defer = Defer.newBuilder().setReason(reason);
+        Defer.Builder defer = Defer.newBuilder().setReason(reason).setScope(encodedScope());
         outcome.setDefer(delay == null ? defer : defer.setDelay(Durations.toProto(delay)));
       }
     }
     return outcome.build();
+  }
+
+  private ackgate.v1.Worker.DeferScope encodedScope() {
+    return switch (scope) {
+      case MESSAGE -> ackgate.v1.Worker.DeferScope.DEFER_SCOPE_UNSPECIFIED;
+      case TENANT -> ackgate.v1.Worker.DeferScope.DEFER_SCOPE_TENANT;
+      case SUBSCRIPTION -> ackgate.v1.Worker.DeferScope.DEFER_SCOPE_SUBSCRIPTION;
+    };
   }
 
   static Throwable unwrap(Throwable error) {

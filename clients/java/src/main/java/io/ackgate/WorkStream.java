@@ -36,12 +36,16 @@ final class WorkStream {
 
   /**
    * Deliveries may be on their way when the limit drops to zero, and closing the sending side then
-   * would leave them unanswered. So the same frame reports progress on this lease, which no gateway
-   * knows: its revocation shows that the new limit has been applied.
+   * would leave them unanswered. So a drain waits for that limit's receipt, for this long.
+   */
+  private static final long QUIET_TIMEOUT = SECONDS.toNanos(1);
+
+  /**
+   * A gateway that gives no such receipts is sent progress on this lease, which it cannot know. Its
+   * revocation stands in for the receipt.
    */
   private static final String PROBE = "drain-probe";
 
-  private static final long PROBE_TIMEOUT = SECONDS.toNanos(1);
   private static final long NEVER = Long.MAX_VALUE;
 
   private final Open open;
@@ -57,12 +61,14 @@ final class WorkStream {
   private volatile long readyAt;
   private volatile long heardAt;
   private volatile boolean probeAnswered;
+  private volatile int zerosConfirmed;
   private volatile Status ending;
 
   // Only the thread in `run` uses these.
   private ClientCall<WorkRequest, WorkResponse> call;
   private int limit;
   private int ceiling = Integer.MAX_VALUE;
+  private int zerosSent;
   private long interval;
   private long sentAt;
   private long quietAt = NEVER;
@@ -153,7 +159,7 @@ final class WorkStream {
       send(frame);
       return 0;
     }
-    if (!probeAnswered && now() < quietAt) {
+    if (!isQuiet() && now() < quietAt) {
       return Math.min(quietAt, Math.min(deadline, heartbeatAt));
     }
     if (leases.readyToLeave()) {
@@ -161,6 +167,13 @@ final class WorkStream {
       call.halfClose();
     }
     return Math.min(deadline, heartbeatAt);
+  }
+
+  /** Whether the gateway has been told of a drain, and has no more deliveries on their way. */
+  private boolean isQuiet() {
+    // Counted, since the receipt for a zero from before the drain may come after its start.
+    boolean confirmed = quietAt != NEVER && ready.getLimitReceipts() && zerosConfirmed == zerosSent;
+    return confirmed || probeAnswered;
   }
 
   private void attach() {
@@ -187,16 +200,19 @@ final class WorkStream {
 
   private WorkRequest nextFrame() {
     WorkRequest.Builder frame = WorkRequest.newBuilder();
-    // Read before the limit, so that the probe cannot go ahead of the limit of zero.
+    // Read before the limit, so that the drain cannot go ahead of the limit of zero.
     if (quietAt == NEVER && leases.isDraining()) {
-      frame.addProgress(Progress.newBuilder().setLease(PROBE));
-      quietAt = now() + PROBE_TIMEOUT;
+      quietAt = now() + QUIET_TIMEOUT;
+      if (!ready.getLimitReceipts()) {
+        frame.addProgress(Progress.newBuilder().setLease(PROBE));
+      }
     }
     leases.fill(frame);
     int wanted = Math.min(leases.limit(), ceiling);
     if (wanted != limit) {
       limit = wanted;
       frame.setMaxInFlight(wanted);
+      zerosSent += wanted == 0 ? 1 : 0;
     }
     return frame.build();
   }
@@ -216,6 +232,10 @@ final class WorkStream {
     List<Message> messages = leases.accept(frame.getDeliveriesList());
     if (frame.getRevokedCount() > 0) {
       revoke(frame.getRevokedList());
+    }
+    if (frame.hasMaxInFlight() && frame.getMaxInFlight() == 0) {
+      zerosConfirmed++;
+      bell.ring();
     }
     if (frame.hasReady()) {
       readyAt = now();

@@ -206,7 +206,8 @@ public final class Worker implements AutoCloseable {
               .setWorkerName(name == null ? host() + ":" + ProcessHandle.current().pid() : name)
               .setMaxFrameBytes(maxFrameBytes)
               .setHeartbeatInterval(Durations.toProto(heartbeatInterval))
-              .setWantReceipts(true);
+              .setWantReceipts(true)
+              .setWantLimitReceipts(true);
       if (!reattachGrace.isZero()) {
         common.setReattachGrace(Durations.toProto(reattachGrace));
       }

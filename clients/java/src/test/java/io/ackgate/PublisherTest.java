@@ -17,6 +17,7 @@ import java.util.ArrayList;
 import java.util.Collections;
 import java.util.List;
 import java.util.Map;
+import java.util.Optional;
 import java.util.concurrent.CopyOnWriteArrayList;
 import java.util.concurrent.ExecutionException;
 import org.junit.jupiter.api.AfterEach;
@@ -46,7 +47,9 @@ class PublisherTest {
         default -> {
           PublishResponse.Builder response = PublishResponse.newBuilder();
           for (int i = 1; i <= request.getMessagesCount(); i++) {
-            response.addResultsBuilder().setStream("S").setSequence(i);
+            String warning =
+                request.getMessages(i - 1).getSubject().equals("late") ? "too late" : "";
+            response.addResultsBuilder().setStream("S").setSequence(i).setWarning(warning);
           }
           answer.onNext(response.build());
           answer.onCompleted();
@@ -68,6 +71,15 @@ class PublisherTest {
     var denied = publisher.publishManyAsync(List.of(Publication.of("denied", "")));
     Throwable failure = assertThrows(ExecutionException.class, denied.toCompletableFuture()::get);
     assertEquals(Kind.DENIED, assertInstanceOf(PublishException.class, failure.getCause()).kind());
+  }
+
+  @Test
+  void aWarningBelongsToItsOwnResult() throws InterruptedException {
+    Published late = publisher.publish(Publication.of("late", ""));
+    Published good = publisher.publish(GOOD);
+    assertEquals(good, late);
+    assertEquals(Optional.of("too late"), late.warning());
+    assertEquals(Optional.empty(), good.warning());
   }
 
   @Test

@@ -70,12 +70,19 @@ final class ScriptedGateway extends WorkerServiceGrpc.WorkerServiceImplBase
     server.shutdownNow();
   }
 
-  /** Revokes the lease of any progress report, and ends when the worker closes its side. */
+  /**
+   * Confirms limits, revokes the lease of any progress report, and ends when the worker closes its
+   * side.
+   */
   final class Call implements StreamObserver<WorkRequest> {
     final BlockingQueue<Outcome> outcomes = new LinkedBlockingQueue<>();
     final BlockingQueue<Integer> limits = new LinkedBlockingQueue<>();
     private final StreamObserver<WorkResponse> responses;
+    final BlockingQueue<String> progress = new LinkedBlockingQueue<>();
     volatile Open open;
+    volatile boolean grantsLimitReceipts = true;
+    volatile boolean confirmsLimits = true;
+    volatile boolean closed;
 
     private Call(StreamObserver<WorkResponse> responses) {
       this.responses = responses;
@@ -89,6 +96,7 @@ final class ScriptedGateway extends WorkerServiceGrpc.WorkerServiceImplBase
       Ready.Builder ready = Ready.newBuilder().setMaxInFlight(limit);
       ready.setHeartbeatInterval(open.getHeartbeatInterval());
       ready.setReattachGrace(open.getReattachGrace());
+      ready.setLimitReceipts(grantsLimitReceipts && open.getWantLimitReceipts());
       return send(WorkResponse.newBuilder().setReady(ready));
     }
 
@@ -107,6 +115,10 @@ final class ScriptedGateway extends WorkerServiceGrpc.WorkerServiceImplBase
               .addRevoked(Revocation.newBuilder().setLease(lease).setReason(reason)));
     }
 
+    Call confirm(int limit) {
+      return send(WorkResponse.newBuilder().setMaxInFlight(limit));
+    }
+
     synchronized void end(Status status) {
       responses.onError(status.asException());
     }
@@ -123,11 +135,15 @@ final class ScriptedGateway extends WorkerServiceGrpc.WorkerServiceImplBase
         calls.add(this);
       }
       if (frame.hasMaxInFlight()) {
+        if (grantsLimitReceipts && confirmsLimits) {
+          confirm(frame.getMaxInFlight());
+        }
         limits.add(frame.getMaxInFlight());
       }
-      frame
-          .getProgressList()
-          .forEach(each -> revoke(each.getLease(), RevocationReason.REVOCATION_REASON_NOT_HELD));
+      for (var report : frame.getProgressList()) {
+        progress.add(report.getLease());
+        revoke(report.getLease(), RevocationReason.REVOCATION_REASON_NOT_HELD);
+      }
       outcomes.addAll(frame.getOutcomesList());
     }
 
@@ -136,6 +152,7 @@ final class ScriptedGateway extends WorkerServiceGrpc.WorkerServiceImplBase
 
     @Override
     public synchronized void onCompleted() {
+      closed = true;
       responses.onCompleted();
     }
   }

@@ -2,6 +2,7 @@ package io.ackgate;
 
 import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertFalse;
+import static org.junit.jupiter.api.Assertions.assertNotEquals;
 import static org.junit.jupiter.api.Assertions.assertThrows;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 
@@ -39,6 +40,25 @@ class TestKitTest {
     assertEquals(
         Verdict.terminate("d"),
         run(message -> CompletableFuture.failedFuture(new TerminateException("d")).get()));
+  }
+
+  @Test
+  void aDeferHasAScopeAndAMessageATenant() {
+    Duration second = Duration.ofSeconds(1);
+    Handler handler =
+        message -> {
+          throw new DeferException(message.tenant().orElseThrow(), second, DeferScope.TENANT);
+        };
+    Message message = TestKit.message("").tenant("acme").build();
+    Verdict verdict = TestKit.run(Subscription.of("billing", handler), message);
+    assertEquals(Verdict.defer("acme", second, DeferScope.TENANT), verdict);
+    assertNotEquals(Verdict.defer("acme", second), verdict);
+    assertEquals("DEFER_SCOPE_TENANT", verdict.toOutcome("a").getDefer().getScope().name());
+
+    Verdict all = throwing(new DeferException("down", DeferScope.SUBSCRIPTION));
+    assertEquals(Verdict.defer("down", DeferScope.SUBSCRIPTION), all);
+    assertEquals("DEFER_SCOPE_SUBSCRIPTION", all.toOutcome("a").getDefer().getScope().name());
+    assertEquals(Optional.empty(), TestKit.message("").build().tenant());
   }
 
   @Test

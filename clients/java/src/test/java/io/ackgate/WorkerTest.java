@@ -209,6 +209,49 @@ class WorkerTest {
     assertEquals(Map.of("billing", Worker.State.STOPPED), worker.state());
   }
 
+  /** Stops a worker that has answered one delivery, and returns the progress that it reported. */
+  private List<String> progressOfADrain(Call call) throws InterruptedException {
+    next(call.ready().deliver("a").outcomes);
+    worker.close();
+    assertEquals(List.of(0), List.copyOf(call.limits));
+    assertTrue(call.closed);
+    return List.copyOf(call.progress);
+  }
+
+  @Test
+  void aGatewayThatGivesLimitReceiptsIsNotProbed() throws Exception {
+    assertEquals(List.of(), progressOfADrain(start(Subscription.of("billing", message -> {}))));
+  }
+
+  @Test
+  void aGatewayThatGivesNoLimitReceiptsIsProbed() throws Exception {
+    Call call = start(Subscription.of("billing", message -> {}));
+    call.grantsLimitReceipts = false;
+    assertEquals(List.of("drain-probe"), progressOfADrain(call));
+  }
+
+  @Test
+  void onlyTheReceiptOfTheLastZeroEndsADrain() throws Exception {
+    Call call = start(staged);
+    call.confirmsLimits = false;
+    call.ready().deliver("a");
+    Started revoked = next(started);
+    call.revoke("a", REVOCATION_REASON_NOT_HELD);
+    assertEquals(0, next(call.limits));
+    revoked.stage().complete(null);
+    assertEquals(1, next(call.limits));
+    worker.stop();
+    assertEquals(0, next(call.limits));
+
+    call.confirm(0).deliver("late");
+    assertEquals(Verdict.HAND_BACK.toOutcome("late"), next(call.outcomes));
+    call.confirm(1).deliver("later");
+    assertEquals(Verdict.HAND_BACK.toOutcome("later"), next(call.outcomes));
+    call.confirm(0);
+    worker.close();
+    assertTrue(call.closed);
+  }
+
   @Test
   void aRefusalDrainsTheOtherSubscriptions() throws Exception {
     Subscription other = Subscription.of("other", message -> {});
