@@ -45,7 +45,7 @@ def test_the_trace_context_and_what_a_message_lacks(orders, serve, launch):
     orders.publish(headers={"TraceParent": TRACEPARENT, "TRACESTATE": "a=1,b=2"})
     bare, parent, both = launch(gateway).wait("start", 3)
 
-    optional = "key version max_attempts defers last_error in_doubt repair_id forced headers"
+    optional = "tenant key version max_attempts defers last_error in_doubt repair_id forced headers"
     present = [name for name in (*optional.split(), "traceparent", "tracestate") if bare.get(name)]
     assert present == []
     assert (parent["traceparent"], parent.get("tracestate") or None) == (TRACEPARENT, None)

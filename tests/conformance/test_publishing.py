@@ -31,6 +31,16 @@ def test_the_payload_id_headers_and_delay_reach_the_worker(js, serve, launch):
     assert before - 0.01 <= embargo.ToNanoseconds() / 1e9 - 3600.5 <= after + 0.01
 
 
+def test_a_delay_that_outlasts_the_stream_gets_a_warning(js, serve, launch):
+    js.stream("ORDERS").create(max_age=3600 * 10**9)
+    messages = [publication("orders.1", delay_ms=ms) for ms in (60_000, 7_200_000)]
+    publisher = launch(serve(), "publish-many", messages=messages)
+    assert publisher.results() == [("ORDERS", 1, False), ("ORDERS", 2, False)]
+    in_time, too_late = publisher.events("published")
+    assert not in_time.get("warning")
+    assert "ORDERS" in too_late["warning"]
+
+
 def test_more_than_a_call_holds_is_stored_in_order(orders, serve, launch):
     small = [publication("orders.small", str(n).encode()) for n in range(1500)]
     large = [publication("orders.large", bytes(900_000))] * 20

@@ -1,5 +1,10 @@
 """What SIGTERM does."""
 
+import contextlib
+
+import pytest
+from relay import Relay
+
 # So that a lease that is lost, or an attempt that is spent, shows as a dead letter.
 STRICT = {"max_attempts": 1, "max_losses": 1}
 
@@ -35,6 +40,27 @@ def test_what_cannot_finish_is_handed_back_without_blame(orders, serve, launch, 
     gateway.wait_status(succeeded=0, dead=0, in_flight=0, workers=0)
     rest = gateway.worker(slots=2).take_many(2)
     assert {(d.id, d.attempt, d.defers) for d in rest} == {("slow", 1, 0), ("stuck", 1, 0)}
+    assert gateway.logged("lost a worker") == []
+
+
+@pytest.mark.parametrize("receipts", [True, False], ids=["receipts", "an older gateway"])
+def test_a_delivery_that_crosses_the_drain_goes_back_unrun(orders, serve, launch, receipts):
+    gateway = serve(**STRICT)
+    with contextlib.closing(Relay(gateway, limit_receipts=receipts)) as relay:
+        worker = launch(relay, heartbeat_ms=300_000).wait_state("ready")
+        orders.publish(id="crossing")
+        worker.until(lambda: any(frame.deliveries for frame in relay.responses))
+        worker.stop()
+
+    assert worker.ids() == []
+    assert sum(frame.HasField("open") for frame in relay.requests) == 1
+    confirmed = [
+        frame.max_in_flight for frame in relay.responses if frame.HasField("max_in_flight")
+    ]
+    probes = sum(len(frame.progress) for frame in relay.requests)
+    assert (confirmed, probes) == (([0], 0) if receipts else ([], 1))
+    again = gateway.worker().take()
+    assert (again.id, again.attempt, again.defers, again.in_doubt) == ("crossing", 1, 0, False)
     assert gateway.logged("lost a worker") == []
 
 
