@@ -1,4 +1,4 @@
-// Posts each message of the subscription `webhooks` to WEBHOOK_URL.
+// Posts each message of the subscription `webhooks` to its tenant's endpoint, WEBHOOK_URL/TENANT.
 
 import { Worker } from "ackgate";
 
@@ -11,4 +11,15 @@ if (!url || !/^https?:$/.test(url.protocol) || url.username || url.password) {
   process.exit(2);
 }
 
-await new Worker().handle("webhooks", { concurrency: 16 }, (message) => send(url, message)).run();
+/** A real sender would look the endpoint up. A tenant's name may be any text, so it is encoded. */
+function endpointOf(base: URL, tenant = ""): URL {
+  const endpoint = new URL(base);
+  endpoint.pathname = `${base.pathname.replace(/\/$/, "")}/${encodeURIComponent(tenant)}`;
+  return endpoint;
+}
+
+const worker = new Worker();
+worker.handle("webhooks", { concurrency: 16 }, (message) =>
+  send(endpointOf(url, message.tenant), message),
+);
+await worker.run();

@@ -1,7 +1,8 @@
-import { type Message, Nak, Terminate } from "ackgate";
+import { Defer, type Message, Nak, Terminate } from "ackgate";
 
-/** The client errors that time can cure: Request Timeout, Too Early and Too Many Requests. */
-const PASSING = new Set([408, 425, 429]);
+const TOO_MANY_REQUESTS = 429;
+/** The other client errors that time can cure: Request Timeout and Too Early. */
+const PASSING = new Set([408, 425]);
 
 /** Returning acks. If the request itself fails, the error naks and the backoff applies. */
 export async function send(url: URL, message: Message): Promise<void> {
@@ -24,8 +25,11 @@ export async function send(url: URL, message: Message): Promise<void> {
   const { ok, status, headers } = response;
   if (ok) return;
   const reason = `the receiver answered ${status}`;
+  const delayMs = retryAfterMs(headers);
+  // The limit is the endpoint's, so all of this tenant's messages wait, and none spends an attempt.
+  if (status === TOO_MANY_REQUESTS) throw new Defer(reason, { delayMs, scope: "tenant" });
   if (status >= 400 && status < 500 && !PASSING.has(status)) throw new Terminate(reason);
-  throw new Nak(reason, { delayMs: retryAfterMs(headers) });
+  throw new Nak(reason, { delayMs });
 }
 
 /** `Retry-After` is seconds or a date. With neither, or no wait at all, the backoff decides. */

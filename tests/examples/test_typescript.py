@@ -16,6 +16,8 @@ from harness.certificates import Authority
 from harness.commands import REPOSITORY
 from harness.security import SecureGateway
 
+from ackgate.v1.messages_pb2 import ListTenantsRequest
+
 SDK = REPOSITORY / "clients/typescript"
 EXAMPLE = REPOSITORY / "examples/webhook"
 HOUR = 3600
@@ -23,6 +25,7 @@ HOUR = 3600
 
 class Request(NamedTuple):
     at: float
+    path: str
     headers: dict
     body: bytes
 
@@ -46,7 +49,7 @@ class Answering(http.server.BaseHTTPRequestHandler):
         key = self.headers["Idempotency-Key"]
         body = self.rfile.read(int(self.headers["Content-Length"]))
         headers = {name.lower(): value for name, value in self.headers.items()}
-        self.server.requests[key].append(Request(time.time(), headers, body))
+        self.server.requests[key].append(Request(time.time(), self.path, headers, body))
         answer = self.server.answers[key].pop(0) if self.server.answers[key] else (204, {})
         if answer == "hang":
             self.rfile.read()
@@ -87,19 +90,22 @@ def webhooks(rig, nats, receiver):
     return start
 
 
-def publish(js, *ids: str) -> None:
+def publish(js, *ids: str, tenant: str = "") -> None:
+    """Unless one is named, each message has a tenant of its own."""
     for id in ids:
-        js.stream("EVENTS").publish({}, id=id)
+        js.stream("EVENTS").publish({}, id=id, subject=f"events.{tenant or id}.signup")
 
 
 def test_a_message_is_posted_as_it_is(js, receiver, webhooks):
     gateway, sender = webhooks()
     trace = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"
+    subject = "events.é/?#%2e.signup"
     headers = {"Content-Type": "image/png", "Traceparent": trace}
-    js.stream("EVENTS").publish(b"\x89\x00\xff", id="订单 1", headers=headers)
+    js.stream("EVENTS").publish(b"\x89\x00\xff", id="订单 1", headers=headers, subject=subject)
     gateway.wait_counts("webhooks", succeeded=1)
 
     (request,) = receiver.requests["%E8%AE%A2%E5%8D%95%201"]
+    assert request.path == "/hook/%C3%A9%2F%3F%23%252e"
     assert request.body == b"\x89\x00\xff"
     assert (request.headers["content-type"], request.headers["traceparent"]) == ("image/png", trace)
     assert sender.terminate() == 0
@@ -133,6 +139,39 @@ def test_retry_after_is_honoured_in_seconds_and_as_a_date(js, receiver, webhooks
     assert receiver.requests["date"][1].at >= named[0] - 0.01
     for key in ("seconds", "skewed", "rfc850", "asctime"):
         assert receiver.gap(key) >= 1.99
+
+
+@pytest.mark.parametrize("form", ["seconds", "date"])
+def test_a_429_defers_its_tenant_and_no_other(js, receiver, webhooks, form):
+    gateway, _ = webhooks(max_attempts=1)
+    until = int(time.time()) + 1800
+    wait = "1800" if form == "seconds" else formatdate(until, usegmt=True)
+    receiver.answers["limited"] = [(429, {"Retry-After": wait})]
+    publish(js, "limited", tenant="acme")
+    gateway.wait_status("webhooks", held_tenants=1)
+    latest = time.time() + 1800
+    publish(js, "follower", tenant="acme")
+    publish(js, "other", tenant="globex")
+    gateway.wait_status("webhooks", received=3, succeeded=1, in_flight=0)
+
+    assert set(receiver.requests) == {"limited", "other"}
+    (acme,) = gateway.admin.ListTenants(ListTenantsRequest(subscription="webhooks")).tenants
+    assert (acme.name, acme.waiting, acme.held_by) == ("acme", 2, "deferred")
+    assert until - 1 <= acme.held_until.ToSeconds() <= latest + 1
+
+    # With one attempt, a nak would have made a dead letter.
+    gateway.cli("retry", "webhooks", "--tenant", "acme", "--yes")
+    gateway.wait_counts("webhooks", succeeded=3)
+    assert [request.path for request in receiver.requests["follower"]] == ["/hook/acme"]
+
+
+def test_a_tenant_whose_endpoint_hangs_leaves_slots_for_the_rest(js, receiver, webhooks):
+    gateway, _ = webhooks(timeout='"1h"')
+    receiver.answers.update({f"slow-{n}": ["hang"] for n in range(20)})
+    publish(js, *receiver.answers, tenant="acme")
+    gateway.wait_status("webhooks", received=20, in_flight=4)
+    publish(js, "other", tenant="globex")
+    gateway.wait_status("webhooks", succeeded=1, in_flight=4)
 
 
 def test_other_failures_wait_for_the_backoff(js, receiver, webhooks):
