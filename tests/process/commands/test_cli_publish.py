@@ -117,3 +117,18 @@ def test_a_line_does_not_wait_for_the_next(gateway, orders):
         process.stdin.flush()
         orders.wait_state(messages=1)
         assert process.communicate(b": 2}\n", PATIENCE)[0] == b"Stored 2 messages.\n"
+
+
+def test_a_delay_that_outlasts_the_stream_gets_a_warning(gateway, js):
+    brief = js.stream("BRIEF").create(max_age=3600 * 10**9)
+    warning = b"longer than the max_age of stream BRIEF (1h)"
+
+    assert gateway.cli("publish", "brief.a", "1", "--delay", "59m").stderr == b""
+    assert gateway.cli("publish", "orders.a", "1", "--delay", "7d").stderr == b""
+    for flags in (["--delay", "61m"], ["--header", "ackgate-not-before:2200-01-01T00:00:00Z"]):
+        done = gateway.cli("publish", "brief.a", "1", *flags, "--json")
+        assert warning in done.stderr
+        assert warning.decode() in json.loads(done.stdout)["warning"]
+    lines = gateway.cli("publish", "brief.a", "--jsonl", "--delay", "2h", stdin=b"1\n2\n")
+    assert lines.stderr.count(warning) == 1
+    assert brief.state()["messages"] == 5

@@ -112,6 +112,14 @@ def test_facts_are_variables_and_no_shell_reads_anything(orders, serve, run):
     assert [name for name in second[0] | forced[0] if f"`{name}`" not in manual] == []
 
 
+def test_the_tenant_is_a_variable_if_the_message_has_one(orders, serve, run):
+    gateway = serve(tenant="header:Tenant")
+    script = 'echo "${ACKGATE_MESSAGE_TENANT-unset}" >> tenants'
+    worker = run(gateway, script, ACKGATE_MESSAGE_TENANT="inherited")
+    orders.publish(headers={"Tenant": "a $b"}), orders.publish()
+    assert sorted(lines(worker, "tenants", 2)) == ["a $b", "unset"]
+
+
 def test_the_exit_code_is_the_verdict_and_standard_error_the_reason(orders, serve, run):
     gateway = serve(backoff=["1h"])
     scripts = {
