@@ -8,6 +8,11 @@ const UNITS = [
   ["m", 60],
   ["s", 1],
 ];
+const SIZES = [
+  ["GiB", 2 ** 30],
+  ["MiB", 2 ** 20],
+  ["KiB", 2 ** 10],
+];
 
 export const NONE = "–";
 
@@ -53,7 +58,7 @@ export const clock = (time) => local(time).slice(11);
 
 export function size(bytes) {
   if (bytes < 1024) return count(bytes, "byte");
-  const [unit, scale] = bytes < 2 ** 20 ? ["KiB", 2 ** 10] : ["MiB", 2 ** 20];
+  const [unit, scale] = SIZES.find(([, scale]) => bytes >= scale);
   return `${number(Math.round((bytes / scale) * 10) / 10)} ${unit}`;
 }
 

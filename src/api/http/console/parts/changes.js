@@ -4,29 +4,42 @@ import { call, pages } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { count, number } from "../lib/format.js";
 import { confirmChange } from "./dialogs.js";
-import { button } from "./forms.js";
+import { button, checkbox, rateField } from "./forms.js";
+import { tenantChip } from "./tenants.js";
 import { mono, note } from "./text.js";
 
-export function pause(subscription) {
+/** A tenant's name may be long, so it stays out of titles, and comes in the lead. */
+function subject(subscription, tenant) {
+  if (tenant === undefined) return { name: subscription };
+  return { name: `a tenant of ${subscription}`, whose: [tenantChip(tenant), " "] };
+}
+
+/** With a `tenant`, only that. */
+export function pause(subscription, tenant) {
+  const { name, whose } = subject(subscription, tenant);
+  const effect = whose
+    ? "None of its messages is leased until it is resumed. Running work and other tenants go on."
+    : "Nothing more is leased until it is resumed. Running work goes on, and workers stay connected.";
   confirmChange({
-    title: `Pause ${subscription}`,
-    lead: "Nothing more is leased until it is resumed. Running work goes on, and workers stay connected.",
+    title: `Pause ${name}`,
+    lead: [whose, effect],
     verb: "Pause",
     async run({ note }) {
-      await call("Pause", { subscription, note });
-      return `Paused ${subscription}`;
+      await call("Pause", { subscription, tenant, note });
+      return `Paused ${name}`;
     },
   });
 }
 
-export function resume(subscription) {
+export function resume(subscription, tenant) {
+  const { name, whose } = subject(subscription, tenant);
   confirmChange({
-    title: `Resume ${subscription}`,
-    lead: "Its workers get messages again.",
+    title: `Resume ${name}`,
+    lead: [whose, whose ? "Its messages are leased again." : "Its workers get messages again."],
     verb: "Resume",
     async run({ note }) {
-      await call("Resume", { subscription, note });
-      return `Resumed ${subscription}`;
+      await call("Resume", { subscription, tenant, note });
+      return `Resumed ${name}`;
     },
   });
 }
@@ -40,24 +53,32 @@ function tally(verb, total, noun, outcome, remark) {
   };
 }
 
-function chosen(selection) {
-  return selection.all ? "All that are waiting or queued" : ["Message ", mono(selection.id)];
+function chosen({ id, tenant }) {
+  if (id !== undefined) return ["Message ", mono(id)];
+  if (tenant === undefined) return "All that are waiting or queued";
+  return [tenantChip(tenant), " All of its messages that are waiting or queued"];
 }
 
-export function retry(subscription, selection) {
+/** With `deferred`, a worker has deferred all that is chosen, which ends even if no delay does. */
+export function retry(subscription, selection, { deferred } = {}) {
   confirmChange({
     title: "Retry now",
-    lead: [chosen(selection), ": the delay ends now."],
+    lead: [chosen(selection), ": the delay ends now.", deferred && " So does the deferral."],
+    options: selection.id === undefined && rateField(),
     verb: "Retry",
     async dryRun(_, signal) {
       const request = { subscription, selection, dry_run: true };
       const { retried, embargoed } = await call("Retry", request, signal);
       const left =
         Number(embargoed) > 0 && `Under an embargo, and left alone: ${number(embargoed)}`;
-      return tally("Retry", retried, "message", "be due now", left);
+      const plan = tally("Retry", retried, "message", "be due now", left);
+      return deferred && !plan.possible
+        ? { ...plan, verb: "End the deferral", possible: true }
+        : plan;
     },
-    async run({ note }) {
-      const { retried } = await call("Retry", { subscription, selection, note });
+    async run({ note, rate }) {
+      const request = { subscription, selection, note, rate: rate && Number(rate) };
+      const { retried } = await call("Retry", request);
       return `Retried ${count(retried, "message")}`;
     },
   });
@@ -66,17 +87,25 @@ export function retry(subscription, selection) {
 export function skip(subscription, selection) {
   confirmChange({
     title: "Skip",
-    lead: [chosen(selection), ": no more attempts, unless you redrive it later."],
+    lead: [chosen(selection), ": no more attempts."],
+    options: checkbox(
+      "discard",
+      "Discard",
+      "Keep no dead letter, as when a reminder is cancelled.",
+    ),
     verb: "Skip",
     danger: true,
     noteLabel: "Reason, for the dead letters and the audit log",
-    async dryRun(_, signal) {
-      const { skipped } = await call("Skip", { subscription, selection, dry_run: true }, signal);
-      return tally("Skip", skipped, "message", "go to the dead letters");
+    async dryRun({ discard }, signal) {
+      const request = { subscription, selection, discard, dry_run: true };
+      const { skipped } = await call("Skip", request, signal);
+      return discard
+        ? tally("Discard", skipped, "message", "be dropped for good", "This cannot be undone.")
+        : tally("Skip", skipped, "message", "go to the dead letters", "You can redrive later.");
     },
-    async run({ note }) {
-      const { skipped } = await call("Skip", { subscription, selection, note });
-      return `Skipped ${count(skipped, "message")}`;
+    async run({ note, discard }) {
+      const { skipped } = await call("Skip", { subscription, selection, discard, note });
+      return `${discard ? "Discarded" : "Skipped"} ${count(skipped, "message")}`;
     },
   });
 }

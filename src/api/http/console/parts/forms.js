@@ -30,6 +30,11 @@ export function timeInput(name, time) {
   return input({ name, type: "datetime-local", step: 1, max: "9999-12-31T23:59:59", value });
 }
 
+export function rateField() {
+  const attributes = { name: "rate", type: "number", min: 0, step: "any", placeholder: "No limit" };
+  return field("Messages a second", input(attributes));
+}
+
 /** `options` are pairs of a value and its label. */
 export function select(attributes, options, chosen) {
   const option = ([value, label]) => h("option", { value, selected: value === chosen }, label);

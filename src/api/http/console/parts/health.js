@@ -1,6 +1,6 @@
 // How a subscription is doing.
 
-import { count, span } from "../lib/format.js";
+import { capital, count, span, words } from "../lib/format.js";
 import { isMeasured, samplesOf, status } from "../lib/status.js";
 import { amount, none } from "./text.js";
 
@@ -8,6 +8,16 @@ const URGENCY = ["halted", "blocked", "failing", "paused"];
 const LATELY_MS = 60_000;
 // Fewer are too few to judge by.
 const FEWEST_FAILURES = 5;
+
+const LIMITS = new Map([
+  ["rate", "At its rate limit"],
+  ["tenant_rate", "Held by a tenant's rate"],
+  ["tenant_max_in_flight", "Held by a tenant's slots"],
+  ["tenant_breaker", "Held by a tenant's breaker"],
+  ["tenant_deferred", "Held by a deferred tenant"],
+  ["tenant_paused", "Held by a paused tenant"],
+  ["hold", "Held by a dead letter"],
+]);
 
 /** To the gateway, a subscription whose every attempt fails is running. */
 function failing(name) {
@@ -30,6 +40,12 @@ function failing(name) {
 /** `{ state, detail }`, or undefined if all is well. */
 export function troubleOf(subscription) {
   return URGENCY.includes(subscription.state) ? subscription : failing(subscription.name);
+}
+
+/** `{ title, detail }` if a limit holds back a running subscription, which is no trouble. */
+export function limitOf({ state, blocked_by, detail }) {
+  if (state !== "running" || !blocked_by) return undefined;
+  return { title: LIMITS.get(blocked_by) ?? capital(words(blocked_by)), detail };
 }
 
 /** Trouble first, the worst of it at the top, and then those that hold dead letters. */

@@ -7,7 +7,7 @@ import { go, repairHref } from "../lib/routes.js";
 import { status } from "../lib/status.js";
 import { bar } from "./charts.js";
 import { confirmChange } from "./dialogs.js";
-import { checkbox, field, input, select } from "./forms.js";
+import { checkbox, field, rateField, select } from "./forms.js";
 import { notice } from "./layout.js";
 
 const SHARES = [
@@ -48,20 +48,8 @@ function planView(method, plan) {
 function optionFields(subscription) {
   const others = (status.subscriptions ?? []).filter(({ name }) => name !== subscription);
   const targets = [["", subscription], ...others.map(({ name }) => [name, name])];
-  const rate = input({
-    name: "rate",
-    type: "number",
-    min: 0,
-    step: "any",
-    placeholder: "No limit",
-  });
   return [
-    h(
-      "div.fields",
-      null,
-      field("To the workers of", select({ name: "to" }, targets)),
-      field("Messages a second", rate),
-    ),
+    h("div.fields", null, field("To the workers of", select({ name: "to" }, targets)), rateField()),
     checkbox(
       "force",
       "Run messages that are done",

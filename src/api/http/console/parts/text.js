@@ -6,7 +6,7 @@ import { NONE, capital, local, number, relative, words } from "../lib/format.js"
 const TONES = {
   good: ["running", "connected", "done", "finished", "succeeded"],
   info: ["starting", "ready", "ending", "open", "paused"],
-  warn: ["blocked", "waiting", "queued", "away", "draining", "failed_as_before"],
+  warn: ["blocked", "waiting", "queued", "away", "draining", "throttled", "failed_as_before"],
   bad: ["halted", "failing", "dead", "lost", "failed_differently"],
 };
 

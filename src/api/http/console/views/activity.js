@@ -1,7 +1,7 @@
 // What a subscription is doing now: its numbers, its workers and its open messages.
 
 import { h } from "../lib/dom.js";
-import { capital, number, span } from "../lib/format.js";
+import { capital, number, size, span } from "../lib/format.js";
 import { repairHref, subscriptionHref } from "../lib/routes.js";
 import { isMeasured, onStatus, samplesOf, statusOf } from "../lib/status.js";
 import { messageButtons, retry, skip } from "../parts/changes.js";
@@ -10,15 +10,34 @@ import { button } from "../parts/forms.js";
 import { measured, oldestAge } from "../parts/health.js";
 import { card, empty, table, unseen } from "../parts/layout.js";
 import { fromStatus, paged } from "../parts/live.js";
+import { tenantNote } from "../parts/tenants.js";
 import { ago, amount, badge, clipped, figure, link, moment, note, rowLink } from "../parts/text.js";
 import { trafficCharts } from "../parts/traffic.js";
 
 const ENDINGS = ["received", "succeeded", "duplicate", "stale", "dead", "expired", "open"];
 const PAGE = { page_size: 50 };
 
+/** Only those that the subscription has, or that are above zero. */
+function flowFigures(s) {
+  const counted = (label, name) => Number(s[name]) > 0 && figure(label, number(s[name]));
+  const shown = [
+    s.breaker && figure("Breaker", badge(s.breaker, s.breaker === "closed" ? "good" : "warn")),
+    counted("Tenants", "tenants"),
+    counted("Held tenants", "held_tenants"),
+    counted("Parked", "parked"),
+    Number(s.parked_bytes) > 0 && figure("Parked copies", size(Number(s.parked_bytes))),
+    counted("Held keys", "holds"),
+    counted("Throttled workers", "throttled_workers"),
+  ];
+  return shown.some(Boolean) && h("dl.figures", null, shown);
+}
+
 function figures(s) {
-  const total = (name) =>
-    h("span", null, `${capital(name)} `, h("b", null, number(s.counts[name])));
+  const total = (label, value) => h("span", null, `${label} `, h("b", null, number(value)));
+  const totals = () => [
+    ENDINGS.map((name) => total(capital(name), s.counts[name])),
+    Number(s.discarded) > 0 && total("Dead with no letter", s.discarded),
+  ];
   return [
     h(
       "dl.figures",
@@ -30,14 +49,20 @@ function figures(s) {
       figure("Workers", measured(s, "workers")),
       figure("Dead letters", measured(s, "dead_letters")),
     ),
-    isMeasured(s) && h("p.footnote.totals", null, ENDINGS.map(total)),
+    flowFigures(s),
+    isMeasured(s) && h("p.footnote.totals", null, totals()),
   ];
+}
+
+function workerState({ state, throttled }) {
+  const mark = throttled && [" ", badge("throttled"), note("Fails far more than its peers")];
+  return [badge(state), mark];
 }
 
 const WORKER_COLUMNS = [
   { title: "Worker", kind: "name", cell: (w) => clipped(w.worker_name) },
   { title: "Handler version", kind: "name", cell: (w) => clipped(w.handler_version) },
-  { title: "State", cell: (w) => badge(w.state) },
+  { title: "State", cell: workerState },
   {
     title: "In flight",
     cell: (w) => {
@@ -69,6 +94,7 @@ function messages(signal, subscription, states, columns, nothing) {
   const identity = (m) => [
     rowLink(subscriptionHref(subscription, ["explain"], { id: m.id }), m.id),
     note(clipped(m.subject)),
+    tenantNote(m),
     m.repair_id && note(link(repairHref(m.repair_id), "In a repair")),
   ];
   const all = [{ title: "Message", kind: "name", cell: identity }, ...columns];
@@ -101,21 +127,27 @@ function running(signal, subscription) {
 function waiting(signal, subscription) {
   const until = (m) => (m.due_at ? [ago(m.due_at), note(moment(m.due_at))] : clipped(m.detail));
   const columns = [
-    { title: "State", cell: (m) => badge(m.state) },
+    { title: "State", cell: (m) => [badge(m.state), m.parked && note("parked")] },
     { title: "Until", kind: "name", cell: until },
     { title: "Last error", kind: "prose", cell: (m) => clipped(m.last_error) },
     { title: "Failed attempts", kind: "number", cell: (m) => amount(m.attempts) },
     { title: unseen("Actions"), kind: "actions", cell: (m) => messageButtons(subscription, m) },
   ];
-  const buttons = [
-    button("Retry all now", () => retry(subscription, { all: true }), { class: "small" }),
-    button("Skip all", () => skip(subscription, { all: true }), { class: "small" }),
-  ];
+  const all = { all: true };
+  const small = { class: "small" };
+  const isDeferred = () => statusOf(subscription)?.blocked_by === "deferred";
+  const retryAll = button(
+    "Retry all now",
+    () => retry(subscription, all, { deferred: isDeferred() }),
+    small,
+  );
+  const skipAll = button("Skip all", () => skip(subscription, all), small);
   onStatus(signal, () => {
-    for (const each of buttons) each.hidden = !Number(statusOf(subscription)?.waiting);
+    skipAll.hidden = !Number(statusOf(subscription)?.waiting);
+    retryAll.hidden = skipAll.hidden && !isDeferred();
   });
   const list = messages(signal, subscription, ["waiting", "queued"], columns, "Nothing is waiting");
-  return card("Waiting", list, buttons);
+  return card("Waiting", list, [retryAll, skipAll]);
 }
 
 export function activityTab({ signal }, name) {

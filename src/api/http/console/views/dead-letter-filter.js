@@ -10,6 +10,7 @@ const LABELS = {
   exact_reason: "Reason",
   cause: "Cause",
   id: "Id",
+  tenant: "Tenant",
   key: "Key",
   subject: "Subject",
   handler_version: "Handler version",
@@ -27,9 +28,12 @@ const CAUSES = [
   "skipped",
 ];
 
-/** The terms that the address sets. Only an exact reason means something when it is empty. */
+// Only these mean something when they are empty.
+const MAY_BE_EMPTY = ["exact_reason", "tenant"];
+
+/** The terms that the address sets. */
 export function termsOf(query) {
-  const isSet = (name) => (name === "exact_reason" ? query.has(name) : query.get(name));
+  const isSet = (name) => (MAY_BE_EMPTY.includes(name) ? query.has(name) : query.get(name));
   return Object.fromEntries(
     Object.keys(LABELS)
       .filter(isSet)
@@ -71,6 +75,7 @@ export function filterForm(subscription, terms) {
     { id: "more-filters", hidden: true },
     field(LABELS.cause, select({ name: "cause" }, [["", "Any"], ...causes], terms.cause)),
     text("id"),
+    text("tenant"),
     text("key"),
     text("subject", { placeholder: "orders.*.placed" }),
     text("handler_version"),
@@ -82,10 +87,15 @@ export function filterForm(subscription, terms) {
     currentTarget.setAttribute("aria-expanded", `${!more.hidden}`);
   }
   const disclosure = { "aria-expanded": "false", "aria-controls": more.id, onclick: toggle };
+  // What no field can show stays until its chip is removed.
+  const kept = {
+    exact_reason: terms.exact_reason,
+    tenant: terms.tenant ? undefined : terms.tenant,
+  };
 
   return form(
     { class: "stack", "aria-label": "Filter" },
-    (values) => go(termsHref(subscription, { exact_reason: terms.exact_reason, ...values })),
+    (values) => go(termsHref(subscription, { ...kept, ...values })),
     h(
       "div.filter-bar",
       null,

@@ -9,6 +9,7 @@ import { button } from "../parts/forms.js";
 import { card, empty, failure, loading, padded, table } from "../parts/layout.js";
 import { payloadCard } from "../parts/payload.js";
 import { startRepair } from "../parts/start-repair.js";
+import { tenantLink } from "../parts/tenants.js";
 import { facts, inFull, link, moment, mono, note, sentence, tag } from "../parts/text.js";
 
 function summary(subscription, d) {
@@ -23,6 +24,7 @@ function summary(subscription, d) {
       Subject: mono(d.subject),
       Stream: mono(d.stream),
       Sequence: d.sequence,
+      Tenant: tenantLink(subscription, d),
       Key: d.key && link(byKey, mono(d.key)),
       Version: d.version,
       Attempts: d.attempts,

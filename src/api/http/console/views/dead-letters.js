@@ -11,6 +11,7 @@ import { button } from "../parts/forms.js";
 import { card, empty, table, unseen } from "../parts/layout.js";
 import { live, paged } from "../parts/live.js";
 import { startRepair } from "../parts/start-repair.js";
+import { tenantNote } from "../parts/tenants.js";
 import { ago, amount, clipped, link, note, rowLink, tag } from "../parts/text.js";
 import {
   describe,
@@ -112,6 +113,7 @@ function letterColumns(subscription) {
   const identity = (d) => [
     rowLink(subscriptionHref(subscription, ["dead-letters", d.sequence]), d.id || `#${d.sequence}`),
     note(clipped(d.subject)),
+    tenantNote(d),
   ];
   const reason = (d) => [
     clipped(d.reason),

@@ -6,6 +6,7 @@ import { repairHref, subscriptionHref } from "../lib/routes.js";
 import { messageButtons } from "../parts/changes.js";
 import { card, empty } from "../parts/layout.js";
 import { live } from "../parts/live.js";
+import { tenantLink } from "../parts/tenants.js";
 import { ago, badge, facts, inFull, link, moment, mono, told } from "../parts/text.js";
 
 export const EXPLAIN_BY = ["id", "key", "sequence"];
@@ -34,6 +35,7 @@ function answer(subscription, m) {
       Id: m.id && mono(m.id),
       Sequence: m.sequence,
       Subject: m.subject && mono(m.subject),
+      Tenant: tenantLink(subscription, m),
       Key: m.key && mono(m.key),
       Version: m.version,
       "Recorded version": m.recorded_version,
@@ -41,6 +43,7 @@ function answer(subscription, m) {
       Worker: m.worker_name,
       "Running since": when(m.running_since),
       Due: when(m.due_at),
+      Parked: m.parked && "Yes: JetStream has had its ack",
       Behind: m.behind_id && explained(m.behind_id),
       "Failed attempts": m.attempts || undefined,
       Defers: m.defers || undefined,

@@ -6,7 +6,7 @@ import { subscriptionHref } from "../lib/routes.js";
 import { onStatus, samplesOf, status } from "../lib/status.js";
 import { sparkline } from "../parts/charts.js";
 import { input } from "../parts/forms.js";
-import { byUrgency, measured, oldestAge, troubleOf } from "../parts/health.js";
+import { byUrgency, limitOf, measured, oldestAge, troubleOf } from "../parts/health.js";
 import { card, empty, heading, notice, table } from "../parts/layout.js";
 import { fromStatus } from "../parts/live.js";
 import { badge, link, note, rowLink, sentence, told, toneOf } from "../parts/text.js";
@@ -29,7 +29,7 @@ function deadLetters(s) {
 }
 
 function stateAndWhy(s) {
-  const why = s.blocked_by || troubleOf(s)?.state;
+  const why = s.state === "running" ? (troubleOf(s)?.state ?? s.blocked_by) : s.blocked_by;
   return [badge(s.state), why && why !== s.state && note(words(why))];
 }
 
@@ -85,8 +85,14 @@ function troubles(subscriptions) {
 function summary(subscriptions) {
   if (!subscriptions.length) return "No subscriptions";
   const troubled = subscriptions.filter(troubleOf).length;
-  const verdict = `${number(troubled)} ${troubled === 1 ? "needs" : "need"} attention`;
-  return `${count(subscriptions.length, "subscription")} · ${troubled ? verdict : "nothing is held up"}`;
+  const limited = subscriptions.filter((s) => !troubleOf(s) && limitOf(s)).length;
+  const parts = [
+    count(subscriptions.length, "subscription"),
+    troubled > 0 && `${number(troubled)} ${troubled === 1 ? "needs" : "need"} attention`,
+    limited > 0 && `${number(limited)} at a limit`,
+    troubled + limited === 0 && "nothing is held up",
+  ];
+  return parts.filter(Boolean).join(" · ");
 }
 
 /** The sum over all subscriptions, whose samples are taken at the same moments. */

@@ -6,9 +6,10 @@ import { go, subscriptionHref } from "../lib/routes.js";
 import { onStatus, status, statusOf } from "../lib/status.js";
 import { pause, resume } from "../parts/changes.js";
 import { button, form, input, select } from "../parts/forms.js";
-import { troubleOf } from "../parts/health.js";
+import { limitOf, troubleOf } from "../parts/health.js";
 import { icon } from "../parts/icons.js";
 import { empty, notice } from "../parts/layout.js";
+import { hasTenants, watchTenancy } from "../parts/tenants.js";
 import { badge, link, mono, told, toneOf } from "../parts/text.js";
 import { activityTab } from "./activity.js";
 import { auditCard } from "./audit.js";
@@ -19,9 +20,17 @@ import { nothingHere } from "./not-found.js";
 import { repairsCard } from "./repairs.js";
 import { replayTab } from "./replay.js";
 import { settingsTab } from "./settings.js";
+import { tenantsTab } from "./tenants.js";
 
 const TABS = [
   { title: "Activity", draw: activityTab },
+  {
+    title: "Tenants",
+    path: "tenants",
+    draw: tenantsTab,
+    count: (s) => s.tenants,
+    only: hasTenants,
+  },
   {
     title: "Dead letters",
     path: "dead-letters",
@@ -68,10 +77,12 @@ function pauseButton({ name, state }) {
 }
 
 function tabLinks(name, current, subscription) {
-  return TABS.map(({ title, path, count }) => {
+  const shown = TABS.filter(({ path, only }) => !only || path === current || only(name));
+  return shown.map(({ title, path, count }) => {
     const number = subscription && Number(count?.(subscription));
     const attributes = {
       id: `tab-${path ?? "activity"}`,
+      "data-key": title,
       href: subscriptionHref(name, path ? [path] : []),
       "aria-current": path === current && "page",
     };
@@ -92,6 +103,10 @@ function warning({ state, detail }) {
   return notice(toneOf(state), headline, told(detail));
 }
 
+function limitAtWork({ title, detail }) {
+  return notice("info", h("strong", null, `${title}. `), told(detail));
+}
+
 export function subscriptionView(context, name, path) {
   const [state, lead, controls, banner] = ["span", "p.note", "div", "div"].map((tag) => h(tag));
   const tabs = h("nav.tabs", { "aria-label": "Subscription" });
@@ -99,9 +114,10 @@ export function subscriptionView(context, name, path) {
   const tools = h("div.tools", null, searchBox(name, query), controls);
   const body = h("div.sections", null, content(context, name, path));
 
-  onStatus(context.signal, () => {
+  function draw() {
     const found = statusOf(name);
     const trouble = found && troubleOf(found);
+    const limit = found && limitOf(found);
     const missing = Boolean(status.subscriptions) && !found;
     const advice = ["It does not exist, or this token may not see it. ", link("#/", "See all")];
     patch(state, found && badge(found.state));
@@ -110,11 +126,13 @@ export function subscriptionView(context, name, path) {
     patch(tabs, tabLinks(name, path[0], found));
     patch(
       banner,
-      trouble && warning(trouble),
+      trouble ? warning(trouble) : limit && limitAtWork(limit),
       missing && h("div.card", null, empty("No such subscription", advice, "search")),
     );
     tools.hidden = tabs.hidden = body.hidden = missing;
-  });
+  }
+  onStatus(context.signal, draw);
+  watchTenancy(context.signal, name, draw);
 
   const title = h("div", null, h("div.title", null, h("h1", null, name), state), lead);
   return [h("header.heading", null, title, tools), banner, tabs, body];
