@@ -9,7 +9,8 @@ use std::{
 
 use ackgate::{
     engine::{
-        Action, ConsumerChange, ConsumerView, Engine, Event, Notice, Pulled, Read, Terms, View,
+        Action, ConsumerChange, ConsumerView, CopyReply, Engine, Event, Notice, Pulled, Read,
+        Terms, View,
     },
     ledger::{self, Ledger, Loader, Writer},
     model::{Message, Policy, Time},
@@ -85,6 +86,7 @@ impl Outside<'_> {
     fn answer(&mut self, action: Action) {
         let event = match action {
             Action::Ledger(ledger::Request::Append { .. }) => Event::Ledger(ledger::Reply::Stored),
+            Action::Copies(_) => Event::Copies(CopyReply::Read(Default::default())),
             Action::Probe(round, _) => Event::Probed(round, Ok(self.view())),
             Action::ChangeConsumer(round, ConsumerChange::Update(settings, _)) => {
                 self.consumer.conforms = true;

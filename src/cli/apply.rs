@@ -7,7 +7,7 @@ use anyhow::bail;
 use super::{options::Options, output};
 use crate::{
     config,
-    model::text::count,
+    model::text::{count, printable},
     proto::api::{ApplyRequest, Change},
 };
 
@@ -18,10 +18,13 @@ pub(super) struct Args {
     /// Only show what would change
     #[arg(long)]
     dry_run: bool,
+    /// Let `stream` change although messages are parked. They are lost, with the whole ledger
+    #[arg(long)]
+    discard_parked: bool,
     /// Why, for the audit log
     #[arg(long, default_value = "", hide_default_value = true)]
     note: String,
-    /// Do not ask before a consumer is adopted
+    /// Do not ask before a consumer is adopted, or a ledger is replaced
     #[arg(long, short)]
     yes: bool,
 }
@@ -37,7 +40,8 @@ pub(super) async fn run(args: Args, options: &Options) -> anyhow::Result<()> {
             ignored.join(", ")
         );
     }
-    let mut admin = options.admin().await?;
+    let flag = args.discard_parked.then_some("--discard-parked");
+    let mut admin = options.admin_that_knows(flag).await?;
     let mut apply = async |dry_run| {
         let settings = drafts
             .iter()
@@ -49,30 +53,18 @@ pub(super) async fn run(args: Args, options: &Options) -> anyhow::Result<()> {
                     subscriptions,
                     dry_run,
                     note: args.note.clone(),
-                    discard_parked: Default::default(),
+                    discard_parked: args.discard_parked,
                 })
                 .await?
                 .into_inner()
                 .changes,
         )
     };
-    if !args.yes
-        && !args.dry_run
-        && drafts
-            .values()
-            .any(|draft| draft.policy.adopt_consumer.is_some())
-    {
-        let adopts = |change: &Change| change.differences.iter().any(|d| d.key == "adopt_consumer");
-        let adoptions: Vec<_> = apply(true).await?.into_iter().filter(adopts).collect();
-        for line in adoptions.iter().flat_map(describe) {
-            eprintln!("{}", crate::model::text::printable(&line));
-        }
-        if !adoptions.is_empty() {
-            output::confirm(&format!(
-                "This takes over {}.",
-                count(adoptions.len(), "consumer")
-            ))?;
-        }
+    let adopts = drafts
+        .values()
+        .any(|draft| draft.policy.adopt_consumer.is_some());
+    if !args.yes && !args.dry_run && (adopts || args.discard_parked) {
+        confirm(&apply(true).await?, args.discard_parked)?;
     }
     for change in apply(args.dry_run).await? {
         match options.json {
@@ -84,6 +76,34 @@ pub(super) async fn run(args: Args, options: &Options) -> anyhow::Result<()> {
         output::line("This was a dry run: nothing was changed.")?;
     }
     Ok(())
+}
+
+/// Shows the changes that adopt a consumer or replace a ledger, and asks once for all of them.
+fn confirm(changes: &[Change], discard_parked: bool) -> anyhow::Result<()> {
+    let sets = |change: &Change, key| change.differences.iter().any(|d| d.key == key);
+    let adopts = |change: &&Change| sets(change, "adopt_consumer");
+    let replaces =
+        |change: &&Change| discard_parked && change.action == "update" && sets(change, "stream");
+    let shown = changes
+        .iter()
+        .filter(|change| adopts(change) || replaces(change));
+    for line in shown.flat_map(describe) {
+        eprintln!("{}", printable(&line));
+    }
+    let mut effects = Vec::new();
+    if let n @ 1.. = changes.iter().filter(adopts).count() {
+        effects.push(format!("takes over {}", count(n, "consumer")));
+    }
+    if let n @ 1.. = changes.iter().filter(replaces).count() {
+        effects.push(format!(
+            "replaces {}, and loses what is parked",
+            count(n, "ledger")
+        ));
+    }
+    if effects.is_empty() {
+        return Ok(());
+    }
+    output::confirm(&format!("This {}.", effects.join(", and ")))
 }
 
 fn describe(change: &Change) -> Vec<String> {

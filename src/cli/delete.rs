@@ -10,6 +10,9 @@ use crate::{
 pub(super) struct Args {
     #[arg(value_name = "SUB")]
     subscription: String,
+    /// Delete it although messages are parked, which are then lost
+    #[arg(long)]
+    discard_parked: bool,
     /// Why, for the audit log
     #[arg(long, default_value = "", hide_default_value = true)]
     note: String,
@@ -24,10 +27,16 @@ pub(super) async fn run(args: Args, options: &Options) -> anyhow::Result<()> {
         subscription: name.clone(),
         dry_run,
         note: args.note.clone(),
-        discard_parked: Default::default(),
+        discard_parked: args.discard_parked,
     };
     if !args.yes {
         let counted = admin.delete(request(true)).await?.into_inner();
+        anyhow::ensure!(
+            counted.parked == 0 || args.discard_parked,
+            "{name} has {}, which deleting it would lose; let them run first, or pass \
+             --discard-parked",
+            parked(&counted)
+        );
         output::confirm(&format!("This deletes {name} with {}", describe(&counted)))?;
     }
     let done = admin.delete(request(false)).await?.into_inner();
@@ -40,10 +49,24 @@ pub(super) async fn run(args: Args, options: &Options) -> anyhow::Result<()> {
     Ok(output::message(&done)?)
 }
 
+/// If the ledger could not count them, the gateway gives a lower bound, and no open messages.
+fn parked(counted: &DeleteResponse) -> String {
+    let at_least = if counted.parked > counted.open {
+        "at least "
+    } else {
+        ""
+    };
+    format!("{at_least}{}", count(counted.parked, "parked message"))
+}
+
 fn describe(counted: &DeleteResponse) -> String {
+    let mut open = count(counted.open, "open message");
+    if counted.parked > 0 {
+        open += &format!(" (with {})", parked(counted));
+    }
     let state = [
         count(counted.dead_letters, "dead letter"),
-        count(counted.open, "open message"),
+        open,
         count(counted.ids, "done id"),
         count(counted.keys, "recorded version"),
     ];

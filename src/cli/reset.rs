@@ -20,7 +20,8 @@ pub(super) struct Args {
     /// With --versions: only this key's
     #[arg(long, requires = "versions", conflicts_with = "ledger")]
     key: Option<String>,
-    /// Forget everything, and go on from the consumer's ack floor. Dead letters stay
+    /// Forget everything, and go on from the consumer's ack floor or the oldest parked message.
+    /// Dead letters stay
     #[arg(long, group = "what")]
     ledger: bool,
     /// Why, for the audit log
@@ -69,6 +70,10 @@ pub(super) async fn run(args: Args, options: &Options) -> anyhow::Result<()> {
 fn risk(counted: ResetResponse) -> String {
     match counted.may_run_again {
         0 => String::new(),
+        ended if counted.parked > 0 => format!(
+            "Up to {} that had ended will run again, from the oldest parked message on. ",
+            count(ended, "message")
+        ),
         ended => format!(
             "{} that had ended will run again, from above the consumer's ack floor. ",
             count(ended, "message")

@@ -5,9 +5,9 @@ use std::time::Duration;
 use super::{Registry, RegistryError};
 use crate::{
     model::Policy,
-    nats::Consumer,
+    nats::{self, Consumer},
     proto::{api::DeleteResponse, store::SubscriptionEntry},
-    store::{DeadLetters, Journal, Listing, RepairStore},
+    store::{Copies, DeadLetters, Journal, Listing, RepairStore},
 };
 
 /// How long a change waits for its consumer to appear.
@@ -63,25 +63,41 @@ impl Registry {
             .await?;
         consumer.delete(policy.adopt_consumer.is_some()).await?;
         dead_letters.delete().await?;
+        let copies = Copies::new(self.link.clone(), name);
+        copies.delete().await?;
         RepairStore::delete_all(self.link.clone(), name).await?;
         while let (revision, Some(_)) = self.store.read(name).await?
             && !self.store.write(name, revision, None).await?
         {}
         self.refresh().await?;
-        // An owner that was storing a letter may have made the stream again.
+        // An owner that was storing a letter or a copy may have made its stream again.
         dead_letters.delete().await?;
+        copies.delete().await?;
         Ok(counted)
     }
 
     /// Gives a subscription an empty ledger in place of its own.
     pub async fn replace_ledger(&self, name: &str) -> Result<(), RegistryError> {
-        let (entry, policy) = self.existing(name).await?;
-        let (old, new) = (
-            entry.incarnation,
-            Journal::create(&self.link, name, &policy.stream).await?,
-        );
+        let (_, policy) = self.existing(name).await?;
+        let keep_copies = async { Ok(()) };
+        self.replace_ledger_and(name, &policy.stream, keep_copies, |_| Ok(()))
+            .await
+    }
+
+    /// Replaces the ledger with one for `stream`, in one write with `change`. `meanwhile` runs
+    /// after the old ledger's owner has been fenced, and before any owner has the new one.
+    pub(super) async fn replace_ledger_and(
+        &self,
+        name: &str,
+        stream: &str,
+        meanwhile: impl Future<Output = Result<(), nats::Error>>,
+        change: impl Fn(&mut SubscriptionEntry) -> Result<(), RegistryError>,
+    ) -> Result<(), RegistryError> {
+        let old = self.existing(name).await?.0.incarnation;
+        let new = Journal::create(&self.link, name, stream).await?;
         // First, because this is what fences an owner who has yet to hear of the new one.
         Journal::new(self.link.clone(), name, &old).delete().await?;
+        meanwhile.await?;
         let updated = self.update(name, |entry| {
             if entry.incarnation != old {
                 return Err(RegistryError::Refused(
@@ -89,7 +105,7 @@ impl Registry {
                 ));
             }
             entry.incarnation.clone_from(&new);
-            Ok(())
+            change(entry)
         });
         let updated = updated.await;
         if let Err(RegistryError::Refused(_) | RegistryError::NotFound(_)) = updated {

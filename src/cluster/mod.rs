@@ -18,6 +18,7 @@ mod health;
 mod members;
 mod own_entry;
 mod ownership;
+mod parked;
 mod pauses;
 mod plan;
 mod presence;

@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use super::{error::RegistryError, registry::Registry};
+use super::{error::RegistryError, parked::Parked, registry::Registry};
 use crate::{
     config::{self, MAX_SUBSCRIPTIONS, format_duration, subscription::differences},
     ledger::Level,
@@ -16,7 +16,7 @@ use crate::{
         api::{Change, Difference},
         store::SubscriptionEntry,
     },
-    store::{Journal, name_hash},
+    store::{Copies, Journal, name_hash},
 };
 
 /// The default of `max_waiting` in 0.1.0, which parks nothing.
@@ -35,6 +35,8 @@ pub struct Plan {
     /// The settings that it was made against. `None` for a new subscription.
     before: Option<String>,
     adopted_subjects: Vec<String>,
+    /// The ledger is replaced, and the copies of parked messages are deleted.
+    pub discards_parked: bool,
 }
 
 fn refuse<T>(why: String) -> Result<T, RegistryError> {
@@ -61,10 +63,18 @@ impl Plan {
         differences.find(|difference| difference.key == key)
     }
 
-    /// Whether the plan changes a setting that gives the ledger's contents their meaning.
+    /// Has the plan give up the whole ledger, with what is parked.
+    pub fn discard_parked(&mut self, parked: Parked) {
+        self.discards_parked = true;
+        let note = format!("its ledger is replaced, which loses {parked}");
+        self.change.notes.push(note);
+    }
+
+    /// Whether the plan keeps the ledger, and changes a setting that gives the ledger's contents
+    /// their meaning.
     pub fn changes_ledger_settings(&self) -> bool {
         let mut settings = LedgerSetting::ALL.into_iter();
-        settings.any(|setting| self.changes(setting.key()).is_some())
+        !self.discards_parked && settings.any(|setting| self.changes(setting.key()).is_some())
     }
 
     /// Refuses a change of settings that would misread what the ledger holds.
@@ -122,6 +132,7 @@ impl Registry {
                 .as_ref()
                 .map(|listing| listing.entry.settings.clone()),
             adopted_subjects: Vec::new(),
+            discards_parked: false,
         };
         let Some(listing) = listing else {
             return self.plan_new(name, plan).await;
@@ -175,6 +186,11 @@ impl Registry {
             ));
         }
         if plan.changes("stream").is_some() {
+            // `apply` makes this check itself, with the owner's count.
+            if manager == Manager::File {
+                let way_round = "take it out of the file, and use `ackgate apply --discard-parked`";
+                (self.parked(name, 0).await?).refuse(name, "a change of `stream`", way_round)?;
+            }
             let consumer = names.consumer(name, &old);
             plan.change.notes.push(format!(
                 "consumer {consumer} stays on stream {}; delete it there when its backlog is of \
@@ -279,7 +295,7 @@ impl Registry {
             };
             self.create(name, entry, &plan.policy.stream).await?;
         }
-        let update = self.update(name, |entry| {
+        let change = |entry: &mut SubscriptionEntry| {
             let is_done = entry.settings == settings && entry.applied == applied;
             if !is_done && plan.before.as_ref() != Some(&entry.settings) {
                 return refuse(format!(
@@ -289,8 +305,15 @@ impl Registry {
             entry.settings.clone_from(&settings);
             (entry.applied, entry.format) = (applied, entry.format.max(level.0));
             Ok(())
-        });
-        update.await
+        };
+        if !plan.discards_parked {
+            return self.update(name, change).await;
+        }
+        // A change that would be refused must be refused before anything is lost.
+        change(&mut self.existing(name).await?.0)?;
+        let copies = Copies::new(self.link.clone(), name);
+        self.replace_ledger_and(name, &plan.policy.stream, copies.delete(), change)
+            .await
     }
 
     /// Puts back the settings that a plan has replaced, unless they have been changed again since.

@@ -5,7 +5,10 @@ use std::collections::VecDeque;
 
 use bytes::Bytes;
 
-use super::io::{Action, ConsumerChange, Coordinates, Reply, Round, Token};
+use super::{
+    io::{Action, ConsumerChange, Coordinates, Reply, Round, Token},
+    table::TenantNo,
+};
 use crate::{
     ledger::{Ledger, Ticket},
     proto::store::Position,
@@ -15,7 +18,7 @@ use crate::{
 #[derive(Debug)]
 pub(super) enum Effect {
     Act(Action),
-    Deliver(Token, Bytes),
+    Deliver(Token, TenantNo, Bytes),
     /// An ack or a term.
     Settle(Coordinates, Reply),
     /// A nak, for what is left of the message's delay by then.

@@ -1,4 +1,4 @@
-//! Finds what the ledger records of a new message: its id, key and version, and its first state.
+//! Finds what the ledger records of a new message: its id, key, version and tenant, and its first state.
 
 use super::context::Facts;
 use crate::{
@@ -17,7 +17,7 @@ pub(super) struct Origin<'a> {
     pub id: Result<String, String>,
     /// Why the NATS client cannot take the message as a delivery.
     pub unreadable: Option<&'a str>,
-    /// Its key and version stand in where a selector finds nothing.
+    /// Its key, version and tenant stand in where a selector finds nothing.
     pub known: Option<&'a Admission>,
 }
 
@@ -46,6 +46,10 @@ pub(super) fn from(facts: Facts<'_>, message: &Message, origin: Origin<'_>) -> O
         size: u32::try_from(message.size()).unwrap_or(u32::MAX),
         ..Admission::default()
     };
+    let tenant = identity::tenant(policy.tenant.as_ref(), message).map(|found| {
+        let stand_in = || known.map(|known| known.tenant.clone());
+        admission.tenant = found.or_else(stand_in).unwrap_or_default();
+    });
     let embargo = origin.id.and_then(|id| {
         admission.id = id;
         admission.key = identity::key(policy.key.as_ref(), message).or_else(|why| {
@@ -58,6 +62,7 @@ pub(super) fn from(facts: Facts<'_>, message: &Message, origin: Origin<'_>) -> O
             .or_else(|why| known.and_then(|known| known.version).map(Some).ok_or(why))?;
         identity::embargo(message)
     });
+    let embargo = tenant.and(embargo);
     if admission.id.is_empty() {
         admission.id = identity::default_id(origin.stream, message.position);
     }

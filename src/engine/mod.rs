@@ -5,7 +5,7 @@
 //!
 //! This file only wires the parts together. Each part owns its state, and is handed the other parts
 //! that it may touch. A message's way leads through `intake`, `scheduler`, `leases` and, if it dies
-//! or is a repair's, `finishing`.
+//! or is a repair's, `finishing`. `flow` may hold it back, and `parking` makes a long wait cheap.
 //!
 //! What cannot happen is asserted. An engine that has panicked must be dropped, and its
 //! subscription loaded again from the ledger. No assertion's text holds anything of a message but
@@ -15,10 +15,12 @@ mod commit;
 mod context;
 mod dedupe;
 mod finishing;
+mod flow;
 mod identify;
 mod intake;
 mod io;
 mod leases;
+mod parking;
 mod query;
 mod reasons;
 mod repairs;
@@ -36,19 +38,22 @@ use std::time::Duration;
 use self::{
     commit::Effect,
     context::Base,
-    finishing::DeadLetters,
+    finishing::{DeadLetters, HoldWatch},
+    flow::Flow,
     intake::{BodyReader, ConsumerSync, KeepAlive, Room},
     leases::{Dispatcher, Leases, Outcomes, Sessions},
+    parking::{Copies, Parker},
     repairs::Repairs,
-    scheduler::Scheduler,
+    scheduler::{SLICE, Scheduler},
 };
 pub use self::{
     dedupe::{Reach, Skip},
+    flow::BreakerState,
     io::*,
     leases::{FAILURES_KEPT, Tally},
     query::*,
     repairs::{MAX_REPAIRS, Plan},
-    scheduler::{Lock, Selected, Selection},
+    scheduler::{Lock, Selected, Selection, Sweep},
     settings::{Forget, Forgotten},
 };
 use crate::{
@@ -68,15 +73,21 @@ pub struct Engine {
     bodies: BodyReader,
     keep_alive: KeepAlive,
     scheduler: Scheduler,
+    flow: Flow,
+    parker: Parker,
+    copies: Copies,
     leases: Leases,
     dispatcher: Dispatcher,
     outcomes: Outcomes,
     dead_letters: DeadLetters,
+    holds: HoldWatch,
     repairs: Repairs,
     /// Why the ledger cannot be used with this policy.
     mismatch: Option<Obstacle>,
     next_tick: Time,
     next_inspection: Time,
+    /// The last poll has given as many turns as one poll may.
+    has_turns_left: bool,
 }
 
 /// Events in, actions out.
@@ -95,14 +106,19 @@ impl Engine {
             bodies: BodyReader::default(),
             keep_alive: KeepAlive::default(),
             scheduler: Scheduler::new(now, body_budget),
+            flow: Flow::new(base.facts()),
+            parker: Parker::default(),
+            copies: Copies::default(),
             leases: Leases::default(),
             dispatcher: Dispatcher::new(encoder),
             outcomes: Outcomes::default(),
             dead_letters: DeadLetters::default(),
+            holds: HoldWatch::default(),
             repairs: Repairs::new(base.facts()),
             mismatch: None,
             next_tick: now,
             next_inspection: now + INSPECT_EVERY,
+            has_turns_left: false,
             base,
         };
         engine.adopt_settings();
@@ -115,7 +131,7 @@ impl Engine {
         let (cx, scheduler) = (&mut self.base.context(), &mut self.scheduler);
         let (leases, outcomes) = (&mut self.leases, &mut self.outcomes);
         dedupe::expire(cx);
-        scheduler.restore(cx.state());
+        scheduler.restore(cx.facts());
         Sessions {
             leases,
             outcomes,
@@ -147,6 +163,9 @@ impl Engine {
             Event::ConsumerChanged(round, done) => consumer.on_consumer_changed(cx, round, done),
             Event::Scanned(round, reads) => consumer.on_scanned(cx, scheduler, round, reads),
             Event::Fetched(position, read) => self.bodies.on_read(cx, scheduler, position, read),
+            Event::FetchedParked(reads) => self.bodies.on_batch_read(cx, scheduler, reads),
+            Event::Copies(reply) => self.copies.on_reply(cx, scheduler, reply),
+            Event::LettersGone(holds) => self.holds.on_letters_gone(cx, scheduler, holds),
             Event::LetterStored(position, done) => {
                 self.dead_letters.on_stored(cx, scheduler, position, done);
             }
@@ -183,7 +202,15 @@ impl Engine {
             self.base.ledger.next_wake(),
             self.consumer.next_wake(),
             self.bodies.next_wake(now),
-            self.scheduler.next_wake(),
+            self.scheduler.next_wake(now),
+            self.flow.next_wake(),
+            self.parker.next_wake(now),
+            self.copies.next_wake(now),
+            if self.has_turns_left {
+                now + Duration::from_nanos(1)
+            } else {
+                Time::NEVER
+            },
             self.leases.next_wake(),
             self.dead_letters.next_wake(now),
             self.repairs.next_wake(now),
@@ -209,7 +236,7 @@ impl Engine {
     /// and looks at every open message, so it is for tests.
     pub fn check_invariants(&self) {
         let (state, table) = (self.base.ledger.state(), self.scheduler.table());
-        self.scheduler.check_invariants(state);
+        self.scheduler.check_invariants(self.base.facts());
         self.leases.check_invariants(table);
         self.dead_letters.check_invariants(table, &self.base.commit);
         self.repairs.check_invariants(state);
@@ -240,14 +267,21 @@ impl Engine {
         while let Some(effect) = cx.next_effect() {
             match effect {
                 Effect::Act(action) => cx.act(action),
-                Effect::Deliver(token, delivery) => self.leases.deliver(cx, token, delivery),
+                Effect::Deliver(token, tenant, delivery) => {
+                    let is_sent = self.leases.deliver(cx, token, delivery);
+                    self.flow
+                        .on_committed(cx, &mut self.scheduler, tenant, is_sent);
+                }
                 Effect::Settle(to, reply) => consumer.settle(cx, to, reply),
                 Effect::Nak(position) if consumer.is_verified() => {
                     intake::nak(cx, self.scheduler.table(), position);
                 }
                 // JetStream delivers the message again, and it is naked then.
                 Effect::Nak(_) => {}
-                Effect::StoreLetter(position) => self.dead_letters.enqueue(position),
+                Effect::StoreLetter(position) => {
+                    self.dead_letters
+                        .on_death_committed(cx, &mut self.scheduler, position);
+                }
                 Effect::StartRound(round) => consumer.on_round_committed(round),
                 Effect::ChangeConsumer(round, to) => consumer.on_change_committed(cx, round, to),
                 Effect::DropHeldAcks => consumer.drop_held_acks(),
@@ -266,36 +300,81 @@ impl Engine {
         sessions.end_graces(cx);
         self.consumer.fire_timers(cx);
         sessions.fire_timers(cx);
+        if self.consumer.is_flowing() || !cx.policy.live {
+            self.scheduler.set_caught_up();
+        }
         self.scheduler.fire_timers(cx);
+        self.flow.fire_timers(cx.now, &mut self.scheduler);
     }
 
     fn start_work(&mut self) {
         let (cx, scheduler) = (&mut self.base.context(), &mut self.scheduler);
-        let (leases, outcomes) = (&mut self.leases, &mut self.outcomes);
+        for (tenant, signal) in self.outcomes.take_signals() {
+            self.flow.on_signal(cx, scheduler, tenant, signal);
+        }
+        self.leases.review_workers(cx.now);
+        self.holds.poll(cx, scheduler);
         if !self.repairs.is_empty() {
-            let credit = leases.credit(cx.policy, scheduler.table());
+            let credit = self.leases.credit(cx.policy, scheduler.table());
             self.repairs.admit(cx, scheduler, credit);
         }
-        loop {
-            scheduler.wake(cx);
-            self.dispatcher
-                .dispatch(cx, scheduler, leases, outcomes, self.consumer.backlog());
-            // A message that was too large for every worker may have given up its locks.
-            if !scheduler.has_woken() {
-                break;
-            }
+        let mut turns = self.lease(SLICE);
+        let (cx, scheduler) = (&mut self.base.context(), &mut self.scheduler);
+        // A message that is packed gives up its locks.
+        let has_packed = self
+            .parker
+            .poll(cx, scheduler, &mut self.consumer, &mut self.copies);
+        if has_packed {
+            turns = self.lease(turns);
+        }
+        self.has_turns_left = turns == 0;
+
+        let (cx, scheduler) = (&mut self.base.context(), &mut self.scheduler);
+        scheduler.shed_bodies();
+        self.copies.poll(cx, scheduler);
+        if self.copies.is_in_step() {
+            self.consumer.begin(cx, scheduler.parked(cx.state()) > 0);
         }
         self.repairs.poll(cx, scheduler);
+    }
+
+    /// Gives at most so many turns, and grants all the leases that it can. Returns the turns left.
+    fn lease(&mut self, mut turns: usize) -> usize {
+        let (cx, flow) = (&mut self.base.context(), &mut self.flow);
+        loop {
+            let (leases, outcomes, scheduler) =
+                (&mut self.leases, &mut self.outcomes, &mut self.scheduler);
+            scheduler.wake(cx);
+            let given = flow::give_turns(cx, scheduler, flow, turns);
+            turns -= given;
+            let parts = Sessions {
+                leases,
+                outcomes,
+                scheduler,
+            };
+            let has_leased = self
+                .dispatcher
+                .dispatch(cx, parts, flow, self.consumer.backlog());
+            flow.refresh(cx, &mut self.scheduler);
+            // A message that has lost its turn, or was too large, may have given up its locks.
+            if !(self.scheduler.has_woken() || ((given > 0 || has_leased) && flow.has_hungry())) {
+                return turns;
+            }
+        }
     }
 
     fn send_requests(&mut self) {
         let (cx, scheduler) = (&mut self.base.context(), &mut self.scheduler);
         let credit = self.leases.credit(cx.policy, scheduler.table());
-        let room = Room::of(cx, scheduler.table(), credit);
+        let mut room = Room::of(cx, scheduler, credit);
+        if self.copies.is_backed_up() {
+            room.for_pull = 0;
+        }
         self.consumer.poll(cx, room);
         let may_read_live = !(cx.policy.live && self.consumer.may_ledger_be_behind());
         self.bodies.poll(cx, scheduler, credit, may_read_live);
         self.dead_letters.poll(cx, scheduler.table());
+        self.flow.settle(cx, scheduler);
         while let Some(request) = cx.ledger.poll(cx.now) {
             cx.act(Action::Ledger(request));
         }
@@ -308,6 +387,8 @@ impl Engine {
     pub fn configure(&mut self, policy: Policy) {
         let old = std::mem::replace(&mut self.base.policy, policy);
         self.leases.set_cap(self.base.policy.max_in_flight);
+        self.flow
+            .configure(self.base.facts(), &mut self.scheduler, &old);
         if old.ordered != self.base.policy.ordered {
             self.scheduler.requeue(&mut self.base.context());
         }
@@ -341,7 +422,8 @@ impl Engine {
     }
 
     pub fn forget(&mut self, what: &Forget, dry_run: bool) -> Forgotten {
-        let forgotten = what.count(self.base.ledger.state());
+        let state = self.base.ledger.state();
+        let forgotten = what.count(state, self.scheduler.parked(state));
         if !dry_run {
             what.carry_out(&mut self.base.ledger);
             self.adopt_settings();
@@ -349,25 +431,29 @@ impl Engine {
         forgotten
     }
 
-    /// Makes delayed messages due now.
-    pub fn retry(&mut self, selection: &Selection, dry_run: bool) -> Selected {
-        scheduler::retry(
-            &mut self.base.context(),
-            &mut self.scheduler,
-            selection,
-            dry_run,
-        )
+    /// Makes delayed messages due: now, or `rate` in each second.
+    pub fn retry(&mut self, sweep: Sweep<'_>, rate: Option<f64>) -> Selected {
+        if !sweep.dry_run && sweep.so_far.next.is_none() {
+            self.flow
+                .end_deferrals(&mut self.scheduler, sweep.selection);
+        }
+        scheduler::retry(&mut self.base.context(), &mut self.scheduler, sweep, rate)
     }
 
-    /// Makes dead letters of messages that are not running.
-    pub fn skip(&mut self, selection: &Selection, reason: &str, dry_run: bool) -> Selected {
+    /// Makes dead letters of messages that are not running. With `discard`, none is stored.
+    pub fn skip(&mut self, sweep: Sweep<'_>, reason: &str, discard: bool) -> Selected {
         scheduler::skip(
             &mut self.base.context(),
             &mut self.scheduler,
-            selection,
+            sweep,
             reason,
-            dry_run,
+            discard,
         )
+    }
+
+    /// Looks soon whether the dead letters that hold keys are still there.
+    pub fn check_holds(&mut self) {
+        self.holds.hurry(&self.base.context());
     }
 
     /// Returns whether the repair runs now, which it does not if too many others do.
@@ -391,6 +477,8 @@ impl Engine {
             consumer: &self.consumer,
             bodies: &self.bodies,
             scheduler: &self.scheduler,
+            flow: &self.flow,
+            copies: &self.copies,
             leases: &self.leases,
             outcomes: &self.outcomes,
             dead_letters: &self.dead_letters,

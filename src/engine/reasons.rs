@@ -6,11 +6,13 @@ use std::time::Duration;
 use crate::model::text::count;
 
 pub const STREAM_RECREATED: &str = "its stream was recreated";
+pub const OF_ANOTHER_STREAM: &str = "it was parked while the subscription read another stream";
 pub const REMOVED_FROM_STREAM: &str = "the stream removed it before it was done";
 pub const STREAM_TOO_SHORT: &str = "it is too short";
 pub const WORKER_LOST: &str = "the worker was lost while it held this message";
 
 pub const REPAIR_CANCELLED: &str = "the repair was cancelled";
+pub const DISCARDED: &str = "an operator skipped it, and wanted no dead letter";
 pub const REMOVED_FROM_SOURCE: &str = "its source removed it before it was done";
 pub const OPEN_IN_LIVE_TRAFFIC: &str = "live traffic has it open";
 pub const AHEAD_OF_LIVE_TRAFFIC: &str = "live traffic has yet to come to it";

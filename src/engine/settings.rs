@@ -23,10 +23,12 @@ pub struct Forgotten {
     pub keys: u64,
     /// The open messages, which only a reset of the whole ledger forgets.
     pub open: u64,
+    /// Of those.
+    pub parked: u64,
 }
 
 impl Forget {
-    pub(super) fn count(&self, state: &State) -> Forgotten {
+    pub(super) fn count(&self, state: &State, parked: usize) -> Forgotten {
         let keys = match &self.key {
             Some(key) => state.versions.get(state.hash(key)).iter().len(),
             None => state.versions.entries().len(),
@@ -34,7 +36,8 @@ impl Forget {
         Forgotten {
             ids: u64::from(self.ids) * state.done.len() as u64,
             keys: u64::from(self.versions) * keys as u64,
-            open: state.open.len() as u64,
+            open: (state.open.len() + state.packed.len()) as u64,
+            parked: parked as u64,
         }
     }
 

@@ -75,7 +75,8 @@ pub fn admit(base: &mut Base, scheduler: &mut Scheduler, payload: &str) -> Posit
 /// The phases of the open messages, oldest first, once those that were woken have moved.
 pub fn phases(base: &mut Base, scheduler: &mut Scheduler) -> Vec<Phase> {
     scheduler.wake(&mut base.context());
-    scheduler.check_invariants(base.ledger.state());
+    scheduler.shed_bodies();
+    scheduler.check_invariants(base.facts());
     let open = base.ledger.state().open.positions().iter();
     open.map(|&position| scheduler.table()[position].phase)
         .collect()

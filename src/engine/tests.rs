@@ -68,6 +68,9 @@ impl Rig {
         match action {
             Action::Ledger(_) if self.held_append.is_some() => self.held_append = Some(true),
             Action::Ledger(_) => return Some(Event::Ledger(ledger::Reply::Stored)),
+            Action::Copies(_) => {
+                return Some(Event::Copies(CopyReply::Read(FoundCopies::default())));
+            }
             Action::Pull { number, .. } => self.pull = number,
             Action::Probe(round, _) => return Some(Event::Probed(round, Ok(self.view()))),
             Action::Scan { round, range, .. } => {

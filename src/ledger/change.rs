@@ -2,21 +2,23 @@
 
 use super::{
     open::{MessageState, Open},
-    summary::{Continuity, Counts},
+    packed::Packed,
+    summary::{Continuity, Counts, KnownCopies},
     tables::Hash,
     versions::Versioned,
 };
-use crate::proto::store::{Position, RepairProgress, Settings};
+use crate::proto::store::{Hold, Position, RepairProgress, Settings};
 
 /// Each change carries new values, never differences. A load may therefore apply a change to a
 /// snapshot that has it already.
 // A change is applied as soon as it is made, so boxing a large one would only cost an allocation.
 #[allow(clippy::large_enum_variant)]
-pub(super) enum Change {
+pub(super) enum Change<'a> {
     Settings(Settings),
     Counts(Counts),
     HighWater(Option<Position>),
     Continuity(Continuity),
+    Copies(KnownCopies),
 
     /// Adds a live message to those that were admitted last.
     Remember(Position),
@@ -26,6 +28,10 @@ pub(super) enum Change {
     Open(Position, Open),
     Update(Position, MessageState),
     Close(Position),
+    /// Keeps a live message in its packed form, whether or not it was open before.
+    Pack(Packed<'a>),
+    Unpack(Position, Open),
+    Hold(Hold),
 
     /// Records an id as done, and drops the oldest ids beyond `max_ids`.
     Done {

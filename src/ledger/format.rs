@@ -45,7 +45,9 @@ macro_rules! newest_formats {
 }
 
 newest_formats! {
-    LedgerRecord = 1;
+    // Format 2 has parked messages and holds. A ledger stays at 1 until it has had either.
+    LedgerRecord = 2;
+    CopyRecord = 1;
     DeadLetter = 1;
     DeadLetterPart = 1;
     RepairRecord = 1;
@@ -93,6 +95,6 @@ mod tests {
         let of_entry = [0, 1, own, own + 1].map(error::<store::SubscriptionEntry>);
         let (damaged, newer) = (Some(FormatError::Damaged), |n| Some(FormatError::Newer(n)));
         assert_eq!(of_entry, [damaged, None, None, newer(own + 1)]);
-        assert_eq!([1, 2].map(error::<store::LedgerRecord>), [None, newer(2)]);
+        assert_eq!([2, 3].map(error::<store::LedgerRecord>), [None, newer(3)]);
     }
 }

@@ -10,19 +10,21 @@ use super::{
     change::Change,
     compaction::Compaction,
     format::Stored,
+    holds::HoldName,
     journal::{AppendError, Committed, Fenced, Journal, Reply, Request, Sealed},
     load::Loaded,
     open::{MessageState, Open},
+    packed::Packed,
     pending::Pending,
     record::Draft,
     state::State,
-    summary::{Continuity, Counts, Ending},
+    summary::{Continuity, Counts, Ending, KnownCopies},
     tables::Hash,
     versions::Versioned,
 };
 use crate::{
     model::Time,
-    proto::store::{LedgerRecord, Position, RepairProgress, RepairResult, Settings},
+    proto::store::{Hold, LedgerRecord, Position, RepairProgress, RepairResult, Settings},
 };
 
 /// With more records than this waiting to be appended, the ledger is congested.
@@ -57,6 +59,10 @@ pub struct Ledger {
     pending: Pending,
     journal: Journal,
     compaction: Compaction,
+    /// Of the records that it writes.
+    format: u32,
+    /// A buffer for packing, kept to spare its allocation.
+    scratch: Vec<u8>,
 }
 
 /// The steps.
@@ -114,10 +120,8 @@ impl Ledger {
         self.change(Change::HighWater(Some(new)));
         self.change(Change::Remember(position));
         // A stream restored from a backup may bring back a message that is still open.
-        if self.state.open.get(position).is_none() {
-            let mut counts = self.state.counts;
-            counts.received += 1;
-            self.change(Change::Counts(counts));
+        if !self.state.is_open(position) {
+            self.count_received();
             self.change(Change::Open(position, open));
         }
         self.end_step();
@@ -245,6 +249,12 @@ impl Ledger {
         self.end_step();
     }
 
+    fn count_received(&mut self) {
+        let mut counts = self.state.counts;
+        counts.received += 1;
+        self.change(Change::Counts(counts));
+    }
+
     fn change_repair(&mut self, number: u64, update: impl FnOnce(&mut RepairProgress)) {
         let mut repair = self.state.repairs[&number].clone();
         update(&mut repair);
@@ -252,7 +262,7 @@ impl Ledger {
     }
 
     #[inline(always)]
-    fn change(&mut self, change: Change) -> Option<Open> {
+    fn change(&mut self, change: Change<'_>) -> Option<Open> {
         self.pending.note(&change, &self.state);
         self.state.apply(change)
     }
@@ -261,6 +271,95 @@ impl Ledger {
         if self.pending.bytes() >= self.writer.record_bytes {
             self.cut_record();
         }
+    }
+}
+
+/// The steps of parking, and of holds. 0.1.0 would misread their records.
+impl Ledger {
+    /// Notes that JetStream is to have the message's ack, and which record has its copy, if any.
+    pub fn park(&mut self, position: Position, copy: u64) {
+        self.format = LedgerRecord::NEWEST;
+        self.update(position, |state| (state.parked, state.copy) = (true, copy));
+    }
+
+    /// Parks a live message, if it is not yet, and keeps it in its packed form, with a shorter
+    /// history. No other packed message may have its sequence.
+    pub fn pack(&mut self, position: Position) {
+        let mut open = self.state.open[position].clone();
+        open.state.trim();
+        self.write_packed(&open);
+    }
+
+    /// Opens a message that has been found in the store of copies. The high-water mark stays.
+    pub fn admit_copy(&mut self, open: &Open) {
+        self.count_received();
+        self.write_packed(open);
+    }
+
+    pub fn update_packed(&mut self, position: Position, update: impl FnOnce(&mut MessageState)) {
+        let mut open = self.unpacked(position);
+        update(&mut open.state);
+        self.write_packed(&open);
+    }
+
+    /// Keeps a packed message in full again, in one step with `update`. It stays parked.
+    pub fn unpack(&mut self, position: Position, update: impl FnOnce(&mut MessageState)) {
+        let mut open = self.unpacked(position);
+        update(&mut open.state);
+        self.change(Change::Unpack(position, open));
+        self.end_step();
+    }
+
+    pub fn set_known_copies(&mut self, copies: KnownCopies) {
+        self.change(Change::Copies(copies));
+        self.prove_fence();
+    }
+
+    /// Ends a live message whose dead letter has been stored, and has its key wait behind that.
+    pub fn close_and_hold(&mut self, position: Position, ending: Ending) -> Open {
+        let admission = &self.state.open[position].admission;
+        let hold = Hold {
+            position: Some(position),
+            id: admission.id.clone(),
+            key: admission
+                .key
+                .clone()
+                .expect("only a message with a key holds one"),
+            released: false,
+        };
+        self.format = LedgerRecord::NEWEST;
+        self.change(Change::Hold(hold));
+        self.close(position, ending)
+    }
+
+    /// Returns whether there was such a hold.
+    pub fn release(&mut self, name: HoldName) -> bool {
+        let Some(hold) = self.state.holds.get(name).cloned() else {
+            return false;
+        };
+        self.change(Change::Hold(Hold {
+            released: true,
+            ..hold
+        }));
+        self.end_step();
+        true
+    }
+
+    fn unpacked(&self, position: Position) -> Open {
+        let packed = self.state.packed.get(position);
+        packed.expect("only a packed message is unpacked").unpack()
+    }
+
+    fn write_packed(&mut self, open: &Open) {
+        let mut bytes = std::mem::take(&mut self.scratch);
+        bytes.clear();
+        Packed::write(open, &mut bytes);
+        self.format = LedgerRecord::NEWEST;
+        self.change(Change::Pack(
+            Packed::read(&mut &bytes[..]).expect("it has just been written"),
+        ));
+        self.scratch = bytes;
+        self.end_step();
     }
 }
 
@@ -273,6 +372,8 @@ impl Ledger {
             journal: Journal::new(needed, loaded.steps, committed(&loaded.state)),
             compaction: Compaction::new(loaded.history, writer.compact_after),
             pending: Pending::default(),
+            format: loaded.format,
+            scratch: Vec::new(),
             state: loaded.state,
             writer,
         };
@@ -368,7 +469,7 @@ impl Ledger {
             encoded,
         }: Draft,
     ) -> usize {
-        record.format = LedgerRecord::FIRST;
+        record.format = self.format;
         (record.epoch, record.run) = (self.writer.epoch, self.writer.run);
         let bytes = [record.encode_to_vec(), encoded].concat();
         let size = bytes.len();

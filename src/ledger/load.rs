@@ -1,6 +1,7 @@
 //! Rebuilds the state from a ledger's records.
 
 use super::{
+    change::Change,
     format::{FormatError, Stored, decode},
     purge::Steps,
     record,
@@ -30,6 +31,8 @@ pub struct Loaded {
     pub(super) base: u64,
     /// The highest epoch that wrote to it.
     pub epoch: u64,
+    /// The highest format among its records.
+    pub(super) format: u32,
     /// What the changes since the last compaction cost to load.
     pub(super) history: usize,
     pub(super) steps: Steps,
@@ -38,6 +41,8 @@ pub struct Loaded {
 /// The fields of a `LedgerRecord` that say whether the rest is needed.
 #[derive(prost::Message)]
 struct Head {
+    #[prost(uint32, tag = "1")]
+    format: u32,
     #[prost(uint64, tag = "2")]
     epoch: u64,
     #[prost(enumeration = "RecordKind", tag = "4")]
@@ -72,6 +77,7 @@ impl Loader {
             last_sequence: 0,
             base: 1,
             epoch: 0,
+            format: LedgerRecord::FIRST,
             history: 0,
             steps: Steps::default(),
         };
@@ -97,6 +103,7 @@ impl Loader {
         self.loaded.last_sequence = sequence;
         self.loaded.steps.note(sequence, bytes.len());
         self.loaded.epoch = self.loaded.epoch.max(record.epoch);
+        self.loaded.format = self.loaded.format.max(record.format);
         if matches!(self.base, Base::Whole) || record.kind() == RecordKind::Change {
             self.loaded.history += load_cost(bytes.len());
         }
@@ -131,7 +138,7 @@ impl Loader {
     }
 
     fn apply(&mut self, sequence: u64, bytes: &[u8]) -> Result<(), LoadError> {
-        let apply = |change| drop(self.loaded.state.apply(change));
+        let apply = |change: Change<'_>| drop(self.loaded.state.apply(change));
         let applied = decode(bytes).and_then(|stored| record::read(stored, self.max_ids, apply));
         applied.map_err(|error| LoadError::Record(sequence, error))
     }

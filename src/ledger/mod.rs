@@ -8,10 +8,12 @@ mod change;
 mod compaction;
 mod done;
 mod format;
+mod holds;
 mod journal;
 mod live;
 mod load;
 mod open;
+mod packed;
 mod pending;
 mod purge;
 mod recent;
@@ -29,14 +31,16 @@ mod window;
 
 pub use self::{
     format::{FormatError, Level, Stored, decode},
+    holds::HoldName,
     journal::{AppendError, Committed, Fenced, Reply, Request, STALE_LEADER},
     live::{Ledger, Success, Ticket, Writer},
     load::{LoadError, Loaded, Loader},
     open::{MessageState, Open},
+    packed::Packed,
     record::summary,
     soundness::Unsound,
     state::State,
-    summary::{Continuity, Counts, Ending},
+    summary::{Continuity, Counts, Ending, KnownCopies},
     tables::Hash,
     window::{Numbered, Window},
 };

@@ -5,11 +5,17 @@ use std::{
     ops::{Index, RangeBounds},
 };
 
+use prost::Message;
+
 use super::{format::Stored, window::Window};
 use crate::{
-    model::Time,
+    model::{Time, text::cut},
     proto::store::{Admission, Cause, DeadLetter, Doom, Position, RepairResult, Standing},
 };
+
+/// What is left of a message's state when it is packed.
+const TRIMMED_BYTES: usize = 200;
+const TRIMMED_REASON: usize = 64;
 
 /// What changes about an open message: its lease, its attempts, its due time and its ending.
 pub type MessageState = Standing;
@@ -86,7 +92,7 @@ impl MessageState {
             cause: cause.into(),
             reason,
             time: now.0,
-            discard: Default::default(),
+            discard: false,
         });
     }
 
@@ -99,6 +105,29 @@ impl MessageState {
         self.doom.is_some()
     }
 
+    /// Whether it is dead, and is to have no dead letter.
+    pub fn is_discarded(&self) -> bool {
+        self.doom.as_ref().is_some_and(|death| death.discard)
+    }
+
+    /// Whether its due time, past or not, is its publisher's.
+    pub fn is_embargoed(&self) -> bool {
+        self.due > 0 && [self.attempts, self.defers, self.losses] == [0; 3]
+    }
+
+    /// Drops the oldest failures, and then the ends of long reasons, until little is left.
+    pub(super) fn trim(&mut self) {
+        while self.encoded_len() > TRIMMED_BYTES && self.failures.len() > 1 {
+            self.failures.remove(0);
+        }
+        if self.encoded_len() > TRIMMED_BYTES {
+            let reasons = self.failures.iter_mut().map(|failure| &mut failure.reason);
+            for reason in reasons.chain([&mut self.last_error]) {
+                *reason = cut(reason, TRIMMED_REASON);
+            }
+        }
+    }
+
     /// Whether the message's row belongs to the last page of its repair's report.
     pub fn is_on_page(&self) -> bool {
         self.filing
@@ -109,12 +138,6 @@ impl Open {
     /// Whether it is open only until its dead letter, or its row in a report, has been stored.
     pub fn has_ended(&self) -> bool {
         self.state.is_dead() || self.state.result() != RepairResult::Unspecified
-    }
-
-    /// Whether its due time, past or not, is its publisher's.
-    pub fn is_embargoed(&self) -> bool {
-        let state = &self.state;
-        state.due > 0 && [state.attempts, state.defers, state.losses] == [0; 3]
     }
 
     /// The message's dead letter, without its content.

@@ -5,6 +5,7 @@ use prost::Message;
 
 use super::{
     change::Change,
+    packed::Packed,
     record::{self, Draft},
     state::State,
     versions::Versioned,
@@ -16,7 +17,10 @@ use crate::proto::store::{Position, RecordKind};
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Unwritten {
     State,
+    /// It has been admitted since the last record.
     All,
+    Packed,
+    Unpacked,
 }
 
 #[derive(Default)]
@@ -43,16 +47,19 @@ impl Pending {
     /// Takes a change that is about to be applied to `state`.
     // Each caller names one kind of change, so only that arm is left of the match.
     #[inline(always)]
-    pub fn note(&mut self, change: &Change, state: &State) {
+    pub fn note(&mut self, change: &Change<'_>, state: &State) {
         let record = &mut self.draft.record;
         self.bytes += match *change {
-            Change::Counts(_) | Change::HighWater(_) | Change::Continuity(_) => 0,
+            Change::Counts(_)
+            | Change::HighWater(_)
+            | Change::Continuity(_)
+            | Change::Copies(_) => 0,
             Change::ExpireIds { .. } | Change::ExpireVersions { .. } => 0,
             Change::Settings(ref settings) => {
                 record.settings.insert(settings.clone()).encoded_len()
             }
             // A load remembers each live message that a record opens.
-            Change::Remember(position) if state.open.get(position).is_none() => 0,
+            Change::Remember(position) if !state.is_open(position) => 0,
             Change::Remember(position) => {
                 record.recent.push(position);
                 32
@@ -77,6 +84,18 @@ impl Pending {
                     record.recent.push(position);
                 }
                 32
+            }
+            Change::Pack(packed) => {
+                self.rewrite(packed.position, Unwritten::Packed);
+                packed.bytes.len() + 32
+            }
+            Change::Unpack(position, ref open) => {
+                self.rewrite(position, Unwritten::Unpacked);
+                open.admission.encoded_len() + open.state.encoded_len() + 16
+            }
+            Change::Hold(ref hold) => {
+                record.holds.push(hold.clone());
+                hold.encoded_len() + 8
             }
             Change::Done { id, second, .. } => {
                 self.draft.add_done(id, second);
@@ -117,6 +136,15 @@ impl Pending {
         }
     }
 
+    fn rewrite(&mut self, position: Position, form: Unwritten) {
+        match self.unwritten.insert(position, form) {
+            None => self.messages.push(position),
+            // The record will not have it among the admitted.
+            Some(Unwritten::All) => self.draft.record.recent.push(position),
+            Some(_) => {}
+        }
+    }
+
     /// Cuts the record, if there is anything to write.
     pub fn take(&mut self, state: &State) -> Option<Draft> {
         if self.bytes == 0 {
@@ -128,6 +156,13 @@ impl Pending {
             match self.unwritten.remove(position) {
                 Some(Unwritten::All) => draft.add_open(&state.open[position]),
                 Some(Unwritten::State) => draft.add_state(&state.open[position]),
+                Some(Unwritten::Packed) => {
+                    let packed = state.packed.get(position).expect("it has been packed");
+                    draft.record.packed.extend(packed.bytes);
+                }
+                Some(Unwritten::Unpacked) => {
+                    Packed::write(&state.open[position], &mut draft.record.unpacked)
+                }
                 None => {}
             }
         }

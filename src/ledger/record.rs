@@ -9,8 +9,9 @@ use super::{
     change::Change,
     format::FormatError,
     open::{MessageState, Open},
+    packed::Packed,
     state::State,
-    summary::{Continuity, Counts},
+    summary::{Continuity, Counts, KnownCopies},
     tables::Hash,
     versions::Versioned,
 };
@@ -20,7 +21,7 @@ use crate::proto::store::{Books, DoneIds, LedgerRecord, RecordKind};
 pub(super) fn read(
     mut record: LedgerRecord,
     max_ids: usize,
-    mut apply: impl FnMut(Change),
+    mut apply: impl FnMut(Change<'_>),
 ) -> Result<(), FormatError> {
     read_recent(&mut record, &mut apply);
     if record.forget_ids {
@@ -52,6 +53,13 @@ pub(super) fn read(
             ));
         }
     }
+    read_packed(&record.unpacked, |packed| {
+        apply(Change::Unpack(packed.position, packed.unpack()))
+    })?;
+    read_packed(&record.packed, |packed| apply(Change::Pack(packed)))?;
+    for hold in record.holds {
+        apply(Change::Hold(hold));
+    }
     for DoneIds {
         second,
         hashes: ids,
@@ -79,7 +87,7 @@ pub(super) fn read(
     Ok(())
 }
 
-fn read_recent(record: &mut LedgerRecord, apply: &mut impl FnMut(Change)) {
+fn read_recent(record: &mut LedgerRecord, apply: &mut impl FnMut(Change<'_>)) {
     if let Some(sequence) = record.recent_up_to {
         apply(Change::RememberUpTo(sequence));
     }
@@ -98,7 +106,14 @@ fn read_recent(record: &mut LedgerRecord, apply: &mut impl FnMut(Change)) {
     }
 }
 
-fn read_summary(stored: Books, apply: &mut impl FnMut(Change)) {
+fn read_packed(mut bytes: &[u8], mut take: impl FnMut(Packed<'_>)) -> Result<(), FormatError> {
+    while !bytes.is_empty() {
+        take(Packed::read(&mut bytes).ok_or(FormatError::Damaged)?);
+    }
+    Ok(())
+}
+
+fn read_summary(stored: Books, apply: &mut impl FnMut(Change<'_>)) {
     apply(Change::HighWater(stored.mark));
     apply(Change::Counts(Counts {
         received: stored.received,
@@ -107,6 +122,11 @@ fn read_summary(stored: Books, apply: &mut impl FnMut(Change)) {
         stale: stored.stale,
         dead: stored.dead,
         expired: stored.expired,
+        discarded: stored.discarded,
+    }));
+    apply(Change::Copies(KnownCopies {
+        store: stored.copy_store,
+        up_to: stored.copies_known_up_to,
     }));
     apply(Change::Continuity(Continuity {
         unreadable: stored.unreadable,
@@ -142,9 +162,9 @@ pub fn summary(state: &State) -> Books {
         repeated_spans: continuity.repeated_spans,
         exempt_up_to: continuity.exempt_up_to,
         lag_accepted_up_to: continuity.lag_accepted_up_to,
-        copies_known_up_to: Default::default(),
-        copy_store: Default::default(),
-        discarded: Default::default(),
+        copies_known_up_to: state.copies.up_to,
+        copy_store: state.copies.store,
+        discarded: counts.discarded,
     }
 }
 

@@ -2,7 +2,10 @@
 
 use std::ops::Bound;
 
+use prost::Message;
+
 use super::{
+    holds::HoldName,
     record::{self, Draft},
     state::State,
     versions::Versioned,
@@ -16,7 +19,8 @@ pub(super) fn load_cost(bytes: usize) -> usize {
 
 /// Roughly how many bytes a snapshot would take.
 pub(super) fn estimate(state: &State) -> usize {
-    state.open.len() * 128
+    (state.open.len() + state.holds.len()) * 128
+        + state.packed.bytes()
         + state.done.len() * 16
         + state.versions.entries().len() * Versioned::STORED
 }
@@ -25,6 +29,10 @@ pub(super) fn estimate(state: &State) -> usize {
 pub(super) struct Snapshot {
     recent: std::vec::IntoIter<Position>,
     open: Option<(Bound<Position>, Position)>,
+    /// The sequences of the packed messages that are left.
+    packed: std::ops::RangeInclusive<u64>,
+    /// The last hold that has been written, until all have been.
+    holds: Option<Option<HoldName>>,
     ids: std::ops::Range<u64>,
     versions_left: usize,
 }
@@ -35,6 +43,8 @@ impl Snapshot {
         let snapshot = Self {
             recent: state.recent.iter().collect::<Vec<_>>().into_iter(),
             open: last_open.map(|&last| (Bound::Unbounded, last)),
+            packed: 0..=state.packed.last_sequence(),
+            holds: Some(None),
             ids: 0..state.done.end(),
             versions_left: state.versions.entries().len(),
         };
@@ -66,6 +76,23 @@ impl Snapshot {
                     break;
                 }
             }
+        }
+        for packed in state.packed.from(*self.packed.start()) {
+            let sequence = packed.position.sequence;
+            if size >= budget || !self.packed.contains(&sequence) {
+                break;
+            }
+            draft.record.packed.extend(packed.bytes);
+            size += packed.bytes.len();
+            self.packed = sequence + 1..=*self.packed.end();
+        }
+        while size < budget
+            && let Some(after) = self.holds.take()
+            && let Some((name, hold)) = state.holds.after(after).next()
+        {
+            draft.record.holds.push(hold.clone());
+            size += hold.encoded_len() + 4;
+            self.holds = Some(Some(name));
         }
         while size < budget
             && let Some(position) = self.recent.next()

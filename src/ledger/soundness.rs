@@ -13,6 +13,8 @@ pub enum Unsound {
     TooLarge,
     #[error("what it says of repair {0:012x} disagrees with that repair's open messages")]
     Repair(u64),
+    #[error("it holds message {0} twice")]
+    OpenTwice(u64),
 }
 
 impl State {
@@ -27,12 +29,19 @@ impl State {
         ];
         let totals = [
             self.admitted_to().into(),
+            self.packed.last_sequence().into(),
+            self.copies.up_to.into(),
+            counts.discarded.into(),
             counts.received.into(),
             sum(ended),
             sum(self.repairs.values().map(|repair| repair.most)),
         ];
         if totals.into_iter().any(|total| total > MAX_NUMBER) {
             return Err(Unsound::TooLarge);
+        }
+        let is_packed = |&&position: &&Position| self.packed.get(position).is_some();
+        if let Some(twice) = self.open.positions().iter().find(is_packed) {
+            return Err(Unsound::OpenTwice(twice.sequence));
         }
         let mut repaired = self.open.positions().range(Position::REPAIRED);
         if let Some(stray) = repaired.find(|open| !self.repairs.contains_key(&open.repair)) {

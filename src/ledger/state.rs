@@ -7,9 +7,11 @@ use siphasher::sip128::SipHasher13;
 use super::{
     change::Change,
     done::DoneIds,
+    holds::Holds,
     open::{Open, OpenMessages},
+    packed::PackedMessages,
     recent::Recent,
-    summary::{Continuity, Counts},
+    summary::{Continuity, Counts, KnownCopies},
     tables::Hash,
     versions::Versions,
 };
@@ -30,7 +32,11 @@ pub struct State {
     /// any of them had. `None` until it is known where the subscription starts.
     pub high_water: Option<Position>,
     pub continuity: Continuity,
+    pub copies: KnownCopies,
+    /// An open message is in one of these two.
     pub open: OpenMessages,
+    pub packed: PackedMessages,
+    pub holds: Holds,
     pub recent: Recent,
     pub done: DoneIds,
     pub versions: Versions,
@@ -42,7 +48,7 @@ impl State {
     /// Returns the message that the change has closed, if any.
     // Each caller names one kind of change, so only that arm is left of the match.
     #[inline(always)]
-    pub(super) fn apply(&mut self, change: Change) -> Option<Open> {
+    pub(super) fn apply(&mut self, change: Change<'_>) -> Option<Open> {
         match change {
             Change::Settings(settings) => self.settings = Some(settings),
             Change::Counts(counts) => self.counts = counts,
@@ -57,7 +63,21 @@ impl State {
                     open.state = state;
                 }
             }
-            Change::Close(position) => return self.open.remove(position),
+            Change::Close(position) => match self.open.remove(position) {
+                // On load: it was unpacked and closed within one record.
+                None => self.packed.remove(position),
+                open => return open,
+            },
+            Change::Pack(packed) => {
+                self.open.remove(packed.position);
+                self.packed.insert(packed);
+            }
+            Change::Unpack(position, open) => {
+                self.packed.remove(position);
+                self.open.insert(position, open);
+            }
+            Change::Hold(hold) => self.holds.set(self.hash(&hold.key), hold),
+            Change::Copies(copies) => self.copies = copies,
             Change::Done {
                 id,
                 second,
@@ -95,7 +115,7 @@ impl State {
 
     pub fn held(&self) -> Held {
         Held {
-            open: !self.open.is_empty(),
+            open: !self.open.is_empty() || !self.packed.is_empty(),
             ids: !self.done.is_empty(),
             versions: !self.versions.entries().is_empty(),
         }
@@ -109,7 +129,29 @@ impl State {
     /// How many live messages are open.
     pub fn open_live(&self) -> u64 {
         let in_repairs: u64 = self.repairs.values().map(RepairProgress::open).sum();
-        self.open.len() as u64 - in_repairs
+        (self.open.len() + self.packed.len()) as u64 - in_repairs
+    }
+
+    /// Packed or not.
+    pub fn is_open(&self, position: Position) -> bool {
+        self.open.get(position).is_some() || self.packed.get(position).is_some()
+    }
+
+    /// No live message below this sequence is open, or has yet to be admitted.
+    pub fn lowest_open(&self) -> u64 {
+        let open = self
+            .open
+            .range(Position::LIVE)
+            .next()
+            .map(|(open, _)| open.sequence);
+        let packed = self
+            .packed
+            .from(0)
+            .next()
+            .map(|packed| packed.position.sequence);
+        open.into_iter()
+            .chain(packed)
+            .fold(self.admitted_to() + 1, u64::min)
     }
 
     /// The first message at or after a sequence that is known to have been admitted.
@@ -117,7 +159,15 @@ impl State {
         let later = Position::new(sequence, 0)..=*Position::LIVE.end();
         let open = (self.open.range(later)).find(|(_, open)| !open.state.orphaned);
         let open = open.map(|(&position, _)| position);
-        open.into_iter().chain(self.recent.from(sequence)).min()
+        let packed = self
+            .packed
+            .from(sequence)
+            .next()
+            .map(|packed| packed.position);
+        [open, packed, self.recent.from(sequence)]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     /// Whether it is known which message was admitted at this sequence.

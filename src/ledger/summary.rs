@@ -10,6 +10,8 @@ pub enum Ending {
     Duplicate,
     Stale,
     Dead,
+    /// Dead, with no dead letter.
+    Discarded,
     Expired,
 }
 
@@ -22,15 +24,18 @@ pub struct Counts {
     pub stale: u64,
     pub dead: u64,
     pub expired: u64,
+    /// A part of `dead`.
+    pub discarded: u64,
 }
 
 impl Counts {
     pub(super) fn with_one_more(mut self, ending: Ending) -> Self {
+        self.discarded += u64::from(ending == Ending::Discarded);
         *match ending {
             Ending::Succeeded => &mut self.succeeded,
             Ending::Duplicate => &mut self.duplicate,
             Ending::Stale => &mut self.stale,
-            Ending::Dead => &mut self.dead,
+            Ending::Dead | Ending::Discarded => &mut self.dead,
             Ending::Expired => &mut self.expired,
         } += 1;
         self
@@ -54,4 +59,13 @@ impl Continuity {
     pub fn owns_stamp(&self, stamp: u64) -> bool {
         self.stamp == 0 || [self.stamp, self.former_stamp].contains(&stamp)
     }
+}
+
+/// The records of the store of copies that a ledger accounts for. Each message in them has ended,
+/// or is open.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct KnownCopies {
+    /// The store's random id. Zero if there has been none.
+    pub store: u64,
+    pub up_to: u64,
 }

@@ -76,14 +76,38 @@ fn describe(state: &State) -> String {
     let mut versions = state.versions.entries().iter().copied().collect::<Vec<_>>();
     versions.sort();
     let recent = &state.recent;
+    let packed: Vec<_> = state.packed.from(0).map(Packed::unpack).collect();
+    let holds: Vec<_> = state.holds.after(None).collect();
     format!(
-        "{:?} {recent:?} {open:?} {done:?} {versions:?}",
+        "{:?} {recent:?} {open:?} {packed:?} {holds:?} {done:?} {versions:?}",
         summary(state)
     )
 }
 
 fn change_at_random(ledger: &mut Ledger, rng: &mut fastrand::Rng, step: u64) {
     let open = rng.choice(ledger.state().open.positions().iter().copied());
+    let packed = ledger
+        .state()
+        .packed
+        .from(rng.u64(..=step))
+        .next()
+        .map(|it| it.position);
+    let hold = ledger
+        .state()
+        .holds
+        .after(None)
+        .next()
+        .map(|(name, _)| name);
+    match (rng.u32(..16), open, packed, hold) {
+        (0 | 1, Some(position), ..) => return ledger.pack(position),
+        (2 | 3, _, Some(position), _) => return ledger.unpack(position, |s| s.defers += 1),
+        (4, _, Some(position), _) => return ledger.update_packed(position, |s| s.due = step),
+        (5, .., Some(name)) if rng.bool() => return assert!(ledger.release(name)),
+        (6, Some(position), ..) if rng.bool() => {
+            return drop(ledger.close_and_hold(position, Ending::Dead));
+        }
+        _ => {}
+    }
     match (rng.u32(..100), open) {
         (0, _) => ledger.forget_ids(),
         (1, _) => ledger.forget_versions(None),
@@ -102,6 +126,7 @@ fn change_at_random(ledger: &mut Ledger, rng: &mut fastrand::Rng, step: u64) {
             let position = Position::new(sequence, time);
             let admission = Admission {
                 position: Some(position),
+                key: Some(rng.u32(..5).to_string()),
                 ..Admission::default()
             };
             let state = MessageState::default();
@@ -169,8 +194,8 @@ fn a_damaged_ledger_is_refused() {
     };
     let error = |records: [(u64, Bytes); 2]| Stream(records.into()).load().err();
     assert_eq!(
-        error([(1, record(1)), (2, record(2))]),
-        Some(LoadError::Record(2, FormatError::Newer(2)))
+        error([(1, record(1)), (2, record(3))]),
+        Some(LoadError::Record(2, FormatError::Newer(3)))
     );
     assert_eq!(
         error([(1, record(1)), (2, "junk".into())]),
@@ -244,4 +269,32 @@ fn a_ledger_that_is_purged_at_any_point_is_written_again() {
             assert_eq!(describe(&loaded.state), describe(ledger.state()), "{seed}");
         }
     }
+}
+
+#[test]
+fn a_ledger_keeps_the_first_format_until_it_parks_and_never_goes_back() {
+    let (mut stream, position) = (Stream::default(), Position::new(1, 1));
+    let format = |stream: &mut Stream, ledger: &mut Ledger| {
+        stream.commit(ledger).unwrap();
+        LedgerRecord::decode(&stream.0[&stream.last()][..])
+            .unwrap()
+            .format
+    };
+    let mut ledger = stream.open(1);
+    let admission = Admission {
+        position: Some(position),
+        ..Admission::default()
+    };
+    ledger.admit(
+        position,
+        Open {
+            admission,
+            ..Open::default()
+        },
+    );
+    assert_eq!(format(&mut stream, &mut ledger), 1);
+    ledger.pack(position);
+    assert_eq!(format(&mut stream, &mut ledger), 2);
+    let mut next = stream.open(2);
+    assert_eq!(format(&mut stream, &mut next), 2);
 }

@@ -1,4 +1,4 @@
-//! Finds a message's id, key, version and embargo. Each error is the reason for an `invalid` dead
+//! Finds a message's id, key, version, tenant and embargo. Each error is the reason for an `invalid` dead
 //! letter.
 
 use super::{
@@ -35,6 +35,17 @@ pub fn default_id(stream: &str, position: Position) -> String {
 pub fn key(selector: Option<&Selector>, message: &Message) -> Result<Option<String>, String> {
     let find = |by: &Selector| Ok(by.text(message).map_err(unusable("key", by))?.into());
     selector.map(find).transpose()
+}
+
+/// `None` if the selector finds nothing, which is no fault of the message.
+pub fn tenant(selector: Option<&Selector>, message: &Message) -> Result<Option<String>, String> {
+    let Some(by) = selector else {
+        return Ok(None);
+    };
+    match by.text(message) {
+        Err(why) if why.is_absence() => Ok(None),
+        found => Ok(Some(found.map_err(unusable("tenant", by))?.into())),
+    }
 }
 
 pub fn version(selector: Option<&Selector>, message: &Message) -> Result<Option<u64>, String> {

@@ -30,6 +30,15 @@ impl Names {
         format!("{}.ledger.{subscription}.{incarnation}", self.prefix)
     }
 
+    pub fn copies_stream(&self, subscription: &str) -> String {
+        format!("{}_parked_{subscription}", self.prefix)
+    }
+
+    /// It is among the ledgers' subjects, so that the permissions for those cover it.
+    pub fn copies_subject(&self, subscription: &str, store: u64) -> String {
+        format!("{}.ledger.{subscription}.parked.{store:016x}", self.prefix)
+    }
+
     pub fn dead_stream(&self, subscription: &str) -> String {
         format!("{}_dead_{subscription}", self.prefix)
     }

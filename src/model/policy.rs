@@ -119,6 +119,11 @@ impl Policy {
         self.max_in_flight as usize + self.max_unparked()
     }
 
+    /// Whether a dead letter keeps the later messages of its key waiting.
+    pub fn holds_keys(&self) -> bool {
+        self.ordered && self.on_dead == OnDead::Hold
+    }
+
     /// A tenant's limits, and its weight.
     pub fn of_tenant(&self, name: &str) -> (TenantLimits, u32) {
         let (own, all) = (

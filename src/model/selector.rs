@@ -48,7 +48,7 @@ pub enum Unusable {
 
 impl Unusable {
     /// Whether `first` goes on to its next selector.
-    fn is_absence(self) -> bool {
+    pub(super) fn is_absence(self) -> bool {
         matches!(
             self,
             Self::Nothing | Self::NotJson | Self::Null | Self::Empty

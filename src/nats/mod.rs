@@ -16,6 +16,7 @@ pub mod raw;
 mod reader;
 mod reading;
 mod requests;
+mod rereader;
 mod site;
 mod source;
 mod stream_info;
@@ -32,6 +33,7 @@ pub use self::{
     raw::{Raw, header_block, lossy_headers},
     reader::Reader,
     reading::{STRETCH_BYTES, Stretch},
+    rereader::Rereader,
     source::{Found, Sighting, Source},
     version::{Unfit, check_version},
 };

@@ -13,6 +13,7 @@ use super::{
     feed::pull,
     requests::API_TIMEOUT,
 };
+use crate::proto::store::Position;
 
 /// How many messages one pull asks for.
 const BATCH: usize = 8192;
@@ -38,6 +39,10 @@ impl Reader {
     /// Starts at the stream's first message.
     pub async fn open(link: &Link, stream: &str) -> Result<Self, Error> {
         Self::open_with(link, stream, ConsumerConfig::starting_at(None)).await
+    }
+
+    pub(super) async fn open_at(link: &Link, stream: &str, first: u64) -> Result<Self, Error> {
+        Self::open_with(link, stream, ConsumerConfig::starting_at(Some(first))).await
     }
 
     /// How many messages on these subjects the stream has from a sequence on.
@@ -98,15 +103,24 @@ impl Reader {
 
     /// The next message's sequence and payload, or `None` if the consumer has no more.
     pub async fn next(&mut self) -> Result<Option<(u64, Bytes)>, Error> {
+        let next = self.next_of(BATCH).await?;
+        Ok(next.map(|(position, message)| (position.sequence, message.payload)))
+    }
+
+    /// The next message. `expected` is how many to ask for, if there is no pull under way.
+    pub(super) async fn next_of(
+        &mut self,
+        expected: usize,
+    ) -> Result<Option<(Position, Message)>, Error> {
         loop {
             if self.messages_left == 0 || self.bytes_left == 0 {
-                self.pull(BATCH).await?;
+                self.pull(expected.min(BATCH)).await?;
             }
             let message = self.receive().await?;
             if let Some(delivered) = Delivered::of(&message) {
                 self.messages_left -= 1;
                 self.bytes_left = self.bytes_left.saturating_sub(message.length);
-                return Ok(Some((delivered.position.sequence, message.payload)));
+                return Ok(Some((delivered.position, message)));
             }
             match PullStatus::of(&message) {
                 // This is about the pull before, whose end the count has shown already.

@@ -1,9 +1,11 @@
-//! What Ackgate keeps in JetStream: ledgers, dead letters, repairs, the audit log and the registry.
+//! What Ackgate keeps in JetStream: ledgers, copies of parked messages, dead letters, repairs, the
+//! audit log and the registry.
 //!
 //! This folder knows which streams and subjects there are, and what their records mean. It reaches
 //! the server only through the typed requests of `nats`.
 
 mod audit;
+mod copies;
 mod dead_letters;
 mod filter;
 mod journal;
@@ -14,6 +16,7 @@ pub mod repairs;
 
 pub use self::{
     audit::AuditLog,
+    copies::Copies,
     dead_letters::{Collector, DeadLetters, Lookup},
     filter::Filter,
     journal::{Journal, JournalError},

@@ -5,12 +5,8 @@
 
 use super::query::{Reply, send};
 use crate::{
-    engine::{Engine, Forget, Forgotten, Selected},
-    proto::{
-        api::{ResetResponse, RetryResponse, SkipResponse, selection::By},
-        store::RepairProgress,
-    },
-    translate,
+    engine::{Engine, Forget, Forgotten, Selected, Selection, Sweep},
+    proto::{api::ResetResponse, store::RepairProgress},
 };
 
 pub enum Command {
@@ -24,19 +20,17 @@ pub enum Command {
         dry_run: bool,
         reply: Reply<ResetResponse>,
     },
-    /// Makes delayed messages due now.
-    Retry {
-        by: By,
+    /// Changes one slice of the selected messages. `so_far` is the answer for the slice before.
+    Change {
+        change: MessageChange,
+        selection: Selection,
         dry_run: bool,
-        reply: Reply<RetryResponse>,
+        so_far: Selected,
+        reply: Reply<Selected>,
     },
-    /// Dead-letters messages that are not running.
-    Skip {
-        by: By,
-        reason: String,
-        dry_run: bool,
-        reply: Reply<SkipResponse>,
-    },
+    /// Has the engine look soon whether the dead letters that hold keys are still there. Is answered
+    /// at once.
+    CheckHolds(Reply<()>),
     /// Says whether a repair could start. It changes nothing, but is answered only after the next
     /// commit, so a repair that it reports as running is in the ledger.
     PrepareRepair {
@@ -51,6 +45,19 @@ pub enum Command {
     CancelRepair {
         number: u64,
         reply: Reply<()>,
+    },
+}
+
+/// What an operator does to messages that are not running.
+#[derive(Clone, Debug)]
+pub enum MessageChange {
+    /// Makes delayed messages due: now, or so many in each second.
+    Retry {
+        rate: Option<f64>,
+    },
+    Skip {
+        reason: String,
+        discard: bool,
     },
 }
 
@@ -83,15 +90,28 @@ impl Command {
                 dry_run,
                 reply,
             } => answer(reply, forget(engine, &what, dry_run), dry_run),
-            Self::Retry { by, dry_run, reply } => {
-                answer(reply, retry(engine, by, dry_run), dry_run)
-            }
-            Self::Skip {
-                by,
-                reason,
+            Self::Change {
+                change,
+                selection,
                 dry_run,
+                so_far,
                 reply,
-            } => answer(reply, skip(engine, by, &reason, dry_run), dry_run),
+            } => {
+                let sweep = Sweep {
+                    selection: &selection,
+                    dry_run,
+                    so_far,
+                };
+                let selected = match change {
+                    MessageChange::Retry { rate } => engine.retry(sweep, rate),
+                    MessageChange::Skip { reason, discard } => engine.skip(sweep, &reason, discard),
+                };
+                answer(reply, selected, dry_run)
+            }
+            Self::CheckHolds(reply) => {
+                engine.check_holds();
+                at_once(reply, ())
+            }
             Self::PrepareRepair { number, reply } => on_commit(reply, room_for(engine, number)),
             Self::StartRepair { progress, reply } => {
                 on_commit(reply, engine.start_repair(progress))
@@ -105,36 +125,18 @@ impl Command {
 }
 
 fn forget(engine: &mut Engine, what: &Forget, dry_run: bool) -> ResetResponse {
-    let Forgotten { ids, keys, open } = engine.forget(what, dry_run);
+    let Forgotten {
+        ids,
+        keys,
+        open,
+        parked,
+    } = engine.forget(what, dry_run);
     ResetResponse {
         ids,
         keys,
         open,
+        parked,
         ..ResetResponse::default()
-    }
-}
-
-fn retry(engine: &mut Engine, by: By, dry_run: bool) -> RetryResponse {
-    let selected = translate::selection(by).map(|selection| engine.retry(&selection, dry_run));
-    let Selected {
-        messages,
-        embargoed,
-    } = selected.unwrap_or_default();
-    RetryResponse {
-        retried: messages,
-        embargoed,
-    }
-}
-
-fn skip(engine: &mut Engine, by: By, reason: &str, dry_run: bool) -> SkipResponse {
-    let selected = translate::selection(by).map(|these| engine.skip(&these, reason, dry_run));
-    let Selected {
-        messages,
-        embargoed,
-    } = selected.unwrap_or_default();
-    SkipResponse {
-        skipped: messages,
-        embargoed,
     }
 }
 

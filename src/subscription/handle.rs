@@ -28,7 +28,7 @@ use crate::{
     model::{Policy, time::duration_to_proto},
     nats::{Consumer, Link},
     proto::api::{SubscriptionStatus, WorkRequest},
-    store::{DeadLetters, Journal, JournalError},
+    store::{Copies, DeadLetters, Journal, JournalError},
     translate::{self, BlockedBy, Blocker},
 };
 
@@ -203,8 +203,13 @@ impl Handle {
         let EngineStatus {
             mut status,
             admitted_to,
+            has_copies,
         } = self.query(Query::Status).await?;
         status.dead_letters = self.dead_letters.load(Ordering::Relaxed);
+        let copies = Copies::new(self.link.clone(), name);
+        if has_copies && let Ok(Ok(bytes)) = timeout(FRESH_WAIT, copies.bytes()).await {
+            status.parked_bytes = bytes;
+        }
         if backlog.is_some_and(|count| count > 0)
             && let Ok(Ok(first)) = timeout(
                 FRESH_WAIT,

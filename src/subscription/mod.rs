@@ -13,9 +13,9 @@ mod task;
 
 pub use self::{
     clock::wall_clock,
-    command::{Command, RepairRoom},
+    command::{Command, MessageChange, RepairRoom},
     handle::{Attachment, Handle, Unavailable},
     mailbox::Assignment,
     outbox::{Inbox, Parting},
-    query::{Query, Reply},
+    query::Query,
 };

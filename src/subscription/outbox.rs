@@ -80,6 +80,12 @@ impl Outbox {
                 self.control += self.make_room(revocation.encoded_len());
                 self.frame.revoked.push(revocation);
             }
+            Notice::Limit(limit) => {
+                self.control += self.make_room(size_of::<u32>());
+                self.frame.max_in_flight = Some(limit);
+                // A delivery under a later limit must not come in the same frame.
+                self.flush();
+            }
             Notice::End(farewell) => self.end(Parting::Said(farewell)),
         }
     }

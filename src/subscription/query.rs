@@ -6,10 +6,10 @@
 use tokio::sync::oneshot;
 
 use crate::{
-    engine::{Candidate, Queries, Reach, Session, Stage},
+    engine::{Candidate, ParkedBody, Queries, Reach, Session, Stage},
     model::Message,
     proto::{
-        api::{MessageStatus, RepairPlan, SubscriptionStatus, WorkerStatus},
+        api::{MessageStatus, RepairPlan, SubscriptionStatus, TenantStatus, WorkerStatus},
         store::{Admission, Position, RepairResult, RepairRow},
     },
     store::repairs,
@@ -34,7 +34,15 @@ pub enum Query {
         from: Position,
         stages: Vec<Stage>,
         limit: usize,
-        reply: Reply<Vec<(Position, MessageStatus)>>,
+        reply: Reply<Slice<(Position, MessageStatus), Position>>,
+    },
+    /// The busiest in one slice of the tenants, or only the one that is named. The first slice begins
+    /// at zero, and has the paused tenants too.
+    Tenants {
+        from: u32,
+        only: Option<String>,
+        limit: usize,
+        reply: Reply<(Slice<TenantStatus, u32>, usize)>,
     },
     /// The open messages from a sequence on, without those of repairs.
     LiveMessages {
@@ -42,8 +50,9 @@ pub enum Query {
         limit: usize,
         reply: Reply<LiveMessages>,
     },
-    /// The open messages that have an id, a key or a sequence.
+    /// The open messages from a position on that have an id, a key or a sequence.
     Find {
+        from: Position,
         wanted: Wanted,
         limit: usize,
         reply: Reply<Matches>,
@@ -68,21 +77,29 @@ pub enum Query {
     },
 }
 
+/// What has been found in one slice of something that may be very long.
+pub struct Slice<T, Place> {
+    pub items: Vec<T>,
+    /// Where the next slice begins, if there is one.
+    pub next: Option<Place>,
+}
+
 pub struct EngineStatus {
     /// Without what only JetStream or the registry knows.
     pub status: SubscriptionStatus,
     /// The sequence of the high-water mark.
     pub admitted_to: u64,
+    pub has_copies: bool,
 }
 
 pub struct LiveMessages {
-    pub messages: Vec<(Position, MessageStatus)>,
+    pub messages: Vec<(ParkedBody, MessageStatus)>,
     /// The sequence of the high-water mark.
     pub admitted_to: u64,
 }
 
 pub struct Matches {
-    pub open: Vec<MessageStatus>,
+    pub open: Slice<MessageStatus, Position>,
     /// What the ledger alone says, for when no message is found anywhere.
     pub otherwise: MessageStatus,
     /// Whether the ledger has recorded a success for the id or the key.
@@ -119,17 +136,28 @@ impl Query {
                 reply,
             } => {
                 let is_wanted = |stage, _: &Admission| stages.contains(&stage);
-                let messages = translate::messages(engine, from, is_wanted);
-                send(reply, messages.take(limit).collect());
+                let (messages, next) = translate::messages(engine, from, is_wanted);
+                let items = messages
+                    .take(limit)
+                    .map(|(body, status)| (body.position, status))
+                    .collect();
+                send(reply, Slice { items, next });
             }
+            Self::Tenants {
+                from,
+                only,
+                limit,
+                reply,
+            } => send(reply, tenants(engine, from, only, limit)),
             Self::LiveMessages { from, limit, reply } => {
                 send(reply, live_messages(engine, from, limit));
             }
             Self::Find {
+                from,
                 wanted,
                 limit,
                 reply,
-            } => send(reply, find(engine, &wanted, limit)),
+            } => send(reply, find(engine, from, &wanted, limit)),
             Self::Explain { message, reply } => send(reply, translate::explain(engine, &message)),
             Self::Repair {
                 number,
@@ -152,24 +180,52 @@ impl Query {
 fn status(engine: Queries<'_>) -> EngineStatus {
     EngineStatus {
         status: translate::status(engine),
+        has_copies: engine.has_copies(),
         admitted_to: engine.admitted_to(),
     }
 }
 
 fn live_messages(engine: Queries<'_>, from: u64, limit: usize) -> LiveMessages {
-    let open = translate::messages(engine, Position::new(from, 0), |_, _| true);
-    let live = open.take_while(|(position, _)| position.is_live());
+    let (open, _) = translate::messages(engine, Position::new(from, 0), |_, _| true);
+    let live = open.take_while(|(body, _)| body.position.is_live());
     LiveMessages {
         messages: live.take(limit).collect(),
         admitted_to: engine.admitted_to(),
     }
 }
 
-fn find(engine: Queries<'_>, wanted: &Wanted, limit: usize) -> Matches {
-    let open = translate::messages(engine, Position::default(), |_, message| wanted.is(message));
+/// Also returns how many tenants the slice has.
+fn tenants(
+    engine: Queries<'_>,
+    from: u32,
+    only: Option<String>,
+    limit: usize,
+) -> (Slice<TenantStatus, u32>, usize) {
+    let (busiest, others, next) = match only {
+        Some(_) => Default::default(),
+        None => engine.tenants(from, limit),
+    };
+    let first: Vec<_> = match &only {
+        Some(name) => engine.tenant(name).into_iter().collect(),
+        None => engine.paused_tenants().take_while(|_| from == 0).collect(),
+    };
+    let total = first.len() + others;
+    let items = first
+        .into_iter()
+        .chain(busiest)
+        .map(translate::tenant)
+        .collect();
+    (Slice { items, next }, total)
+}
+
+fn find(engine: Queries<'_>, from: Position, wanted: &Wanted, limit: usize) -> Matches {
+    let (open, next) = translate::messages(engine, from, |_, message| wanted.is(message));
     let (otherwise, is_done) = translate::explain_missing(engine, wanted);
     Matches {
-        open: open.map(|(_, status)| status).take(limit).collect(),
+        open: Slice {
+            items: open.map(|(_, status)| status).take(limit).collect(),
+            next,
+        },
         is_done,
         otherwise,
         admitted_to: engine.admitted_to(),

@@ -17,11 +17,12 @@ use tokio::sync::{Mutex, oneshot};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
-    engine::{Action, Engine, Event, RepairReply, Scanned},
+    engine::{Action, Engine, Event, NewLetter, ParkedBody, Read, RepairReply, Scanned},
     ledger,
-    model::{Policy, RepairId, Time},
-    nats::{Consumer, Link, Outgoing},
-    store::{Collector, DeadLetters, Journal, JournalError, repairs::Runner},
+    model::{DeadLetterPolicy, Policy, RepairId, Time},
+    nats::{Consumer, Error, Link, Outgoing, Rereader},
+    proto::store::{Admission, Hold, Position},
+    store::{Collector, Copies, DeadLetters, Journal, JournalError, Lookup, repairs::Runner},
 };
 
 pub(super) struct Stores {
@@ -29,7 +30,67 @@ pub(super) struct Stores {
     pub link: Link,
     pub journal: Journal,
     pub dead_letters: DeadLetters,
+    pub copies: Copies,
     pub consumer: Consumer,
+}
+
+impl Stores {
+    async fn fetch_parked(
+        &self,
+        bodies: Vec<ParkedBody>,
+        rereader: &Mutex<Rereader>,
+    ) -> Vec<(Position, Read)> {
+        let (copied, in_stream): (Vec<_>, Vec<_>) =
+            bodies.into_iter().partition(|body| body.copy > 0);
+        let sequences: Vec<_> = in_stream
+            .iter()
+            .map(|body| body.position.sequence)
+            .collect();
+        let mut reads = self.copies.fetch(&copied, &self.consumer.source).await;
+        reads.extend(rereader.lock().await.read(&sequences).await);
+        copied
+            .iter()
+            .chain(&in_stream)
+            .map(|body| body.position)
+            .zip(reads)
+            .collect()
+    }
+
+    async fn store_letter(
+        &self,
+        mut new: NewLetter,
+        policy: DeadLetterPolicy,
+    ) -> Result<(), Error> {
+        if new.body.is_none() && new.copy > 0 {
+            new.body = self
+                .copies
+                .message(ParkedBody {
+                    position: new.position,
+                    copy: new.copy,
+                })
+                .await?;
+        }
+        self.dead_letters
+            .store(new, policy, &self.consumer.source)
+            .await
+    }
+
+    /// Leaves out each hold whose dead letter is there, or cannot be looked for.
+    async fn without_letters(&self, holds: Vec<Hold>) -> Vec<Hold> {
+        let looks: Vec<_> = (holds.into_iter())
+            .map(|hold| async move {
+                let message = Admission {
+                    position: hold.position,
+                    id: hold.id.clone(),
+                    ..Admission::default()
+                };
+                let found = self.dead_letters.find(Lookup::Of(&message)).await;
+                matches!(found, Ok(None)).then_some(hold)
+            })
+            .collect();
+        let gone = futures_util::stream::iter(looks).buffered(self.link.window());
+        gone.filter_map(std::future::ready).collect().await
+    }
 }
 
 pub(super) struct Requests {
@@ -41,6 +102,7 @@ pub(super) struct Requests {
     /// By number.
     repairs: HashMap<u64, Arc<Runner>>,
     reporting: Arc<Mutex<()>>,
+    rereader: Arc<Mutex<Rereader>>,
     commits: Histogram,
     /// The dead letters' collector, which runs for as long as the engine does.
     _collector: AbortOnDropHandle<()>,
@@ -51,6 +113,7 @@ impl Requests {
         let collector = tokio::spawn(Collector::run(stores.dead_letters.clone()));
         Self {
             _collector: AbortOnDropHandle::new(collector),
+            rereader: Arc::new(Rereader::new(stores.consumer.source.clone()).into()),
             stores: Arc::new(stores),
             under_way: FuturesUnordered::new(),
             live_fetches: FuturesOrdered::new(),
@@ -146,12 +209,29 @@ impl Requests {
                     Event::ConsumerChanged(round, result)
                 });
             }
+            Action::FetchParked(bodies) => {
+                let rereader = self.rereader.clone();
+                self.push(async move {
+                    Event::FetchedParked(stores.fetch_parked(bodies, &rereader).await)
+                });
+            }
+            Action::Copies(request) => {
+                let max_bytes = engine.policy().max_parked_bytes;
+                self.push(async move {
+                    Event::Copies(
+                        stores
+                            .copies
+                            .serve(request, &stores.consumer.source, max_bytes)
+                            .await,
+                    )
+                });
+            }
+            Action::FindLetters(holds) => {
+                self.push(async move { Event::LettersGone(stores.without_letters(holds).await) })
+            }
             Action::StoreLetter(new) => self.push(async move {
                 let position = new.position;
-                let result = stores
-                    .dead_letters
-                    .store(*new, policy, &stores.consumer.source)
-                    .await;
+                let result = stores.store_letter(*new, policy).await;
                 Event::LetterStored(position, result.map_err(|e| e.to_string()))
             }),
             Action::Repair(number, request) => {

@@ -24,7 +24,7 @@ use crate::{
     ledger::{FormatError, Ledger, LoadError, Loaded, Writer},
     model::Policy,
     nats::{Consumer, Feed, Link},
-    store::{DeadLetters, Journal, JournalError},
+    store::{Copies, DeadLetters, Journal, JournalError},
     telemetry,
     translate::{BlockedBy, Blocker, DeliveryEncoder},
 };
@@ -103,7 +103,10 @@ async fn drive(
         record_bytes: RECORD_BYTES.min(link.max_payload() / 2),
         compact_after: COMPACT_AFTER,
     };
-    let (open, ids) = (loaded.state.open.len(), loaded.state.done.len());
+    let (open, ids) = (
+        loaded.state.open.len() + loaded.state.packed.len(),
+        loaded.state.done.len(),
+    );
     tracing::info!(subscription = name, epoch, open, ids, "took ownership");
     let ((now, _), encoder) = (steady_clock(), Box::<DeliveryEncoder>::default());
     let engine = Engine::new(
@@ -118,6 +121,7 @@ async fn drive(
         link: link.clone(),
         journal: Journal::new(link.clone(), name, incarnation),
         dead_letters: DeadLetters::new(link.clone(), name),
+        copies: Copies::new(link.clone(), name),
         consumer,
     };
     let (commands, queue) = mpsc::channel(QUEUED_COMMANDS);

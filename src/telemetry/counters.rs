@@ -16,7 +16,14 @@ use crate::{
 
 pub(super) type Labels = Vec<(&'static str, String)>;
 
-const ENDINGS: [&str; 5] = ["succeeded", "duplicate", "stale", "dead", "expired"];
+const ENDINGS: [&str; 6] = [
+    "succeeded",
+    "duplicate",
+    "stale",
+    "dead",
+    "expired",
+    "discarded",
+];
 const OUTCOMES: [Outcome; 7] = [
     Outcome::Ack,
     Outcome::Nak,
@@ -165,15 +172,17 @@ pub struct Meter {
     pub commit: Histogram,
 }
 
-fn totals((tally, c): (Tally, Counts)) -> [u64; 7] {
+fn totals((tally, c): (Tally, Counts)) -> [u64; 8] {
     [
         c.received,
         tally.retries,
         c.succeeded,
         c.duplicate,
         c.stale,
-        c.dead,
+        // Apart from `dead`, so that an alert on that passes over what an operator has discarded.
+        c.dead.saturating_sub(c.discarded),
         c.expired,
+        c.discarded,
     ]
 }
 

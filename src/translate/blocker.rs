@@ -1,8 +1,9 @@
 //! Why a subscription is blocked, in the words of `blocked_by` and `detail`.
 
+use super::flow;
 use crate::{
     config::reset::{halted_on_change, halted_on_recreated_stream},
-    engine::Obstacle,
+    engine::{Hog, Obstacle, RestraintKind},
     model::{Policy, text::count},
     proto::api::SubscriptionStatus,
 };
@@ -29,6 +30,16 @@ pub enum BlockedBy {
     MaxInFlight,
     MaxWaiting,
     MaxKeys,
+    ParkedStore,
+    Rate,
+    Breaker,
+    Deferred,
+    TenantPaused,
+    TenantDeferred,
+    TenantBreaker,
+    TenantMaxInFlight,
+    TenantRate,
+    Hold,
 }
 
 impl BlockedBy {
@@ -53,7 +64,32 @@ impl BlockedBy {
             Self::MaxInFlight => "max_in_flight",
             Self::MaxWaiting => "max_waiting",
             Self::MaxKeys => "max_keys",
+            Self::ParkedStore => "parked_store",
+            Self::Rate => "rate",
+            Self::Breaker => "breaker",
+            Self::Deferred => "deferred",
+            Self::TenantPaused => "tenant_paused",
+            Self::TenantDeferred => "tenant_deferred",
+            Self::TenantBreaker => "tenant_breaker",
+            Self::TenantMaxInFlight => "tenant_max_in_flight",
+            Self::TenantRate => "tenant_rate",
+            Self::Hold => "hold",
         }
+    }
+
+    /// Whether it is a limit at work, or holds back only some tenants or keys. The subscription is
+    /// then still `running`.
+    pub fn is_routine(self) -> bool {
+        use BlockedBy::*;
+        matches!(
+            self,
+            Rate | TenantPaused
+                | TenantDeferred
+                | TenantBreaker
+                | TenantMaxInFlight
+                | TenantRate
+                | Hold
+        )
     }
 
     /// Whether only an operator can end it.
@@ -90,6 +126,7 @@ impl Blocker {
         let state = match self.cause {
             BlockedBy::Paused => "paused",
             cause if cause.halts() => "halted",
+            cause if cause.is_routine() => "running",
             _ => "blocked",
         };
         status.state = state.into();
@@ -113,7 +150,21 @@ fn cause(obstacle: &Obstacle) -> BlockedBy {
         DeadLetterStore(_) => BlockedBy::DeadLetterStore,
         Paused => BlockedBy::Paused,
         MaxKeys => BlockedBy::MaxKeys,
-        MaxWaiting => BlockedBy::MaxWaiting,
+        MaxWaiting(_) | MaxUnparked => BlockedBy::MaxWaiting,
+        CopyStore(_) => BlockedBy::ParkedStore,
+        Restrained(restraint) => match restraint.kind {
+            RestraintKind::Deferred => BlockedBy::Deferred,
+            RestraintKind::Breaker => BlockedBy::Breaker,
+            _ => BlockedBy::Rate,
+        },
+        TenantsRestrained { restraint, .. } => match restraint.kind {
+            RestraintKind::Paused => BlockedBy::TenantPaused,
+            RestraintKind::Deferred => BlockedBy::TenantDeferred,
+            RestraintKind::Breaker => BlockedBy::TenantBreaker,
+            RestraintKind::MaxInFlight => BlockedBy::TenantMaxInFlight,
+            RestraintKind::Rate => BlockedBy::TenantRate,
+        },
+        Holds(_) => BlockedBy::Hold,
         MaxInFlight => BlockedBy::MaxInFlight,
         NoWorkers => BlockedBy::NoWorkers,
         WorkersBusy => BlockedBy::WorkersBusy,
@@ -172,9 +223,45 @@ pub(super) fn detail(obstacle: &Obstacle, policy: &Policy) -> String {
         }
         Paused => "nothing is leased until `ackgate resume`".into(),
         MaxKeys => format!("new keys wait, because `max_keys` ({max_keys}) has been reached"),
-        MaxWaiting => {
-            format!("nothing new is pulled, because `max_waiting` ({max_waiting}) is full")
+        MaxWaiting(hog) => {
+            let most = match hog {
+                Some((Hog::Tenant(name), messages)) => {
+                    format!("; tenant {name:?} has {messages} waiting")
+                }
+                Some((Hog::Key(name), messages)) => {
+                    format!("; key {name:?} has {messages} waiting")
+                }
+                None => String::new(),
+            };
+            format!("nothing new is pulled, because `max_waiting` ({max_waiting}) is full{most}")
         }
+        MaxUnparked => format!(
+            "nothing new is pulled, because {} messages wait that cannot be parked, as they are too \
+             large to copy or wait for one id",
+            policy.max_unparked()
+        ),
+        CopyStore(why) => format!(
+            "nothing new is pulled, because the store of parked messages cannot be used: {why}"
+        ),
+        &Restrained(restraint) => flow::of_subscription(restraint, policy),
+        TenantsRestrained {
+            name,
+            restraint,
+            tenants,
+        } => {
+            let others = match tenants - 1 {
+                0 => String::new(),
+                others => format!(
+                    "; `ackgate tenants` shows what holds {}",
+                    count(others, "other")
+                ),
+            };
+            format!("tenant {name:?} {}{others}", flow::of_tenant(*restraint))
+        }
+        Holds(holds) => format!(
+            "later messages of their keys wait behind {}; redrive or discard to free the keys",
+            count(*holds, "dead letter")
+        ),
         MaxInFlight => format!("all of `max_in_flight` ({max_in_flight}) is taken by running work"),
         NoWorkers => "no worker is taking messages".into(),
         WorkersBusy => "no worker has room for more".into(),

@@ -1,12 +1,14 @@
 //! Where single messages are, as the API gives it and in words.
 
-use super::blocker;
+use super::{blocker, flow};
 use crate::{
-    engine::{Ahead, Fate, Located, Lock, OpenMessage, Place, Queries, Selection, Skip, Stage},
+    engine::{
+        Ahead, Fate, Located, Lock, OpenMessage, ParkedBody, Place, Queries, Restraint, Skip, Stage,
+    },
     ledger::MessageState,
     model::{Message, Time, text::count},
     proto::{
-        api::{MessageStatus, selection::By},
+        api::MessageStatus,
         store::{Admission, Position},
     },
 };
@@ -37,6 +39,7 @@ impl MessageStatus {
             subject: message.subject.clone(),
             key: message.key.clone().unwrap_or_default(),
             version: message.version,
+            tenant: message.tenant.clone(),
             published_at: message
                 .position
                 .map(|position| Time(position.time).to_proto()),
@@ -53,16 +56,6 @@ impl MessageStatus {
     }
 }
 
-/// `None` if it selects nothing.
-pub fn selection(by: By) -> Option<Selection> {
-    match by {
-        By::Id(id) => Some(Selection::Id(id)),
-        By::Key(key) => Some(Selection::Key(key)),
-        By::All(all) => all.then_some(Selection::All),
-        By::Ids(_) | By::Tenant(_) => None,
-    }
-}
-
 /// The `state` of an open message.
 pub fn stage_name(stage: Stage) -> &'static str {
     match stage {
@@ -74,15 +67,25 @@ pub fn stage_name(stage: Stage) -> &'static str {
     }
 }
 
-/// The open messages from a position on that `filter` takes.
+/// The open messages that `filter` takes in one slice from a position on, each with where its body
+/// is. Also returns where the next slice begins.
 pub fn messages(
     engine: Queries<'_>,
     from: Position,
     filter: impl Fn(Stage, &Admission) -> bool,
-) -> impl Iterator<Item = (Position, MessageStatus)> {
-    let blocked = why_blocked(engine);
-    (engine.messages(from, filter))
-        .map(move |open| (open.position, open_status(open, blocked.as_deref())))
+) -> (
+    impl Iterator<Item = (ParkedBody, MessageStatus)>,
+    Option<Position>,
+) {
+    let ((messages, next), blocked) = (engine.messages(from, filter), why_blocked(engine));
+    let describe = move |message: OpenMessage<'_>| {
+        let body = ParkedBody {
+            position: message.position,
+            copy: message.open.state.copy,
+        };
+        (body, open_status(message, blocked.as_deref()))
+    };
+    (messages.map(describe), next)
 }
 
 fn why_blocked(engine: Queries<'_>) -> Option<String> {
@@ -95,6 +98,7 @@ fn open_status(message: OpenMessage<'_>, blocked: Option<&str>) -> MessageStatus
         recorded_version: message.recorded_version,
         attempts: state.attempts,
         defers: state.defers,
+        parked: state.parked,
         last_error: state.last_error.clone(),
         repair_id: message.repair_id.unwrap_or_default().into(),
         ..MessageStatus::of(&message.open.admission)
@@ -114,7 +118,18 @@ fn open_status(message: OpenMessage<'_>, blocked: Option<&str>) -> MessageStatus
                 (true, name) => format!("attempt {attempt} runs on {name}"),
             }
         }
-        Place::Due => format!(
+        Place::Due(Some(restraint)) | Place::WithoutTurn(Some(restraint)) => held_back(restraint),
+        Place::WithoutTurn(None) => match blocked {
+            Some(why) => format!("it is due: {why}"),
+            None => "it is due, and runs after the older messages of its tenant".into(),
+        },
+        Place::Held(id, sequence) => {
+            (status.behind_id, status.behind_sequence) = (id.into(), Some(sequence));
+            format!(
+                "behind the dead letter {id} (sequence {sequence}), which holds its key until it is redriven or discarded"
+            )
+        }
+        Place::Due(None) => format!(
             "it is due: {}",
             blocked.unwrap_or("the next free worker gets it")
         ),
@@ -151,6 +166,10 @@ fn open_status(message: OpenMessage<'_>, blocked: Option<&str>) -> MessageStatus
     status.saying(stage_name(message.stage), detail)
 }
 
+fn held_back(restraint: Restraint) -> String {
+    format!("it is due, but its tenant {}", flow::of_tenant(restraint))
+}
+
 /// For example "2 failed attempts and 1 defer: the card was declined".
 fn setbacks(state: &MessageState) -> String {
     let kinds = [
@@ -181,7 +200,7 @@ pub struct Explanation {
 pub fn explain(engine: Queries<'_>, message: &Message) -> Explanation {
     let ((admission, located), blocked) = (engine.locate(message), why_blocked(engine));
     let (status, has_ended) = match located {
-        Located::Open(open) => (open_status(open, blocked.as_deref()), false),
+        Located::Open(open) => (open_status(*open, blocked.as_deref()), false),
         // It may be another team's, so nothing of it is shown.
         Located::Filtered => {
             let sequence = Some(message.position.sequence);

@@ -2,6 +2,7 @@
 //! Pure, so the simulator and the benchmark use it too.
 
 mod blocker;
+mod flow;
 mod messages;
 mod repairs;
 mod status;
@@ -9,7 +10,8 @@ mod work;
 
 pub use self::{
     blocker::{BlockedBy, Blocker},
-    messages::{Explanation, Wanted, explain, explain_missing, messages, selection, stage_name},
+    flow::tenant,
+    messages::{Explanation, Wanted, explain, explain_missing, messages, stage_name},
     repairs::{RepairView, add_to_plan, repair},
     status::{status, workers},
     work::{DeliveryEncoder, frame, headers, outcome_name, revocation},

@@ -1,6 +1,6 @@
 //! A subscription's status and its workers, as the API gives them.
 
-use super::{blocker::Blocker, repairs};
+use super::{blocker::Blocker, flow, repairs};
 use crate::{
     engine::{Condition, Presence, Queries, Session},
     ledger::Committed,
@@ -26,6 +26,13 @@ pub fn status(engine: Queries<'_>) -> SubscriptionStatus {
         oldest_open_age: facts.oldest_open_age.map(duration_to_proto),
         repairs: facts.repairs.into_iter().map(String::from).collect(),
         failed_attempts: facts.failed_attempts,
+        parked: facts.parked as u64,
+        tenants: facts.tenants as u64,
+        held_tenants: facts.held_tenants as u64,
+        breaker: facts.breaker.map_or("", flow::breaker_name).into(),
+        holds: facts.holds as u64,
+        throttled_workers: facts.throttled_workers as u64,
+        discarded: facts.committed.counts.discarded,
         ..SubscriptionStatus::default()
     };
     match facts.condition {
@@ -33,6 +40,15 @@ pub fn status(engine: Queries<'_>) -> SubscriptionStatus {
         Condition::Starting => status.state = "starting".into(),
         Condition::RepairFails { id, trouble } => {
             status.detail = format!("repair {id}: {}", repairs::trouble(trouble));
+        }
+        Condition::ParkingFails(why) => {
+            status.detail = format!("no more messages can be parked: {why}")
+        }
+        Condition::Throttled(workers) => {
+            status.detail = format!(
+                "fed less, for failing far more than the others: {}",
+                count(workers, "worker")
+            );
         }
         Condition::Delayed { messages, next } => status.detail = repairs::delayed(messages, next),
         Condition::Queued(messages) => {
@@ -74,7 +90,7 @@ pub fn workers(
             max_in_flight: worker.limit as u32,
             hung: worker.hung as u32,
             connected_at: Some(worker.joined.to_proto()),
-            throttled: Default::default(),
+            throttled: worker.is_throttled,
         };
         (session, status)
     })

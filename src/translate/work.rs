@@ -4,12 +4,12 @@ use bytes::{Bytes, BytesMut};
 use prost::Message as _;
 
 use crate::{
-    engine::{Encoder, Frame, Offer, Outcome, Revocation, Verdict},
+    engine::{Encoder, Frame, Offer, Outcome, Revocation, Scope, Verdict},
     model::{
         Message, Time,
         time::{duration_from_proto, duration_to_proto},
     },
-    proto::api::{self, Delivery, RevocationReason, WorkRequest, outcome},
+    proto::api::{self, DeferScope, Delivery, RevocationReason, WorkRequest, outcome},
 };
 
 /// Small deliveries share an allocation of this size, which lasts until the last has been sent.
@@ -39,9 +39,14 @@ fn verdict(verdict: outcome::Verdict) -> Verdict {
             reason,
         },
         outcome::Verdict::Terminate(api::Terminate { reason }) => Verdict::Terminate { reason },
-        outcome::Verdict::Defer(api::Defer { delay, reason, .. }) => Verdict::Defer {
-            delay: delay.map(duration_from_proto),
-            reason,
+        outcome::Verdict::Defer(defer) => Verdict::Defer {
+            scope: match defer.scope() {
+                DeferScope::Unspecified | DeferScope::Message => Scope::Message,
+                DeferScope::Tenant => Scope::Tenant,
+                DeferScope::Subscription => Scope::Subscription,
+            },
+            delay: defer.delay.map(duration_from_proto),
+            reason: defer.reason,
         },
     }
 }
@@ -106,6 +111,7 @@ impl Encoder for DeliveryEncoder {
             .unwrap_or_default()
             .clone_into(&mut delivery.key);
         delivery.version = admission.version;
+        delivery.tenant.clone_from(&admission.tenant);
         delivery.timeout = Some(duration_to_proto(offer.policy.timeout));
         delivery.last_error.clone_from(&state.last_error);
         delivery.in_doubt = state.in_doubt;

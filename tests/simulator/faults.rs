@@ -14,7 +14,7 @@ impl World {
         let owner = self.owner();
         let connected = (0..self.workers.len()).filter(|&id| self.workers[id].stream.is_some());
         let worker = self.rng.choice(connected.collect::<Vec<_>>());
-        match (self.rng.u32(..22), worker) {
+        match (self.rng.u32(..27), worker) {
             (0, Some(worker)) => self.kill_worker(worker),
             (1, Some(worker)) => self.break_stream(worker, Fault::Worker),
             (2, Some(worker)) => self.break_stream(worker, Fault::Gateway),
@@ -39,7 +39,13 @@ impl World {
             (16, _) => self.jump_gateway_clock(),
             (17, _) => self.pause(),
             (18, _) => self.drain(owner),
-            (19, _) => self.reset(),
+            (19 | 20, _) => self.reset(),
+            (21, _) => self.roll_ledger_back(),
+            (22, _) => {
+                self.jetstream.copies.is_full = true;
+                self.within(8000, |w| w.jetstream.copies.is_full = false);
+            }
+            (23, _) => self.pause_tenant(),
             _ => {
                 self.count("crash");
                 self.end_gateway(owner);
@@ -50,6 +56,8 @@ impl World {
     /// Lifts what would never give way by itself.
     pub fn heal(&mut self) {
         (self.policy.max_keys, self.policy.paused) = (100, false);
+        // With only messages that always fail, a breaker would probe for ever.
+        (self.policy.breaker, self.policy.per_tenant.breaker) = (None, None);
         self.reconfigure();
     }
 
@@ -96,6 +104,16 @@ impl World {
         });
     }
 
+    fn pause_tenant(&mut self) {
+        let tenant = scenario::tenant(&mut self.rng);
+        self.policy.paused_tenants.insert(tenant.clone());
+        self.reconfigure();
+        self.within(40_000, move |w| {
+            w.policy.paused_tenants.remove(&tenant);
+            w.reconfigure();
+        });
+    }
+
     /// As for a handover: the gateway ends once it is drained, or else goes on after a while.
     fn drain(&mut self, id: usize) {
         let set = move |w: &mut World, draining| {
@@ -136,6 +154,7 @@ impl World {
     /// The server forgets its newest deliveries and acks.
     fn restart_nats(&mut self) {
         self.count("nats restarted");
+        self.jetstream.copies.bring_back();
         if self.jetstream.consumer.is_some() && self.flushed_consumer.is_some() {
             self.jetstream.consumer.clone_from(&self.flushed_consumer);
         }

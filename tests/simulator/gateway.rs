@@ -1,9 +1,11 @@
 //! A gateway process: a real engine, and the unreliable network between it and JetStream.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use ackgate::{
-    engine::{Action, Engine, Event, Probe, ProbeError, Read, Scanned, View},
+    engine::{
+        Action, CopyReply, Engine, Event, ParkedBody, Probe, ProbeError, Read, Scanned, View,
+    },
     ledger::{self, Ledger, Loader, Request, Writer},
     model::Time,
     proto::{
@@ -24,6 +26,8 @@ pub struct Gateway {
     is_draining: bool,
     /// While it is paused or draining: the leases that it had out when last looked at.
     most_in_flight: Option<u64>,
+    /// The same for each paused tenant.
+    paused_tenants: BTreeMap<String, usize>,
     /// Counts its connections to NATS.
     connection: u32,
     /// A connection keeps its order: when the last thing sent each way arrives.
@@ -50,6 +54,16 @@ impl Gateway {
             before.is_none() || in_flight <= before,
             "it leased while it stood still"
         );
+        let paused = self.engine.queries().paused_tenants();
+        let running = paused
+            .map(|tenant| (tenant.name.to_owned(), tenant.running))
+            .collect();
+        for (name, before) in std::mem::replace(&mut self.paused_tenants, running) {
+            assert!(
+                self.paused_tenants.get(&name) <= Some(&before),
+                "it leased for a paused tenant"
+            );
+        }
     }
 
     pub fn next_wake(&self) -> Time {
@@ -78,13 +92,20 @@ impl World {
         };
         let engine = gateway.engine.queries();
         let status = translate::status(engine);
-        let messages = translate::messages(engine, Default::default(), |_, _| true);
+        let (messages, _) = translate::messages(engine, Default::default(), |_, _| true);
         let running = messages.filter(|(_, message)| message.state == "running");
         let on_workers =
             translate::workers(engine, 0).map(|(_, worker)| u64::from(worker.in_flight));
         assert_eq!(
             [running.count() as u64, on_workers.sum()],
             [status.in_flight; 2]
+        );
+        let (tenants, ..) = engine.tenants(0, usize::MAX);
+        let tenants = tenants.into_iter().chain(engine.paused_tenants());
+        let (all, _) = translate::messages(engine, Default::default(), |_, _| true);
+        assert_eq!(
+            tenants.map(|it| it.running + it.waiting).sum::<usize>(),
+            all.count()
         );
         let repairs = self.jetstream.repairs.keys();
         let repairs = repairs.filter_map(|&number| translate::repair(engine, number));
@@ -98,7 +119,8 @@ impl World {
             loader.feed(sequence, record).unwrap();
         }
         let loaded = loader.finish(self.jetstream.last_record()).unwrap();
-        self.checker.on_loaded(self.now, &loaded.state);
+        self.checker
+            .on_loaded(self.now, self.gateways.len(), &loaded.state);
         let writer = Writer {
             epoch: self.gateways.len() as u64,
             run: self.rng.u64(..),
@@ -118,6 +140,7 @@ impl World {
             frozen_until: Time(0),
             is_draining: false,
             most_in_flight: None,
+            paused_tenants: BTreeMap::new(),
             connection: 0,
             last_out: Time(0),
             last_in: Time(0),
@@ -235,7 +258,8 @@ impl World {
             }),
             Action::Reply(to, reply) => self.send(id, move |w, _| {
                 if let Some(position) = w.jetstream.reply(w.now, to, reply) {
-                    w.checker.on_settled(position);
+                    w.checker
+                        .on_settled(position, w.jetstream.has_way_back(position));
                 }
             }),
             Action::ChangeConsumer(round, change) => {
@@ -299,13 +323,45 @@ impl World {
                     Event::Fetched(position, read)
                 });
             }
-            Action::StoreLetter(new) => {
+            Action::FetchParked(bodies) => {
+                let failed = bodies
+                    .iter()
+                    .map(|body| (body.position, Read::Failed(LOST.into())));
+                self.request(id, Event::FetchedParked(failed.collect()), move |w| {
+                    let reads = bodies
+                        .into_iter()
+                        .map(|body| (body.position, w.fetch_parked(body)));
+                    Event::FetchedParked(reads.collect())
+                });
+            }
+            Action::Copies(request) => {
+                let failed = Event::Copies(CopyReply::Failed(LOST.into()));
+                self.request(id, failed, move |w| Event::Copies(w.serve_copies(request)));
+            }
+            Action::FindLetters(mut holds) => {
+                self.request(id, Event::LettersGone(Vec::new()), move |w| {
+                    // In the end, an operator discards all that holds a key.
+                    if w.is_calm() {
+                        w.jetstream
+                            .discarded
+                            .extend(holds.iter().filter_map(|hold| hold.position));
+                    }
+                    holds.retain(|hold| w.jetstream.discarded.contains(&hold.position.unwrap()));
+                    Event::LettersGone(holds)
+                })
+            }
+            Action::StoreLetter(mut new) => {
                 let position = new.position;
                 self.checker.on_dead_letter(position);
                 self.request(
                     id,
                     Event::LetterStored(position, Err(LOST.into())),
                     move |w| {
+                        let copy = w.jetstream.copies.get(ParkedBody {
+                            position,
+                            copy: new.copy,
+                        });
+                        new.body = new.body.or(copy.cloned());
                         let is_out_of_reach =
                             !w.jetstream.exists && new.body.is_none() && !new.orphaned;
                         if w.jetstream.letters_full || is_out_of_reach {
@@ -342,7 +398,7 @@ impl World {
         Ok(Box::new(view))
     }
 
-    fn read(&mut self, sequence: u64, filter: Option<String>) -> Read {
+    pub fn read(&mut self, sequence: u64, filter: Option<String>) -> Read {
         match self.goes_wrong() {
             true => Read::NoneUpTo((sequence - 1).min(self.jetstream.last_sequence)),
             false => self.jetstream.read(sequence, filter),

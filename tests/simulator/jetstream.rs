@@ -1,7 +1,10 @@
 //! A model of JetStream: the source stream, its consumer, and our own streams. Like the real
 //! one, it lets any ack act, whoever sends it and for whichever delivery.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use ackgate::{
     engine::{
@@ -9,12 +12,13 @@ use ackgate::{
         Reply, View,
     },
     ledger,
-    model::{Time, subjects},
+    model::{Message, Time, subjects},
     proto::store::{DeadLetter, Position},
 };
 use bytes::Bytes;
 
 use crate::{
+    copies::CopyStore,
     operator::StoredRepair,
     scenario::{Nature, Published, Retention},
 };
@@ -42,6 +46,9 @@ pub struct JetStream {
     /// With whether it has the payload.
     pub letters: BTreeMap<Position, (DeadLetter, bool)>,
     pub letters_full: bool,
+    /// The dead letters that an operator has discarded.
+    pub discarded: BTreeSet<Position>,
+    pub copies: CopyStore,
     /// By number.
     pub repairs: BTreeMap<u64, StoredRepair>,
 }
@@ -77,7 +84,31 @@ impl JetStream {
             ledger: BTreeMap::new(),
             letters: BTreeMap::new(),
             letters_full: false,
+            discarded: BTreeSet::new(),
+            copies: CopyStore::default(),
             repairs: BTreeMap::new(),
+        }
+    }
+
+    pub fn message(&self, position: Position) -> Option<Message> {
+        let found = self
+            .messages
+            .get(&position.sequence)
+            .filter(|it| it.position == position);
+        found.map(Published::message)
+    }
+
+    pub fn parked_from(&self) -> Option<u64> {
+        self.consumer.as_ref()?.settings.parked_from
+    }
+
+    /// Whether a new ledger would come to a message that has had its ack.
+    pub fn has_way_back(&self, position: Position) -> bool {
+        match self.retention {
+            Retention::Limits => self
+                .parked_from()
+                .is_some_and(|floor| floor <= position.sequence),
+            _ => self.copies.has(position),
         }
     }
 
@@ -201,6 +232,7 @@ impl JetStream {
             pending: consumer.ahead(&self.messages).count() as u64,
             unacked: consumer.pending.len() as u64,
             stamp: consumer.settings.stamp,
+            parked_from: consumer.settings.parked_from,
         });
         View {
             work_queue: self.retention == Retention::WorkQueue,

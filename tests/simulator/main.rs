@@ -6,6 +6,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod checker;
+mod copies;
 mod faults;
 mod fingerprint;
 mod gateway;
@@ -19,13 +20,17 @@ mod world;
 use std::{
     collections::BTreeMap,
     panic::{self, AssertUnwindSafe},
+    time::Duration,
 };
 
+use ackgate::model::{Policy, Time};
 use fingerprint::Fingerprint;
 use scenario::{Nature, Retention};
 use world::World;
 
 const SEEDS: u64 = 3000;
+/// A run goes on after a seed has failed, until so many have.
+const MAX_FAILURES: usize = 50;
 /// The hash of all actions in the first `SEEDS` seeds. Replace it only in a commit that means to
 /// change what the engine or the simulator does, and says so.
 const FINGERPRINT: &str = "ed6af994bf97bfd7";
@@ -41,17 +46,25 @@ fn the_guarantees_hold_under_faults() {
         setting("ACKGATE_SIM_SEEDS", SEEDS),
     );
     let mut total = BTreeMap::<_, u64>::new();
-    let mut fingerprint = Fingerprint::default();
+    let (mut fingerprint, mut failed) = (Fingerprint::default(), Vec::new());
     for seed in from..from + seeds {
         let run = AssertUnwindSafe(|| World::new(seed, seeds == 1).run());
         let Ok((tally, actions)) = panic::catch_unwind(run) else {
-            panic!("seed {seed} failed; replay it with `make simulate FROM={seed} SEEDS=1`");
+            failed.push(seed);
+            if failed.len() == MAX_FAILURES {
+                break;
+            }
+            continue;
         };
         fingerprint.add(actions.value());
         for (what, n) in tally {
             *total.entry(what).or_default() += n;
         }
     }
+    assert!(
+        failed.is_empty(),
+        "seeds {failed:?} failed; replay one with `make simulate FROM=SEED SEEDS=1`"
+    );
     let fingerprint = format!("{:016x}", fingerprint.value());
     println!("{seeds} seeds passed, with fingerprint {fingerprint}: {total:#?}");
     if (from, seeds) == (0, SEEDS) {
@@ -63,6 +76,17 @@ fn the_guarantees_hold_under_faults() {
     // A simulation that no longer reaches these proves nothing about them.
     let rare = [
         "append landed late",
+        "admitted from a copy",
+        "copies removed",
+        "discarded",
+        "hold ended by a discard",
+        "hold ended by a redrive",
+        "last attempt spared",
+        "ledger rolled back",
+        "packed",
+        "parked message admitted again",
+        "scope deferred",
+        "unpacked",
         "admitted again after a restore",
         "clock jumped",
         "compaction",
@@ -110,9 +134,9 @@ fn a_seed_replays() {
 
 #[test]
 fn an_unreadable_message_that_comes_again_after_the_floor_passed_it_is_settled() {
-    let mut world = World::calm(Retention::Limits);
+    let mut world = World::calm(0, Retention::Limits, |_| {});
     let fresh = world.jetstream.consumer.clone();
-    world.publish_as(Some(Nature::Unreadable));
+    world.publish_as(|message| message.nature = Nature::Unreadable);
     world.settle();
     // A round that sees the ack floor above it.
     world.reconnect(0);
@@ -121,7 +145,52 @@ fn an_unreadable_message_that_comes_again_after_the_floor_passed_it_is_settled()
 
     world.jetstream.consumer = fresh;
     world.reconnect(0);
-    world.publish_as(Some(Nature::Unreadable));
+    world.publish_as(|message| message.nature = Nature::Unreadable);
     world.settle();
     assert_eq!(world.checker.tally["dead: unreadable"], 2);
+}
+
+/// One tenant has a burst waiting, most of it parked. Each message of the others comes at a random
+/// time, and must start before the burst has had more than a few further leases.
+#[test]
+fn no_tenant_starves_behind_a_burst() {
+    const SLOTS: u32 = 3;
+    for seed in 0..30 {
+        let retention =
+            [Retention::Limits, Retention::Interest, Retention::WorkQueue][seed as usize % 3];
+        let mut world = World::calm(seed, retention, |policy| {
+            *policy = Policy {
+                subjects: policy.subjects.clone(),
+                id: policy.id.clone(),
+                tenant: "json:/tenant".parse().ok(),
+                max_in_flight: SLOTS,
+                park_after: Some([2, 12][seed as usize % 2]),
+                ..Policy::new("S")
+            };
+        });
+        world.steady_millis = Some(400);
+        let publish = |world: &mut World, tenant: &str| {
+            world.publish_as(|message| {
+                (message.nature, message.not_before) = (Nature::Plain, Time(0));
+                (message.id, message.tenant) = (format!("{:?}", message.position), tenant.into());
+            });
+        };
+        (0..200).for_each(|_| publish(&mut world, "large"));
+        for n in 0..8 {
+            let time = world.now + Duration::from_millis(3000 + 1000 * n + world.rng.u64(..500));
+            world.at(time, move |world| {
+                publish(world, &format!("small {}", n % 3))
+            });
+        }
+        world.at(world.now + Duration::from_secs(12), |_| {});
+        world.settle();
+        assert!(world.checker.tally["packed"] > 150, "seed {seed}");
+        let overtaken = world
+            .checker
+            .most_leases_while_waiting(|tenant| tenant != "large");
+        assert!(
+            overtaken <= 2 * SLOTS as usize,
+            "seed {seed}: {overtaken} leases came first"
+        );
+    }
 }

@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 
 use ackgate::{
     engine::{
-        Batch, Candidate, Engine, Event, Forget, Read, RepairReply, RepairRequest, Selection,
+        Batch, Candidate, Engine, Event, Forget, Read, RepairReply, RepairRequest, Selected,
+        Selection, Sweep,
     },
     ledger::Open,
     model::identity,
@@ -28,21 +29,49 @@ pub struct StoredRepair {
     pub end: Option<RepairProgress>,
 }
 
+fn sweep(selection: &Selection) -> Sweep<'_> {
+    Sweep {
+        selection,
+        dry_run: false,
+        so_far: Selected::default(),
+    }
+}
+
 impl World {
     pub fn operate(&mut self) {
         let (id, number) = (
             format!("m{}", self.rng.u32(..40)),
             self.rng.u64(..=self.jetstream.repairs.len() as u64),
         );
-        match self.rng.u32(..8) {
+        match self.rng.u32(..11) {
             0 => self.change(|engine| engine.cancel_repair(number)),
             1 => {
                 self.checker.retried.insert(id.clone(), self.now);
-                self.change(|engine| engine.retry(&Selection::Id(id), false));
+                self.change(|engine| engine.retry(sweep(&Selection::Id(id)), None));
             }
             2 => {
                 self.checker.given_up.insert(id.clone());
-                self.change(|engine| engine.skip(&Selection::Id(id), "", false));
+                let discard = self.rng.bool();
+                self.change(|engine| engine.skip(sweep(&Selection::Id(id)), "", discard));
+            }
+            3 => {
+                let (ids, rate) = (
+                    self.checker.on_all_retried(self.now),
+                    self.rng.choice([None, Some(5.0)]),
+                );
+                self.change(|engine| {
+                    engine.retry(sweep(&Selection::Ids(ids.into())), rate.unwrap())
+                });
+            }
+            4 => {
+                let letters = self
+                    .jetstream
+                    .letters
+                    .keys()
+                    .copied()
+                    .filter(|_| self.rng.bool());
+                self.jetstream.discarded.extend(letters);
+                self.change(Engine::check_holds);
             }
             _ => self.start_repair(),
         }
@@ -57,6 +86,7 @@ impl World {
             self.count("ledger reset");
             self.end_gateway(self.owner());
             self.jetstream.ledger.clear();
+            self.ledger_backup = None;
             self.jetstream.first_writer = self.gateways.len();
             return self.checker.on_ledger_reset();
         }

@@ -1,8 +1,12 @@
-//! Faults that put another stream, or another past of it, in the place of the source.
+//! Faults that put another stream, or another past of it, in the place of the source, or an older
+//! ledger in the place of the ledger.
 
 use std::{collections::BTreeMap, time::Duration};
 
+use bytes::Bytes;
+
 use crate::{
+    checker::Mirror,
     jetstream::Consumer,
     scenario::{Nature, Published},
     world::World,
@@ -16,7 +20,31 @@ pub struct Backup {
     standby: Option<u64>,
 }
 
+pub struct LedgerBackup {
+    records: BTreeMap<u64, Bytes>,
+    mirror: Mirror,
+}
+
 impl World {
+    pub fn back_up_ledger(&mut self) {
+        let (records, mirror) = (self.jetstream.ledger.clone(), self.checker.mirror());
+        self.ledger_backup = Some(LedgerBackup { records, mirror });
+    }
+
+    /// Not together with repairs, whose reports are beyond an old ledger, or with another stream.
+    pub fn roll_ledger_back(&mut self) {
+        let is_possible = self.has_one_lively_owner()
+            && self.jetstream.repairs.is_empty()
+            && !self.checker.was_replaced;
+        if let Some(backup) = self.ledger_backup.take_if(|_| is_possible) {
+            self.count("ledger rolled back");
+            self.end_gateway(self.owner());
+            (self.jetstream.ledger, self.jetstream.first_writer) =
+                (backup.records, self.gateways.len());
+            self.checker.on_rolled_back(backup.mirror);
+        }
+    }
+
     pub fn back_up(&mut self) {
         let jetstream = &self.jetstream;
         let with_consumers = self.rng.u32(..4) > 0;

@@ -3,7 +3,10 @@
 use std::time::Duration;
 
 use ackgate::{
-    model::{Backoff, Message, NOT_BEFORE_HEADER, Policy, Time},
+    model::{
+        Backoff, BreakerPolicy, Message, NOT_BEFORE_HEADER, OnDead, Policy, Rate, TenantOverride,
+        Time,
+    },
     proto::store::Position,
 };
 use fastrand::Rng;
@@ -40,6 +43,7 @@ pub struct Published {
     pub position: Position,
     pub id: String,
     pub key: String,
+    pub tenant: String,
     pub version: u64,
     pub not_before: Time,
     pub nature: Nature,
@@ -67,7 +71,52 @@ pub fn policy(rng: &mut Rng) -> Policy {
     }
     policy.version_retention = (rng.u32(..4) == 0).then(|| seconds(rng));
     vary_limits(&mut policy, rng);
+    policy.park_after = rng
+        .choice([None, Some(1), Some(1), Some(2), Some(4), Some(12)])
+        .unwrap();
+    control_flow(&mut policy, rng);
     policy
+}
+
+/// Each setting is on in a third of the seeds, or of those with tenants.
+fn control_flow(policy: &mut Policy, rng: &mut Rng) {
+    let rate = |rng: &mut Rng| {
+        let (count, burst) = (rng.choice([2, 10, 300]).unwrap(), rng.u32(1..5));
+        (rng.u32(..3) == 0).then_some(Rate {
+            count,
+            per: Duration::from_secs(1),
+            burst,
+        })
+    };
+    let breaker = |rng: &mut Rng| {
+        (rng.u32(..3) == 0).then_some(BreakerPolicy {
+            failure_ratio: 0.5,
+            min_messages: rng.u32(1..5),
+            window: Duration::from_secs(5),
+            probe_every: Duration::from_millis(700),
+        })
+    };
+    (policy.rate, policy.breaker) = (rate(rng), breaker(rng));
+    if policy.ordered && rng.bool() {
+        policy.on_dead = OnDead::Hold;
+    }
+    if rng.bool() {
+        policy.tenant = "json:/tenant".parse().ok();
+        (policy.per_tenant.rate, policy.per_tenant.breaker) = (rate(rng), breaker(rng));
+        policy.per_tenant.max_in_flight = rng.choice([None, None, Some(1), Some(2)]).unwrap();
+        let own = TenantOverride {
+            max_in_flight: Some(3),
+            rate: rate(rng),
+            weight: rng.u32(1..4),
+        };
+        policy.tenants.insert("large".into(), own);
+    }
+}
+
+pub fn tenant(rng: &mut Rng) -> String {
+    rng.choice(["", "small", "other", "large", "large", "large"])
+        .unwrap()
+        .into()
 }
 
 pub fn vary_limits(policy: &mut Policy, rng: &mut Rng) {
@@ -100,6 +149,7 @@ impl Published {
                 }
             ),
             key: format!("k{}", rng.u32(..6)),
+            tenant: tenant(rng),
             version: count + rng.u64(..12),
             not_before: if rng.u32(..20) == 0 {
                 now + embargo
@@ -120,7 +170,11 @@ impl Published {
 
     pub fn message(&self) -> Message {
         let Self {
-            id, key, version, ..
+            id,
+            key,
+            version,
+            tenant,
+            ..
         } = self;
         let padding = " ".repeat(if self.nature == Nature::Big {
             SMALL_FRAME
@@ -129,7 +183,9 @@ impl Published {
         });
         let payload = match self.nature {
             Nature::Invalid => "not JSON".to_owned(),
-            _ => format!(r#"{{"id":"{id}","key":"{key}","version":{version}}}{padding}"#),
+            _ => format!(
+                r#"{{"id":"{id}","key":"{key}","version":{version},"tenant":"{tenant}"}}{padding}"#
+            ),
         };
         let embargo = (self.not_before > Time(0)).then(|| self.not_before.to_string());
         let headers = embargo

@@ -180,7 +180,7 @@ impl World {
                 }
             }
             Notice::Recorded(lease) => drop(self.workers[id].leases.remove(&lease)),
-            Notice::End(_) => panic!("a stream that is in use was ended"),
+            Notice::Limit(_) | Notice::End(_) => panic!("a stream that is in use was ended"),
         }
     }
 
@@ -208,7 +208,7 @@ impl World {
             12..20 => Verdict::Defer(Defer {
                 delay,
                 reason,
-                scope: Default::default(),
+                scope: self.rng.choice([0, 0, 0, 1, 2, 3]).unwrap(),
             }),
             20..23 => Verdict::Terminate(Terminate { reason }),
             _ => Verdict::Ack(Ack {}),
@@ -216,6 +216,10 @@ impl World {
         let millis = self
             .rng
             .choice([2, 2, 2, 50, 50, 50, 800, 3 * TIMEOUT.as_millis() as u64]);
+        let (verdict, millis) = match self.steady_millis {
+            Some(steady) => (Verdict::Ack(Ack {}), Some(steady)),
+            None => (verdict, millis),
+        };
         if self.rng.u32(..4) == 0 {
             let progress = vec![Progress {
                 lease: lease.clone(),

@@ -13,7 +13,7 @@ use crate::{
     fingerprint::Fingerprint,
     gateway::Gateway,
     jetstream::{Consumer, JetStream},
-    restores::Backup,
+    restores::{Backup, LedgerBackup},
     scenario::{self, Nature, Published, Retention},
     workers::Worker,
 };
@@ -40,10 +40,13 @@ pub struct World {
     /// The consumer as a crash of the server would bring it back.
     pub flushed_consumer: Option<Consumer>,
     pub backups: Vec<Backup>,
+    pub ledger_backup: Option<LedgerBackup>,
     /// How many nanoseconds the wall clocks are ahead: that of NATS, and that of the gateways.
     pub skews: [i64; 2],
     clock: Clock,
     pub sessions: u64,
+    /// Workers ack everything after this many milliseconds, in place of all that they might do.
+    pub steady_millis: Option<u64>,
     /// No fault begins after this.
     pub calm_from: Time,
     /// How likely a request, an answer or a delivery is to go wrong.
@@ -69,9 +72,11 @@ impl World {
             workers: Vec::new(),
             flushed_consumer: None,
             backups: Vec::new(),
+            ledger_backup: None,
             skews: [0; 2],
             clock: Clock::new(START),
             sessions: 0,
+            steady_millis: None,
             calm_from: START + Duration::from_secs(rng.u64(2..40)),
             loss: rng.choice([0.0, 0.01, 0.05, 0.15]).unwrap(),
             published: 0,
@@ -83,8 +88,10 @@ impl World {
     }
 
     /// For a scripted test: a gateway and a worker, and nothing that goes wrong by itself.
-    pub fn calm(retention: Retention) -> Self {
-        let mut world = Self::new(0, false);
+    pub fn calm(seed: u64, retention: Retention, change: impl FnOnce(&mut Policy)) -> Self {
+        let mut world = Self::new(seed, false);
+        change(&mut world.policy);
+        world.checker = Checker::new(&world.policy, START);
         (world.jetstream.retention, world.calm_from) = (retention, START);
         world.start_gateway();
         world.add_worker();
@@ -110,6 +117,7 @@ impl World {
         for _ in 0..self.rng.u32(..4) {
             self.within(storm, World::back_up);
         }
+        self.within(storm / 2, World::back_up_ledger);
         for _ in 0..self.rng.u32(..18) {
             self.within(storm, World::strike);
         }
@@ -185,6 +193,7 @@ impl World {
                 .is_some_and(|status| status.repairs.is_empty())
             && consumer.is_some_and(|c| c.pending.is_empty())
             && self.jetstream.standby.is_none()
+            && self.jetstream.copies.is_swept(self.checker.known_copies())
     }
 
     /// Once a second, holds the owner's status against what is really going on.
@@ -198,10 +207,10 @@ impl World {
     }
 
     pub fn publish(&mut self) {
-        self.publish_as(None);
+        self.publish_as(|_| {});
     }
 
-    pub fn publish_as(&mut self, nature: Option<Nature>) {
+    pub fn publish_as(&mut self, change: impl FnOnce(&mut Published)) {
         let (time, jetstream) = (self.server_time(), &mut self.jetstream);
         if !jetstream.exists {
             return;
@@ -209,7 +218,7 @@ impl World {
         jetstream.last_sequence += 1;
         let position = Position::new(jetstream.last_sequence, time.0);
         let mut message = Published::new(&mut self.rng, self.now, position, self.published);
-        message.nature = nature.unwrap_or(message.nature);
+        change(&mut message);
         self.published += 1;
         let of_interest = jetstream.has_a_consumer() && message.nature != Nature::Foreign;
         if of_interest || jetstream.retention != Retention::Interest {

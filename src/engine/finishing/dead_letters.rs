@@ -39,6 +39,23 @@ impl DeadLetters {
         self.queue.push_back(position);
     }
 
+    /// As `enqueue`, but a message that is to have no letter is closed at once.
+    pub fn on_death_committed(
+        &mut self,
+        cx: &mut Context<'_>,
+        scheduler: &mut Scheduler,
+        position: Position,
+    ) {
+        let state = &cx.state().open[position].state;
+        if state.is_discarded() {
+            let reply = Some(Reply::Term).filter(|_| !state.orphaned);
+            cx.ledger.close(position, Ending::Discarded);
+            scheduler.close(cx, position, reply);
+        } else {
+            self.enqueue(position);
+        }
+    }
+
     pub fn poll(&mut self, cx: &mut Context<'_>, table: &Table) {
         while cx.now >= self.resume
             && let Some(&position) = self.queue.front()
@@ -55,6 +72,7 @@ impl DeadLetters {
                 position,
                 letter: open.dead_letter(stream),
                 body: table[position].body.clone(),
+                copy: open.state.copy,
                 orphaned: open.state.orphaned,
             };
             cx.act(Action::StoreLetter(Box::new(new)));
@@ -99,7 +117,12 @@ impl DeadLetters {
         } else {
             Ending::Dead
         };
-        let id = cx.ledger.close(position, ending).admission.id;
+        let holds = cx.policy.holds_keys() && cause != Cause::Skipped && !orphaned;
+        let closed = match scheduler.table()[position].identity.key {
+            Some(_) if holds => cx.ledger.close_and_hold(position, ending),
+            _ => cx.ledger.close(position, ending),
+        };
+        let id = closed.admission.id;
         scheduler.close(cx, position, Some(Reply::Term).filter(|_| !orphaned));
         cx.note(Note::Dead {
             id,

@@ -25,6 +25,10 @@ pub trait Inlet {
     fn scanned(&mut self, cx: &mut Context<'_>, position: Position);
     /// The ledger has just marked this message as one of a stream that is no more.
     fn orphaned(&mut self, cx: &mut Context<'_>, position: Position);
+    /// Gives up packed messages after a sequence, and returns whether none is left.
+    fn orphan_packed(&mut self, cx: &mut Context<'_>, after: u64) -> bool;
+    /// Gives up a packed message that has the sequence of this one, and is another.
+    fn orphan_twin(&mut self, cx: &mut Context<'_>, position: Position);
 }
 
 impl Inlet for Scheduler {
@@ -43,6 +47,14 @@ impl Inlet for Scheduler {
     fn orphaned(&mut self, cx: &mut Context<'_>, position: Position) {
         self.advance(cx, position);
     }
+
+    fn orphan_packed(&mut self, cx: &mut Context<'_>, after: u64) -> bool {
+        Scheduler::orphan_packed(self, cx, after)
+    }
+
+    fn orphan_twin(&mut self, cx: &mut Context<'_>, position: Position) {
+        Scheduler::orphan_twin(self, cx, position);
+    }
 }
 
 /// The message was given up with its stream, and has come back with a backup while its dead letter
@@ -58,8 +70,14 @@ pub(super) fn admit(
     unreadable: Option<&str>,
 ) -> Result<(), StillDying> {
     let position = message.position;
+    // Only a copy can have opened a message above the high-water mark.
+    let is_packed = position.sequence <= cx.state().packed.last_sequence() && {
+        inlet.orphan_twin(cx, position);
+        cx.state().packed.get(position).is_some()
+    };
     let known = cx.state().open.get(position).map(|open| &open.state);
-    let is_new = known.is_none();
+    let is_new = known.is_none() && !is_packed;
+    let is_parked = is_packed || known.is_some_and(|state| state.parked);
     match known {
         Some(state) if state.orphaned && state.is_dead() => return Err(StillDying),
         Some(state) if state.orphaned => cx.ledger.update(position, |state| state.orphaned = false),
@@ -70,11 +88,18 @@ pub(super) fn admit(
     cx.ledger.admit(position, open);
     if is_new {
         inlet.opened(cx, message);
+    } else if is_parked {
+        let to = Coordinates {
+            sequence: position.sequence,
+            consumer_sequence,
+        };
+        cx.after_commit(Effect::Settle(to, Reply::Ack));
     }
     Ok(())
 }
 
-/// Takes a delivery at or below the high-water mark. One that has ended is only acked again.
+/// Takes a delivery at or below the high-water mark. One that has ended, or is packed, is only
+/// acked again.
 pub(super) fn readmit(
     cx: &mut Context<'_>,
     inlet: &mut impl Inlet,
@@ -83,7 +108,7 @@ pub(super) fn readmit(
     let (position, consumer_sequence) = (pulled.message.position, pulled.consumer_sequence);
     if cx.state().open.get(position).is_some() {
         inlet.redelivered(cx, pulled);
-    } else if may_have_been_missed(cx.facts(), &pulled.message) {
+    } else if !cx.state().is_open(position) && may_have_been_missed(cx.facts(), &pulled.message) {
         return admit(cx, inlet, pulled.message, consumer_sequence, None);
     } else {
         let to = Coordinates {
@@ -93,6 +118,14 @@ pub(super) fn readmit(
         cx.after_commit(Effect::Settle(to, Reply::Ack));
     }
     Ok(())
+}
+
+/// Whether the ledger shows that a message which is not open has been open before.
+pub fn has_ended(facts: Facts<'_>, message: &Message) -> bool {
+    let (state, position) = (facts.state, message.position);
+    position.sequence <= state.admitted_to()
+        && !state.is_foreign(position)
+        && !may_have_been_missed(facts, message)
 }
 
 /// Whether a message that is below the high-water mark, and is not open, may never have run. The

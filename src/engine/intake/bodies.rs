@@ -1,16 +1,16 @@
 //! Reads the body of a message that is due and has none, so that no message depends on being
-//! delivered again.
+//! delivered again. Those of parked messages are read in batches.
 
 use std::{ops::RangeInclusive, time::Duration};
 
 use crate::{
     engine::{
         context::Context,
-        io::{Action, Read},
+        io::{Action, ParkedBody, Read},
         leases::Credit,
         reasons,
         scheduler::Scheduler,
-        table::{Phase, Wait},
+        table::{NO_TENANT, Parking, Phase, Wait},
         transfers::Transfers,
     },
     model::Time,
@@ -18,10 +18,15 @@ use crate::{
 };
 
 const RETRY: Duration = Duration::from_millis(250);
+/// The bounds of one batch, and how many may be under way.
+const BATCH_MESSAGES: usize = 2048;
+const BATCH_BYTES: usize = 4 << 20;
+const MAX_BATCHES: usize = 2;
 
 #[derive(Default)]
 pub struct BodyReader {
     reading: Transfers,
+    batches: usize,
     /// No request starts before this.
     resume: Time,
     trouble: Option<String>,
@@ -42,9 +47,15 @@ impl BodyReader {
             return;
         }
         if may_read_live {
+            let free = if scheduler.has_tenants(cx.policy) || scheduler.without_turn() > 0 {
+                // Their turns have bounded them already.
+                index.live.due
+            } else {
+                credit.free
+            };
             // Messages of repairs take no room from live ones.
             let credit = Credit {
-                free: credit.free + index.repairs.due,
+                free: free + index.repairs.due,
                 ..credit
             };
             self.read_among(cx, scheduler, Position::LIVE, credit);
@@ -59,22 +70,53 @@ impl BodyReader {
         these: RangeInclusive<Position>,
         Credit { free, ahead }: Credit,
     ) {
+        let (mut batch, mut bytes) = (Vec::new(), 0);
+        let has_tenants = scheduler.has_tenants(cx.policy);
         while let table = scheduler.table()
             && let index = table.index()
             && let Some(&position) = index.without_body.range(these.clone()).next()
         {
-            let is_wanted =
-                index.ready.len() + index.reading < free + ahead && table.has_room_for_bodies();
-            // The oldest goes first, however many younger ones have been pulled meanwhile.
-            let is_oldest = index.ready.range(*these.start()..position).next().is_none();
-            let size = cx.state().open[position].admission.size as usize;
-            if !(is_wanted || (is_oldest && ahead > 0 && index.reading == 0))
-                || !self.reading.start(position, size)
-            {
-                return;
+            let has_room = table.has_room_for_bodies() || (has_tenants && position.is_live());
+            let is_wanted = index.ready.len() + index.reading < free + ahead && has_room;
+            // The oldest goes first, however many younger ones have been pulled meanwhile. A ready
+            // message of a tenant that is held back must not count as one that goes before it.
+            let first = index.ready_of(NO_TENANT, *these.start()).next();
+            let is_oldest = has_tenants || first.is_none_or(|first| position < first);
+            if ahead == 0 || !(is_wanted || (is_oldest && index.reading == 0)) {
+                break;
+            }
+            let size = table[position].size as usize;
+            if let Parking::Parked(copy) = table[position].parking {
+                if self.batches == MAX_BATCHES
+                    || batch.len() == BATCH_MESSAGES
+                    || bytes >= BATCH_BYTES
+                {
+                    break;
+                }
+                bytes += size;
+                batch.push(ParkedBody { position, copy });
+            } else if self.reading.start(position, size) {
+                cx.act(Action::Fetch(position));
+            } else {
+                break;
             }
             scheduler.start_reading(position);
-            cx.act(Action::Fetch(position));
+        }
+        if !batch.is_empty() {
+            self.batches += 1;
+            cx.act(Action::FetchParked(batch));
+        }
+    }
+
+    pub fn on_batch_read(
+        &mut self,
+        cx: &mut Context<'_>,
+        scheduler: &mut Scheduler,
+        reads: Vec<(Position, Read)>,
+    ) {
+        self.batches -= 1;
+        for (position, read) in reads {
+            self.on_read(cx, scheduler, position, read);
         }
     }
 
@@ -86,7 +128,7 @@ impl BodyReader {
         read: Read,
     ) {
         self.reading.end(position);
-        self.trouble = None;
+        self.trouble.take_if(|_| cx.now >= self.resume);
         // The message may have got its body from a delivery, or have been skipped by an operator.
         let phase = scheduler.table().get(position).map(|entry| entry.phase);
         if phase != Some(Phase::Waiting(Wait::Reading)) {

@@ -10,16 +10,22 @@ use crate::{
     proto::store::{Position, Settings},
 };
 
-fn wanted(facts: Facts<'_>) -> ConsumerSettings {
+fn wanted(facts: Facts<'_>, parked_from: Option<u64>) -> ConsumerSettings {
     ConsumerSettings {
         subjects: facts.state.subjects().to_vec(),
         max_ack_pending: facts.policy.capacity(),
         stamp: facts.state.continuity.stamp,
+        parked_from,
     }
 }
 
-pub(super) fn is_as_wanted(facts: Facts<'_>, consumer: &ConsumerView) -> bool {
+pub(super) fn is_as_wanted(
+    facts: Facts<'_>,
+    consumer: &ConsumerView,
+    parked_from: Option<u64>,
+) -> bool {
     consumer.conforms
+        && consumer.parked_from == parked_from
         && consumer.subjects == facts.state.subjects()
         && consumer.max_ack_pending == facts.policy.capacity()
         && consumer.stamp == facts.state.continuity.stamp
@@ -34,6 +40,7 @@ pub(super) fn correction(
     facts: Facts<'_>,
     consumer: &ConsumerView,
     view: &View,
+    parked_from: Option<u64>,
 ) -> Result<Option<ConsumerChange>, Obstacle> {
     if view.work_queue && is_widened(facts) {
         return Err(Obstacle::SubjectsWidened);
@@ -50,8 +57,11 @@ pub(super) fn correction(
             return Err(Obstacle::SubjectsLeaveOut(left_out));
         }
     }
-    if !is_as_wanted(facts, consumer) {
-        return Ok(Some(ConsumerChange::Update(wanted(facts), consumer.stamp)));
+    if !is_as_wanted(facts, consumer, parked_from) {
+        return Ok(Some(ConsumerChange::Update(
+            wanted(facts, parked_from),
+            consumer.stamp,
+        )));
     }
     Ok(view.standby.map(|_| ConsumerChange::DeleteStandby))
 }
@@ -61,13 +71,18 @@ fn left_out(state: &State) -> usize {
     let open = state
         .open
         .range(Position::LIVE)
-        .filter(|(_, open)| !open.state.orphaned);
+        .filter(|(_, open)| !open.state.orphaned && !open.state.parked);
     open.filter(|(_, open)| !subjects::any_matches(state.subjects(), &open.admission.subject))
         .count()
 }
 
 /// A new consumer starts at the oldest open message, so that it awaits an ack for each of them.
-pub(super) fn creation(cx: &mut Context<'_>, view: &View) -> ConsumerChange {
+/// Parked messages need none.
+pub(super) fn creation(
+    cx: &mut Context<'_>,
+    view: &View,
+    parked_from: Option<u64>,
+) -> ConsumerChange {
     // With no consumer there is nothing to scan under the old filter.
     if !(view.work_queue && is_widened(cx.facts())) {
         adopt_subjects(cx);
@@ -76,9 +91,12 @@ pub(super) fn creation(cx: &mut Context<'_>, view: &View) -> ConsumerChange {
     let oldest = state
         .open
         .range(Position::LIVE)
-        .find(|(_, open)| !open.state.orphaned);
+        .find(|(_, open)| !open.state.orphaned && !open.state.parked);
     let start = oldest.map_or(state.admitted_to() + 1, |(position, _)| position.sequence);
-    ConsumerChange::Create(wanted(cx.facts()), Some(start).filter(|_| !view.work_queue))
+    ConsumerChange::Create(
+        wanted(cx.facts(), parked_from),
+        Some(start).filter(|_| !view.work_queue),
+    )
 }
 
 /// Stores the policy's `subjects` as the ledger's filter. Returns whether that changed anything.

@@ -213,7 +213,7 @@ impl Doubts {
     }
 
     /// Gives up what was admitted after the divergence, and moves the high-water mark back. Returns
-    /// how many open messages that were.
+    /// how many open messages that were, or `None` if packed ones are left for another round.
     pub fn rewind(
         &mut self,
         cx: &mut Context<'_>,
@@ -223,9 +223,12 @@ impl Doubts {
             resume_after,
         }: Divergence,
         view: &View,
-    ) -> Result<usize, Obstacle> {
+    ) -> Result<Option<usize>, Obstacle> {
         if let Some(reset) = cx.state().held().reset_for_recreated_stream(cx.policy) {
             return Err(Obstacle::StreamRecreated(reset));
+        }
+        if !inlet.orphan_packed(cx, proven) {
+            return Ok(None);
         }
         let later = Position::new(proven + 1, 0)..=*Position::LIVE.end();
         let orphans: Vec<_> = cx
@@ -256,7 +259,7 @@ impl Doubts {
         continuity.exempt_up_to = continuity.exempt_up_to.min(proven);
         (continuity.stamp, continuity.former_stamp) = (stamp, view.stamp().unwrap_or(stamp));
         cx.ledger.rewind(proven, mark, continuity);
-        Ok(orphans.len())
+        Ok(Some(orphans.len()))
     }
 
     fn lift(&mut self) {

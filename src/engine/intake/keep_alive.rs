@@ -6,8 +6,8 @@ use std::time::Duration;
 use crate::{
     engine::{
         context::Context,
-        io::{Action, Coordinates, Reply},
-        table::{Entry, Table},
+        io::{Action, Reply},
+        table::Table,
     },
     model::Time,
     proto::store::Position,
@@ -33,12 +33,12 @@ impl KeepAlive {
             .state()
             .open
             .range(Position::LIVE)
-            .filter(|(_, open)| !open.state.orphaned);
+            .filter(|(_, open)| !open.state.orphaned && !open.state.parked);
         let entries = open.map(|(&position, _)| (position, &table[position]));
         // In-progress would cut a nak's delay short.
         let held = entries.filter(|(_, entry)| entry.phase.delayed_until().is_none());
         let held: Vec<_> = held
-            .map(|(position, entry)| coordinates(position, entry))
+            .map(|(position, entry)| entry.coordinates(position))
             .collect();
         for to in held {
             cx.act(Action::Reply(to, Reply::InProgress));
@@ -49,16 +49,10 @@ impl KeepAlive {
 /// Naks a message for the rest of its delay, if it is still delayed.
 pub fn nak(cx: &mut Context<'_>, table: &Table, position: Position) {
     if let Some(entry) = table.get(position)
+        && !entry.is_parked()
         && let Some(due) = entry.phase.delayed_until()
     {
         let reply = Reply::Nak(due.since(cx.now).min(MAX_NAK));
-        cx.act(Action::Reply(coordinates(position, entry), reply));
-    }
-}
-
-fn coordinates(position: Position, entry: &Entry) -> Coordinates {
-    Coordinates {
-        sequence: position.sequence,
-        consumer_sequence: entry.consumer_sequence,
+        cx.act(Action::Reply(entry.coordinates(position), reply));
     }
 }

@@ -81,6 +81,7 @@ fn acked_unknown(state: &State, consumer: &ConsumerView, view: &View) -> u64 {
             && position.sequence > state.continuity.lag_accepted_up_to
             && open.admission.consumer_sequence > 0
             && !open.state.orphaned
+            && !open.state.parked
             && !may_have_expired
             && subjects::any_matches(&consumer.subjects, &open.admission.subject)
     });

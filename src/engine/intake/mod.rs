@@ -9,6 +9,7 @@ mod admission;
 mod bodies;
 mod consumer;
 mod continuity;
+mod floor;
 mod flow;
 mod keep_alive;
 mod lag;
@@ -21,6 +22,7 @@ mod sync;
 mod tests;
 
 pub(super) use self::{
+    admission::has_ended,
     bodies::BodyReader,
     keep_alive::{KeepAlive, nak},
     pull::Room,

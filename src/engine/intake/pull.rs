@@ -1,10 +1,12 @@
-//! Asks the consumer for as much as the workers can take, plus a read-ahead. There is one pull at a
-//! time, so every delivery is known to belong to it.
+//! Asks the consumer for as much as the workers can take, plus a read-ahead. With tenants it
+//! reads on whatever the workers can take, to find a small tenant behind a large one.
+//!
+//! There is one pull at a time, so every delivery is known to belong to it.
 
 use std::time::Duration;
 
 use crate::{
-    engine::{context::Context, io::Action, leases::Credit, table::Table},
+    engine::{context::Context, io::Action, leases::Credit, scheduler::Scheduler},
     model::Time,
 };
 
@@ -21,19 +23,29 @@ pub struct Room {
 }
 
 impl Room {
-    pub fn of(cx: &Context<'_>, table: &Table, credit: Credit) -> Self {
+    pub fn of(cx: &Context<'_>, scheduler: &Scheduler, credit: Credit) -> Self {
         if !cx.may_start_work() {
             return Self::default();
         }
+        let (policy, table) = (cx.policy, scheduler.table());
         let live = table.index().live;
-        let unused = cx.policy.capacity().saturating_sub(live.open());
-        let wanted = (credit.free + credit.ahead).saturating_sub(live.due);
+        let unused = policy.capacity().saturating_sub(live.open());
+        let left = (policy.max_waiting as usize).saturating_sub(scheduler.waiting(cx.state()));
+        // Topping up a few at a time would cost a request for every few messages.
+        let wanted = if policy.tenant.is_some() {
+            let left = left.min(policy.max_unparked().saturating_sub(live.waiting));
+            Some(left.min(MAX_BATCH))
+        } else {
+            let wanted =
+                (credit.free + credit.ahead).saturating_sub(live.due + scheduler.without_turn());
+            Some(wanted).filter(|&wanted| wanted > credit.ahead / 2)
+        };
         let is_full =
-            live.waiting >= cx.policy.max_waiting as usize || !table.has_room_for_bodies();
-        // Topping up the read-ahead a few at a time would cost a request for every few messages.
-        let is_worth_it = !is_full && wanted > credit.ahead / 2;
+            left == 0 || live.waiting >= policy.max_unparked() || !table.has_room_for_bodies();
         Self {
-            for_pull: if is_worth_it { wanted.min(unused) } else { 0 },
+            for_pull: wanted
+                .filter(|_| !is_full)
+                .map_or(0, |wanted| wanted.min(unused)),
             for_scan: unused,
         }
     }

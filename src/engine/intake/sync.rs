@@ -16,6 +16,7 @@ use super::{
     admission::{self, Inlet},
     consumer,
     continuity::{Doubts, Finding},
+    floor::Floor,
     flow::{Arrival, Flow, Held},
     lag::Lag,
     pull::{Pulls, Room},
@@ -66,6 +67,9 @@ pub struct ConsumerSync {
     acks: Acks,
     doubts: Doubts,
     lag: Lag,
+    floor: Floor,
+    /// No round starts before `begin`.
+    has_begun: bool,
 }
 
 /// What other parts may ask.
@@ -84,6 +88,8 @@ impl ConsumerSync {
             acks: Acks::default(),
             doubts: Doubts::default(),
             lag: Lag::default(),
+            floor: Floor::default(),
+            has_begun: false,
         }
     }
 
@@ -98,6 +104,15 @@ impl ConsumerSync {
 
     pub fn is_scanning(&self) -> bool {
         matches!(self.step, Step::Scanning(_))
+    }
+
+    pub fn is_flowing(&self) -> bool {
+        matches!(self.step, Step::Flowing(_))
+    }
+
+    /// As of the last probe.
+    pub fn do_acks_delete(&self) -> bool {
+        self.acks.deletes()
     }
 
     /// Whether acks wait for nothing but a check.
@@ -132,10 +147,28 @@ impl ConsumerSync {
 
 /// Starting rounds, and sending requests.
 impl ConsumerSync {
+    /// Starts the first round, unless it has. With `has_parked`, the ledger has parked messages.
+    pub fn begin(&mut self, cx: &mut Context<'_>, has_parked: bool) {
+        if !std::mem::replace(&mut self.has_begun, true) {
+            self.floor
+                .cover(u64::from(has_parked) * cx.state().admitted_to());
+            self.restart(cx);
+        }
+    }
+
+    /// Returns whether a message of a limits stream may be parked now. If not, it sees to that.
+    pub fn secure_floor(&mut self, cx: &mut Context<'_>, sequence: u64) -> bool {
+        let is_secure = self.floor.secure(cx.now, sequence);
+        if !is_secure && self.is_verified() {
+            self.restart(cx);
+        }
+        is_secure && self.is_verified()
+    }
+
     /// Starts a new round, once all changes so far are committed.
     pub fn restart(&mut self, cx: &mut Context<'_>) {
         let round = self.next_round();
-        if cx.policy.live && !cx.is_halted() {
+        if self.has_begun && cx.policy.live && !cx.is_halted() {
             cx.after_commit(Effect::StartRound(round));
         }
     }
@@ -149,6 +182,7 @@ impl ConsumerSync {
     /// Only an owner who can still commit may touch the consumer.
     fn change_consumer(&mut self, cx: &mut Context<'_>, change: ConsumerChange) {
         let round = self.next_round();
+        self.floor.on_changing(cx.now);
         cx.ledger.prove_fence();
         cx.after_commit(Effect::ChangeConsumer(round, change));
     }
@@ -378,7 +412,9 @@ impl ConsumerSync {
             }
             Finding::Diverged(divergence) => match self.doubts.rewind(cx, inlet, divergence, &view)
             {
-                Ok(open) => {
+                Ok(None) => self.restart(cx),
+                Ok(Some(open)) => {
+                    self.floor.rewind(cx.state().admitted_to());
                     self.lag.settle(cx.ledger, view.delivered());
                     cx.after_commit(Effect::DropHeldAcks);
                     cx.note(Note::StreamRecreated { open });
@@ -398,9 +434,10 @@ impl ConsumerSync {
     ) -> Result<(), Obstacle> {
         self.lag.check(cx, view)?;
         consumer::follow_stamp(cx, view.stamp());
+        let floor = self.wanted_floor(cx, view);
         let Some(found) = &view.consumer else {
             self.doubts.note_consumer_gone();
-            let creation = consumer::creation(cx, view);
+            let creation = consumer::creation(cx, view, floor);
             self.change_consumer(cx, creation);
             return Ok(());
         };
@@ -409,18 +446,26 @@ impl ConsumerSync {
             return Ok(());
         }
         self.backlog = found.pending;
-        if let Some(change) = consumer::correction(cx.facts(), found, view)? {
+        if let Some(change) = consumer::correction(cx.facts(), found, view, floor)? {
             self.change_consumer(cx, change);
         } else if self.acks.deletes() && admission::note_repeated_span(cx, found) {
             // The span must be in the ledger before the consumer moves on, and shows it no more.
             self.restart(cx);
         } else {
             (self.step, self.trouble) = (Step::Scanning(Scan::new(cx.state(), found)), None);
+            self.floor.on_found(found);
             self.acks.confirm(cx);
             admission::terminate_unreadable(cx, found.ack_floor);
             self.end_reading_if_done(cx, inlet);
         }
         Ok(())
+    }
+
+    fn wanted_floor(&mut self, cx: &Context<'_>, view: &View) -> Option<u64> {
+        let wanted = self
+            .floor
+            .wanted(cx.now, cx.state(), view.consumer.as_ref());
+        wanted.filter(|_| view.keeps_messages)
     }
 
     /// Takes one read of a search or a scan.
@@ -507,9 +552,10 @@ impl ConsumerSync {
 
     /// A check only raises doubts. What to do about them is for the next round's probe.
     fn on_checked(&mut self, cx: &mut Context<'_>, view: &View) {
+        let floor = self.wanted_floor(cx, view);
         if let Step::Flowing(flow) = &mut self.step
             && let Some(found) = &view.consumer
-            && consumer::is_as_wanted(cx.facts(), found)
+            && consumer::is_as_wanted(cx.facts(), found, floor)
             && let Some(is_regular) = flow.end_check(cx.now, cx.state(), view, found)
         {
             self.backlog = found.pending;

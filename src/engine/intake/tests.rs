@@ -35,6 +35,12 @@ impl Inlet for Log {
     fn orphaned(&mut self, _: &mut Context<'_>, position: Position) {
         self.orphaned.push(position.sequence);
     }
+
+    fn orphan_packed(&mut self, _: &mut Context<'_>, _: u64) -> bool {
+        true
+    }
+
+    fn orphan_twin(&mut self, _: &mut Context<'_>, _: Position) {}
 }
 
 /// A limits stream and its consumer, which answer at once.
@@ -59,7 +65,8 @@ impl Rig {
             changes: Vec::new(),
             acked: Vec::new(),
         };
-        rig.restart();
+        rig.sync.begin(&mut rig.base.context(), false);
+        rig.run();
         rig
     }
 

@@ -3,6 +3,7 @@
 use std::ops::RangeInclusive;
 
 use super::{
+    copies::{CopyReply, CopyRequest, ParkedBody},
     repairs::{RepairReply, RepairRequest},
     source::{
         ConsumerChange, Coordinates, Probe, ProbeError, Pulled, Read, Reply, Round, Scanned, View,
@@ -12,7 +13,7 @@ use super::{
 use crate::{
     ledger,
     model::Message,
-    proto::store::{Cause, DeadLetter, Position},
+    proto::store::{Cause, DeadLetter, Hold, Position},
 };
 
 #[derive(Debug)]
@@ -32,7 +33,12 @@ pub enum Event {
     ConsumerChanged(Round, Result<(), String>),
     Scanned(Round, Result<Scanned, String>),
     Fetched(Position, Read),
+    /// One for each that was asked for.
+    FetchedParked(Vec<(Position, Read)>),
+    Copies(CopyReply),
     LetterStored(Position, Result<(), String>),
+    /// Those of the holds whose dead letters are proven to be gone.
+    LettersGone(Vec<Hold>),
     /// For the repair with this number.
     Repair(u64, RepairReply),
     Ledger(ledger::Reply),
@@ -71,6 +77,12 @@ pub enum Action {
     /// Read this very message, from its repair's source if it is in one. Answered with
     /// [`Event::Fetched`].
     Fetch(Position),
+    /// Read these messages, which are in order. Answered with [`Event::FetchedParked`].
+    FetchParked(Vec<ParkedBody>),
+    /// Answered with [`Event::Copies`].
+    Copies(CopyRequest),
+    /// Look for the dead letters of these holds. Answered with [`Event::LettersGone`].
+    FindLetters(Vec<Hold>),
     /// Store a dead letter, unless it is there already. Answered with [`Event::LetterStored`].
     StoreLetter(Box<NewLetter>),
     /// Answered with [`Event::Repair`].
@@ -90,6 +102,8 @@ pub struct NewLetter {
     pub letter: DeadLetter,
     /// What to store if the stream has the message no more.
     pub body: Option<Message>,
+    /// The record that has its copy, for want of `body`. Zero if there is none.
+    pub copy: u64,
     /// Its stream has been recreated, so it is known to be gone.
     pub orphaned: bool,
 }

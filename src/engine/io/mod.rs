@@ -1,5 +1,6 @@
 //! What goes into the engine and what comes out. These are plain values, with no behaviour.
 
+mod copies;
 mod events;
 mod obstacle;
 mod repairs;
@@ -7,4 +8,6 @@ mod source;
 mod token;
 mod workers;
 
-pub use self::{events::*, obstacle::*, repairs::*, source::*, token::Token, workers::*};
+pub use self::{
+    copies::*, events::*, obstacle::*, repairs::*, source::*, token::Token, workers::*,
+};

@@ -46,15 +46,53 @@ pub enum Obstacle {
     StartTimeAhead(Time),
 
     DeadLetterStore(String),
+    /// The copies of parked messages cannot be stored, or cannot be read.
+    CopyStore(String),
 
     Paused,
     MaxKeys,
-    MaxWaiting,
+    /// With what takes most of it, and how much.
+    MaxWaiting(Option<(Hog, usize)>),
+    /// As many messages wait as may without being parked, and they cannot be parked.
+    MaxUnparked,
+    Restrained(Restraint),
+    /// All tenants that have work are held back. This is one of `tenants`.
+    TenantsRestrained {
+        name: String,
+        restraint: Restraint,
+        tenants: usize,
+    },
+    /// All that waits is behind the dead letters that hold their keys.
+    Holds(usize),
     MaxInFlight,
     NoWorkers,
     WorkersBusy,
     /// Every slot is taken by a handler that has timed out.
     WorkersHung,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Hog {
+    Tenant(String),
+    Key(String),
+}
+
+/// What keeps a subscription or a tenant from starting one more message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Restraint {
+    pub kind: RestraintKind,
+    /// `Time::NEVER` if it is not time that ends it.
+    pub until: Time,
+}
+
+/// Those that need an operator most come first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum RestraintKind {
+    Paused,
+    Deferred,
+    Breaker,
+    MaxInFlight,
+    Rate,
 }
 
 /// A repair's request that has failed, with JetStream's reason.

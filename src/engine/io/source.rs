@@ -110,6 +110,7 @@ pub struct ConsumerView {
     pub unacked: u64,
     /// Zero if it has none.
     pub stamp: u64,
+    pub parked_from: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -130,6 +131,8 @@ pub struct ConsumerSettings {
     pub subjects: Vec<String>,
     pub max_ack_pending: usize,
     pub stamp: u64,
+    /// On a limits stream: no message below this sequence is parked.
+    pub parked_from: Option<u64>,
 }
 
 #[derive(Debug)]

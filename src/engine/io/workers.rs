@@ -23,6 +23,7 @@ pub struct Terms {
     pub max_frame_bytes: usize,
     pub max_in_flight_bytes: u64,
     pub want_receipts: bool,
+    pub want_limit_receipts: bool,
     pub worker_id: String,
     pub grace: Duration,
     pub held_leases: Vec<String>,
@@ -42,6 +43,8 @@ pub enum Notice {
     /// The outcome of this lease is committed.
     Recorded(String),
     Revoked(String, Revocation),
+    /// The worker's new limit is in force, and no delivery under an earlier one follows.
+    Limit(u32),
     /// The last notice of a session.
     End(Farewell),
 }
@@ -82,7 +85,16 @@ pub enum Verdict {
     Defer {
         delay: Option<Duration>,
         reason: String,
+        scope: Scope,
     },
+}
+
+/// What a defer holds back for its delay.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scope {
+    Message,
+    Tenant,
+    Subscription,
 }
 
 /// All that a delivery is made from.

@@ -1,20 +1,25 @@
-//! Grants leases: the oldest ready message first, to the least loaded worker.
+//! Grants leases: for the tenant that `flow` names, its oldest ready message, to the least loaded
+//! worker.
 
-use std::{cmp::Reverse, collections::BinaryHeap, ops::Bound};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BinaryHeap},
+};
 
 use super::{
     holders::{Lease, Leases, Stage},
     losses::is_trusted,
-    outcomes::Outcomes,
+    sessions::Sessions,
     worker::{Weight, Worker},
 };
 use crate::{
     engine::{
         commit::Effect,
         context::Context,
+        flow::{Flow, Grant},
         io::{Encoder, Offer, Session, Token},
         scheduler::Scheduler,
-        table::Table,
+        table::{Table, TenantNo},
     },
     model::{Message, text::cut},
     proto::store::{self, Position},
@@ -22,7 +27,6 @@ use crate::{
 
 /// How many messages that fit nowhere one pass looks past.
 const MAX_PASSED_OVER: usize = 1024;
-const REPAIRS_GET_ONE_IN: u64 = 10;
 const MAX_RUN: usize = 64;
 /// How many handler versions a repair's report names.
 const MAX_HANDLER_VERSIONS: usize = 16;
@@ -37,8 +41,6 @@ struct Needs {
 pub struct Dispatcher {
     encoder: Box<dyn Encoder>,
     granted: u64,
-    /// Once so many leases have been granted, the next goes to a repair.
-    repairs_next: u64,
 }
 
 impl Dispatcher {
@@ -46,35 +48,53 @@ impl Dispatcher {
         Self {
             encoder,
             granted: 0,
-            repairs_next: 0,
         }
     }
 
-    /// Grants all the leases that can be granted now. `backlog` is what the consumer has yet to
-    /// deliver.
+    /// Grants all the leases that can be granted now, and returns whether there were any. `backlog`
+    /// is what the consumer has yet to deliver.
     pub fn dispatch(
         &mut self,
         cx: &mut Context<'_>,
-        scheduler: &mut Scheduler,
-        leases: &mut Leases,
-        outcomes: &mut Outcomes,
+        Sessions {
+            leases,
+            outcomes,
+            scheduler,
+        }: Sessions<'_>,
+        flow: &mut Flow,
         backlog: u64,
-    ) {
+    ) -> bool {
         if scheduler.table().index().ready.is_empty() || !cx.may_start_work() {
-            return;
+            return false;
         }
-        let max_in_flight = cx.policy.max_in_flight as usize;
+        flow.refresh(cx, scheduler);
+        let (max_in_flight, granted_before) = (cx.policy.max_in_flight as usize, self.granted);
         let run = run_length(scheduler.table(), leases, max_in_flight, backlog);
         let mut candidates = Candidates::new(leases, run);
-        let (mut after, mut passed_over) = (Bound::Unbounded, 0);
+        // For each tenant that has a message which fits nowhere: where its others begin.
+        let (mut untried, mut passed_over) = (BTreeMap::<TenantNo, Position>::new(), 0);
         while !candidates.is_empty()
             && passed_over < MAX_PASSED_OVER
             && scheduler.table().index().leased() < max_in_flight
-            && let Some(position) = self.next_ready(scheduler.table(), &mut after)
+            && let Some(grant) = flow.next_grant(cx, scheduler)
         {
+            let from = untried.get(&grant.tenant).copied().unwrap_or_default();
+            let Some(position) = next_ready(cx, scheduler.table(), flow, grant, from) else {
+                flow.pass_over(grant.tenant);
+                continue;
+            };
             let needs = self.prepare(cx, scheduler.table(), position);
             if let Some(session) = candidates.take(leases, needs) {
-                self.grant(cx, scheduler, leases, (session, position), needs.weight);
+                let (weight, is_probe) = (needs.weight, grant.is_probe);
+                let lease = Lease {
+                    session,
+                    position,
+                    weight,
+                    stage: Stage::Unsent,
+                    is_probe,
+                };
+                self.grant(cx, scheduler, leases, lease);
+                flow.on_lease(cx, scheduler.table(), grant.tenant);
                 candidates.put_back(leases, session);
             } else if let Some(session) = emptiest(leases, needs) {
                 // Left to itself, a busy worker never has the room that this message needs.
@@ -82,26 +102,31 @@ impl Dispatcher {
                     candidates.reserve(session);
                 }
                 passed_over += 1;
+                // A repair's message that was taken out of turn says nothing of the live ones.
+                let first = scheduler
+                    .table()
+                    .index()
+                    .ready_of(grant.tenant, from)
+                    .next();
+                if first == Some(position) || grant.is_probe {
+                    untried.insert(
+                        grant.tenant,
+                        Position {
+                            time: position.time + 1,
+                            ..position
+                        },
+                    );
+                }
             } else {
                 outcomes.on_too_large(cx, scheduler, position, needs.frame);
             }
         }
-    }
-
-    /// Live messages sort first. Repairs get a small share all the same, or a backlog would stop
-    /// them, and with them the keys whose locks they hold.
-    fn next_ready(&mut self, table: &Table, after: &mut Bound<Position>) -> Option<Position> {
-        let index = table.index();
-        if index.repairs.due > 0
-            && self.granted >= self.repairs_next
-            && let Some(&position) = index.ready.range(Position::REPAIRED).next()
-        {
-            self.repairs_next = self.granted + REPAIRS_GET_ONE_IN;
-            return Some(position);
+        for tenant in untried.into_keys() {
+            if scheduler.table().tenants().get(tenant).is_some() {
+                scheduler.tenants_mut().change(tenant);
+            }
         }
-        let &position = index.ready.range((*after, Bound::Unbounded)).next()?;
-        *after = Bound::Excluded(position);
-        Some(position)
+        self.granted > granted_before
     }
 
     fn next_token(&self, cx: &Context<'_>) -> Token {
@@ -134,21 +159,17 @@ impl Dispatcher {
         cx: &mut Context<'_>,
         scheduler: &mut Scheduler,
         leases: &mut Leases,
-        (session, position): (Session, Position),
-        weight: Weight,
+        lease: Lease,
     ) {
-        let token = self.next_token(cx);
-        self.granted += 1;
-        let delivery = self.encoder.finish(body(scheduler.table(), position));
-        leases.insert(
+        let (
             token,
             Lease {
-                session,
-                position,
-                weight,
-                stage: Stage::Unsent,
+                session, position, ..
             },
-        );
+        ) = (self.next_token(cx), lease);
+        self.granted += 1;
+        let delivery = self.encoder.finish(body(scheduler.table(), position));
+        leases.insert(token, lease);
         let terms = &leases.workers()[&session].terms;
         let grace_millis = u32::try_from(terms.grace.as_millis()).unwrap_or(u32::MAX);
         let stored = store::Lease {
@@ -167,8 +188,33 @@ impl Dispatcher {
         cx.ledger
             .update(position, |state| state.lease = Some(stored));
         scheduler.start_lease(cx.now, position, token);
-        cx.after_commit(Effect::Deliver(token, delivery));
+        cx.after_commit(Effect::Deliver(
+            token,
+            scheduler.table()[position].tenant,
+            delivery,
+        ));
     }
+}
+
+/// The tenant's next ready message from a position on. A probe is the one that has failed least.
+fn next_ready(
+    cx: &Context<'_>,
+    table: &Table,
+    flow: &mut Flow,
+    grant: Grant,
+    from: Position,
+) -> Option<Position> {
+    let ready = |from| table.index().ready_of(grant.tenant, from);
+    if grant.is_probe {
+        return ready(from).min_by_key(|&position| cx.state().open[position].state.attempts);
+    }
+    if table.index().repairs.due > 0
+        && let Some(position) = ready(from.max(*Position::REPAIRED.start())).next()
+        && flow.claim_for_repair(cx.policy, table, grant.tenant)
+    {
+        return Some(position);
+    }
+    ready(from).next()
 }
 
 fn body(table: &Table, position: Position) -> &Message {

@@ -1,11 +1,14 @@
 //! The one record of each lease, and the workers that hold them. This file keeps the records, the
 //! deadlines and each worker's load in step. It decides nothing about messages.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 
 use bytes::Bytes;
 
-use super::worker::{Absence, Load, Weight, Worker};
+use super::{
+    health::{Health, usual_share},
+    worker::{Absence, Load, Weight, Worker},
+};
 use crate::{
     engine::{
         context::Context,
@@ -19,6 +22,8 @@ use crate::{
 
 /// The most messages that are kept ready beyond the workers' free slots.
 const MAX_READ_AHEAD: usize = 2048;
+/// How many lost workers' records are kept for their return.
+const MAX_LOST: usize = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Lease {
@@ -26,6 +31,8 @@ pub struct Lease {
     pub position: Position,
     pub weight: Weight,
     pub stage: Stage,
+    /// A breaker was open when it was granted.
+    pub is_probe: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,6 +60,10 @@ pub struct Leases {
     leases: Window<Token, Lease>,
     /// Of the running leases.
     deadlines: BTreeMap<(Time, Position), Token>,
+    /// The latest last.
+    lost: VecDeque<(String, Health)>,
+    /// Whether any worker may have failed enough to be throttled.
+    has_suspects: bool,
 }
 
 /// Workers.
@@ -98,7 +109,15 @@ impl Leases {
     }
 
     pub(super) fn add_worker(&mut self, session: Session, terms: Terms, now: Time, cap: u32) {
-        let old = self.workers.insert(session, Worker::new(terms, now, cap));
+        let mut worker = Worker::new(terms, now, cap);
+        let place = self
+            .lost
+            .iter()
+            .rposition(|(name, _)| name == worker.identity());
+        if let Some((_, health)) = place.and_then(|place| self.lost.remove(place)) {
+            (worker.health, self.has_suspects) = (health, true);
+        }
+        let old = self.workers.insert(session, worker);
         assert!(old.is_none(), "session {session} has joined twice");
     }
 
@@ -115,10 +134,44 @@ impl Leases {
         self.worker_mut(session).terms.max_in_flight = limit;
     }
 
-    pub(super) fn set_answered(&mut self, session: Session) -> &Worker {
-        let worker = self.worker_mut(session);
-        worker.has_answered = true;
-        worker
+    pub(super) fn set_answered(&mut self, session: Session) {
+        self.worker_mut(session).has_answered = true;
+    }
+
+    pub(super) fn note_outcome(&mut self, session: Session, now: Time, has_failed: bool) {
+        self.worker_mut(session).health.on_outcome(now, has_failed);
+        self.has_suspects |= has_failed;
+    }
+
+    /// The worker's stream has ended by its own fault, with work running.
+    pub(super) fn note_loss(&mut self, session: Session, now: Time) {
+        let worker = &self.workers[&session];
+        let (name, mut health) = (worker.identity().to_owned(), worker.health);
+        health.on_loss(now);
+        if !name.is_empty() {
+            self.lost
+                .drain(..(self.lost.len() + 1).saturating_sub(MAX_LOST));
+            self.lost.push_back((name, health));
+        }
+    }
+
+    /// Throttles the workers that fail far more than their peers, and no others.
+    pub fn review_workers(&mut self, now: Time) {
+        if !self.has_suspects {
+            return;
+        }
+        self.has_suspects = self
+            .workers
+            .values()
+            .any(|worker| worker.health.is_suspect());
+        let able = self
+            .workers
+            .values()
+            .filter(|worker| self.has_suspects && worker.limit() > worker.hung());
+        let usual = usual_share(able.map(|worker| (&worker.health, worker.running())));
+        self.workers
+            .values_mut()
+            .for_each(|worker| worker.health.review(now, usual));
     }
 
     pub(super) fn set_absent(&mut self, session: Session, until: Time, fault: Fault) {
@@ -214,11 +267,12 @@ impl Leases {
         Some(lease.session)
     }
 
-    /// Sends a delivery whose lease is committed, unless the lease was taken back meanwhile.
-    pub fn deliver(&mut self, cx: &mut Context<'_>, token: Token, delivery: Bytes) {
-        if let Some(session) = self.start_timeout(token, cx.now, cx.policy) {
-            cx.act(Action::Tell(session, Notice::Delivery(delivery)));
-        }
+    /// Sends a delivery whose lease is committed, unless the lease was taken back meanwhile. Returns
+    /// whether it has.
+    pub fn deliver(&mut self, cx: &mut Context<'_>, token: Token, delivery: Bytes) -> bool {
+        let session = self.start_timeout(token, cx.now, cx.policy);
+        let send = |session| cx.act(Action::Tell(session, Notice::Delivery(delivery)));
+        session.map(send).is_some()
     }
 
     /// Timeouts and graces start again after a time in which no worker could reach us.
@@ -239,12 +293,15 @@ impl Leases {
         (deadline <= now).then_some(token)
     }
 
-    /// When the next lease times out, or the next grace ends.
+    /// When the next lease times out, or the next grace or rest ends.
     pub fn next_wake(&self) -> Time {
-        let graces = self
-            .workers
-            .values()
-            .filter_map(|worker| Some(worker.absence?.until));
+        let graces = self.workers.values().flat_map(|worker| {
+            worker
+                .absence
+                .map(|it| it.until)
+                .into_iter()
+                .chain(worker.health.rests_until)
+        });
         let deadline = self.deadlines.keys().next().map(|&(deadline, _)| deadline);
         graces.chain(deadline).fold(Time::NEVER, Time::min)
     }

@@ -1,6 +1,7 @@
 //! Leases, the workers that hold them, and all that starts or ends one.
 
 mod dispatch;
+mod health;
 mod holders;
 mod losses;
 mod outcomes;

@@ -12,10 +12,11 @@ use super::{
 use crate::{
     engine::{
         context::Context,
-        io::{Action, Attempt, AttemptFacts, Outcome, Reply, Terms, Verdict},
+        flow::Signal,
+        io::{Action, Attempt, AttemptFacts, Outcome, Reply, Scope, Terms, Verdict},
         reasons,
         scheduler::Scheduler,
-        table::Table,
+        table::{Table, TenantNo},
     },
     ledger::{MessageState, State, Success},
     model::{
@@ -45,12 +46,16 @@ struct Failed<'a> {
     /// The delay that the worker has asked for.
     delay: Option<Duration>,
     by: &'a Terms,
+    /// A probe never spends the last attempt: it is its provider that is known to fail.
+    is_probe: bool,
 }
 
 #[derive(Default)]
 pub struct Outcomes {
     tally: Tally,
     wants_facts: bool,
+    /// For `flow`, which takes them in each poll.
+    signals: Vec<(TenantNo, Signal)>,
 }
 
 impl Outcomes {
@@ -61,6 +66,26 @@ impl Outcomes {
     /// Has each [`Attempt`] come with its facts.
     pub fn want_facts(&mut self) {
         self.wants_facts = true;
+    }
+
+    pub fn take_signals(&mut self) -> impl Iterator<Item = (TenantNo, Signal)> {
+        self.signals.drain(..)
+    }
+
+    fn note_try(&mut self, cx: &Context<'_>, table: &Table, lease: Lease, has_failed: bool) {
+        if cx.policy.breaker.is_some() || cx.policy.per_tenant.breaker.is_some() {
+            let Lease {
+                position, is_probe, ..
+            } = lease;
+            self.signals.push((
+                table[position].tenant,
+                Signal::Tried {
+                    position,
+                    has_failed,
+                    is_probe,
+                },
+            ));
+        }
     }
 
     pub(super) fn on_verdict(
@@ -77,11 +102,23 @@ impl Outcomes {
             Verdict::Defer { .. } => Outcome::Defer,
         };
         self.observe(cx, scheduler.table(), (lease, by), outcome);
+        if matches!(outcome, Outcome::Ack | Outcome::Nak) {
+            self.note_try(cx, scheduler.table(), lease, outcome == Outcome::Nak);
+        }
         let position = lease.position;
         let (kind, reason, delay) = match verdict {
             Verdict::Ack => return succeed(cx, scheduler, position),
-            Verdict::Defer { delay, reason } => {
-                return defer(cx, scheduler, position, delay, &reason);
+            Verdict::Defer {
+                delay,
+                reason,
+                scope,
+            } => {
+                let tenant = scheduler.table()[position].tenant;
+                let until = defer(cx, scheduler, position, delay, &reason);
+                let signal = (tenant, Signal::Deferred(scope, until));
+                return self
+                    .signals
+                    .extend((scope != Scope::Message).then_some(signal));
             }
             Verdict::Nak { delay, reason } => (FailureKind::Nak, reason, delay),
             Verdict::Terminate { reason } => (FailureKind::Terminate, reason, None),
@@ -96,6 +133,7 @@ impl Outcomes {
                 reason,
                 delay,
                 by,
+                is_probe: lease.is_probe,
             },
         );
     }
@@ -107,6 +145,7 @@ impl Outcomes {
         (lease, by): (Lease, &Terms),
     ) {
         self.observe(cx, scheduler.table(), (lease, by), Outcome::Timeout);
+        self.note_try(cx, scheduler.table(), lease, true);
         let (kind, reason) = (FailureKind::Timeout, reasons::timed_out(cx.policy.timeout));
         self.fail(
             cx,
@@ -117,6 +156,7 @@ impl Outcomes {
                 reason,
                 delay: None,
                 by,
+                is_probe: lease.is_probe,
             },
         );
     }
@@ -135,6 +175,7 @@ impl Outcomes {
             reason,
             delay: None,
             by: &Terms::default(),
+            is_probe: false,
         };
         self.fail(cx, scheduler, position, failed);
     }
@@ -177,10 +218,13 @@ impl Outcomes {
             reason,
             delay,
             by,
+            is_probe,
         }: Failed<'_>,
     ) {
         let attempts = cx.state().open[position].state.attempts.saturating_add(1);
         let is_last = cx.policy.max_attempts.is_some_and(|max| attempts >= max);
+        let is_spared = is_last && is_probe && kind != FailureKind::Terminate;
+        let is_last = is_last && !is_spared;
         let cause = match kind {
             FailureKind::Terminate => Some(Cause::Terminated),
             FailureKind::TooLarge => is_last.then_some(Cause::TooLarge),
@@ -191,7 +235,7 @@ impl Outcomes {
         let (now, due) = (cx.now, due(cx, scheduler, position, delay, attempts));
         scheduler.reschedule(cx, position, |state| {
             note_failure(state, now, kind, &reason, by);
-            state.attempts = attempts;
+            state.attempts = attempts - u32::from(is_spared);
             state.in_doubt |= kind == FailureKind::Timeout;
             if kind == FailureKind::Nak {
                 // A worker has survived this message, so it is no longer a suspect.
@@ -264,14 +308,15 @@ fn is_of_an_old_stream(state: &State, position: Position) -> bool {
             || is_before_a_live_one())
 }
 
-/// A defer with a delay of zero only hands the message back, and is not counted.
+/// A defer with a delay of zero only hands the message back, and is not counted. Returns when
+/// the message is due.
 fn defer(
     cx: &mut Context<'_>,
     scheduler: &mut Scheduler,
     position: Position,
     delay: Option<Duration>,
     reason: &str,
-) {
+) -> Time {
     let is_counted = delay != Some(Duration::ZERO);
     let defers = cx.state().open[position]
         .state
@@ -287,6 +332,7 @@ fn defer(
             state.last_error = cut(reason, MAX_TEXT);
         }
     });
+    due
 }
 
 /// When a message runs again: after the delay that its worker has asked for, or else after the

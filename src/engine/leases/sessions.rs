@@ -63,6 +63,10 @@ impl Sessions<'_> {
         }
         if let Some(limit) = frame.max_in_flight {
             self.set_limit(cx, session, limit);
+            // While nothing commits, a worker that goes on setting limits must not fill the memory.
+            if self.leases.workers()[&session].terms.want_limit_receipts && !cx.is_flooded() {
+                cx.tell(session, Notice::Limit(limit.min(cx.policy.max_in_flight)));
+            }
         }
         for text in frame.progress {
             match self.leases.named_by(session, &text) {
@@ -78,7 +82,11 @@ impl Sessions<'_> {
     pub fn leave(&mut self, cx: &mut Context<'_>, session: Session, fault: Fault) {
         if self.is_attached(session) {
             self.set_limit(cx, session, 0);
-            let until = cx.now + self.leases.workers()[&session].grace();
+            let worker = &self.leases.workers()[&session];
+            let until = cx.now + worker.grace();
+            if fault == Fault::Worker && worker.running() > 0 {
+                self.leases.note_loss(session, cx.now);
+            }
             self.leases.set_absent(session, until, fault);
             self.end_graces(cx);
         }
@@ -109,6 +117,7 @@ impl Sessions<'_> {
             }
             self.outcomes
                 .on_timeout(cx, self.scheduler, (lease, &worker.terms));
+            self.leases.note_outcome(lease.session, cx.now, true);
             let (weight, stage) = (
                 Weight {
                     group: 0,
@@ -198,6 +207,7 @@ impl Sessions<'_> {
                 position,
                 weight,
                 stage,
+                is_probe: false,
             },
         );
         true
@@ -220,9 +230,14 @@ impl Sessions<'_> {
             return revoke(cx, session, text, Revocation::NotHeld);
         };
         self.leases.remove(token);
-        let terms = &self.leases.set_answered(session).terms;
+        self.leases.set_answered(session);
         // A late answer only frees the slot.
         if lease.stage != Stage::Hung {
+            if !matches!(verdict, Verdict::Defer { .. }) {
+                self.leases
+                    .note_outcome(session, cx.now, verdict != Verdict::Ack);
+            }
+            let terms = &self.leases.workers()[&session].terms;
             self.outcomes
                 .on_verdict(cx, self.scheduler, (lease, terms), verdict);
             if terms.want_receipts {

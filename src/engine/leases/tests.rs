@@ -5,6 +5,7 @@ use crate::{
     engine::{
         commit::Effect,
         context::{Base, Context},
+        flow::Flow,
         io::*,
         scheduler::Scheduler,
         table::{Phase, Wait},
@@ -66,9 +67,16 @@ impl Rig {
             admit(&mut rig.base, &mut rig.scheduler, payload);
         }
         rig.worker(|cx, sessions| sessions.join(cx, 0, terms(slots)));
-        let (cx, scheduler) = (&mut rig.base.context(), &mut rig.scheduler);
+        let mut flow = Flow::new(rig.base.facts());
+        let (leases, outcomes, scheduler) =
+            (&mut rig.leases, &mut rig.outcomes, &mut rig.scheduler);
+        let parts = Sessions {
+            leases,
+            outcomes,
+            scheduler,
+        };
         rig.dispatcher
-            .dispatch(cx, scheduler, &mut rig.leases, &mut rig.outcomes, 0);
+            .dispatch(&mut rig.base.context(), parts, &mut flow, 0);
         rig
     }
 
@@ -99,8 +107,8 @@ impl Rig {
     fn notices(&mut self) -> Vec<Notice> {
         for effect in commit(&mut self.base) {
             match effect {
-                Effect::Deliver(token, bytes) => {
-                    self.leases.deliver(&mut self.base.context(), token, bytes)
+                Effect::Deliver(token, _, bytes) => {
+                    self.leases.deliver(&mut self.base.context(), token, bytes);
                 }
                 Effect::Act(action) => self.base.context().act(action),
                 _ => {}

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::health::Health;
 use crate::{
     engine::io::{Fault, Terms, Token},
     model::Time,
@@ -63,6 +64,7 @@ pub struct Worker {
     pub absence: Option<Absence>,
     /// Whether it has answered a delivery on this stream.
     pub has_answered: bool,
+    pub health: Health,
     /// The number of the last lease that it was granted.
     pub last_fed: u64,
     /// The subscription's `max_in_flight`, which bounds the worker's own.
@@ -79,6 +81,7 @@ impl Worker {
             joined,
             absence: None,
             has_answered: false,
+            health: Health::default(),
             last_fed: 0,
             cap,
             load: Load::default(),
@@ -108,7 +111,22 @@ impl Worker {
     }
 
     pub fn free(&self) -> usize {
-        self.limit().saturating_sub(self.held())
+        let free = self.limit().saturating_sub(self.held());
+        match self.health.is_throttled {
+            true => free.min(usize::from(
+                self.running() == 0 && self.health.rests_until.is_none(),
+            )),
+            false => free,
+        }
+    }
+
+    /// What it is known by when it comes back after a loss. It may be empty.
+    pub(super) fn identity(&self) -> &str {
+        if self.terms.name.is_empty() {
+            &self.terms.worker_id
+        } else {
+            &self.terms.name
+        }
     }
 
     /// Whether it has room for this lease now, beside those that it holds.

@@ -1,15 +1,18 @@
 //! Where single messages are.
 
+use std::{borrow::Cow, ops::Bound};
+
 use super::parts::Queries;
 use crate::{
     engine::{
         dedupe::{self, Identity, Reach, Skip},
         identify,
+        io::Restraint,
         leases::LeaseStage,
-        scheduler::Lock,
-        table::{Finishing, Phase, Wait},
+        scheduler::{Lock, SLICE},
+        table::{Finishing, Phase, TenantNo, Wait},
     },
-    ledger::Open,
+    ledger::{Hash, Open, Packed},
     model::{Message, Time, subjects},
     proto::store::{Admission, Position},
 };
@@ -21,7 +24,7 @@ pub enum Stage {
     Ready,
     /// For a time.
     Waiting,
-    /// For a lock, or for room for its key.
+    /// For a lock, for its turn, or for room for its key.
     Queued,
     Ending,
 }
@@ -40,7 +43,10 @@ impl Stage {
             Phase::Leased(_) => Self::Running,
             Phase::Ready | Phase::Waiting(Wait::Body | Wait::Reading) => Self::Ready,
             Phase::Waiting(Wait::Embargo(_) | Wait::Retry(_)) => Self::Waiting,
-            Phase::Unplaced | Phase::Waiting(Wait::Key | Wait::Id | Wait::KeyRoom) => Self::Queued,
+            Phase::Unplaced
+            | Phase::Waiting(Wait::Key | Wait::Behind | Wait::Turn | Wait::Id | Wait::KeyRoom) => {
+                Self::Queued
+            }
             Phase::Finishing(_) => Self::Ending,
         }
     }
@@ -48,7 +54,7 @@ impl Stage {
 
 pub struct OpenMessage<'a> {
     pub position: Position,
-    pub open: &'a Open,
+    pub open: Cow<'a, Open>,
     pub stage: Stage,
     pub place: Place<'a>,
     pub recorded_version: Option<u64>,
@@ -63,7 +69,12 @@ pub enum Place<'a> {
         is_attached: bool,
         since: Option<Time>,
     },
-    Due,
+    /// With what holds its tenant back.
+    Due(Option<Restraint>),
+    /// It is due once the older messages of its tenant have run.
+    WithoutTurn(Option<Restraint>),
+    /// Behind the dead letter with this id and sequence.
+    Held(&'a str, u64),
     Embargoed(Time),
     Delayed(Time),
     /// With nothing ahead, it has just been given its lock.
@@ -84,7 +95,7 @@ pub struct Ahead<'a> {
 
 /// Where a message of the stream is.
 pub enum Located<'a> {
-    Open(OpenMessage<'a>),
+    Open(Box<OpenMessage<'a>>),
     /// It is not on the subscription's subjects.
     Filtered,
     NotOpen {
@@ -111,15 +122,48 @@ pub enum Fate {
 }
 
 impl<'a> Queries<'a> {
-    /// The open messages from a position on that `filter` takes.
+    /// The open messages from a position on that `filter` takes. Millions may be packed, so it looks
+    /// at one slice of them, and also returns where the next slice begins.
     pub fn messages(
         self,
         from: Position,
         filter: impl Fn(Stage, &Admission) -> bool,
-    ) -> impl Iterator<Item = OpenMessage<'a>> {
-        let open = self.facts.state.open.range(from..);
-        open.filter(move |&(&position, open)| filter(self.stage(position), &open.admission))
-            .map(move |(&position, _)| self.open_message(position))
+    ) -> (impl Iterator<Item = OpenMessage<'a>>, Option<Position>) {
+        let state = self.facts.state;
+        let packed = || {
+            state
+                .packed
+                .from(from.sequence)
+                .take_while(move |_| from.is_live())
+        };
+        let next = packed()
+            .nth(SLICE)
+            .map(|packed| Position::new(packed.position.sequence, 0));
+        let end = next.map_or(Bound::Unbounded, Bound::Excluded);
+        let mut unpacked = state.open.range((Bound::Included(from), end)).peekable();
+        let mut packed = packed().take(SLICE).peekable();
+        let all = std::iter::from_fn(move || {
+            let is_first = |it: &Packed<'_>| {
+                unpacked
+                    .peek()
+                    .is_none_or(|(other, _)| it.position < **other)
+            };
+            match packed.next_if(is_first) {
+                Some(it) => Some((
+                    it.position,
+                    self.phase_of_packed(it),
+                    Cow::Owned(it.unpack()),
+                )),
+                None => unpacked
+                    .next()
+                    .map(|(&at, open)| (at, self.scheduler.table()[at].phase, Cow::Borrowed(open))),
+            }
+        });
+        let taken = all.filter(move |(_, phase, open)| filter(Stage::of(*phase), &open.admission));
+        (
+            taken.map(move |(position, phase, open)| self.open_message(position, phase, open)),
+            next,
+        )
     }
 
     pub fn admission(self, position: Position) -> Option<&'a Admission> {
@@ -134,8 +178,24 @@ impl<'a> Queries<'a> {
     pub fn locate(self, message: &Message) -> (Admission, Located<'a>) {
         let (facts, position) = (self.facts, message.position);
         let admission = identify::live(facts, message, None).admission;
-        let located = if facts.state.open.get(position).is_some() {
-            Located::Open(self.open_message(position))
+        let located = if let Some(open) = facts.state.open.get(position) {
+            Located::Open(
+                self.open_message(
+                    position,
+                    self.scheduler.table()[position].phase,
+                    Cow::Borrowed(open),
+                )
+                .into(),
+            )
+        } else if let Some(packed) = facts.state.packed.get(position) {
+            Located::Open(
+                self.open_message(
+                    position,
+                    self.phase_of_packed(packed),
+                    Cow::Owned(packed.unpack()),
+                )
+                .into(),
+            )
         } else if !subjects::any_matches(facts.state.subjects(), message.subject()) {
             Located::Filtered
         } else {
@@ -181,18 +241,45 @@ impl<'a> Queries<'a> {
         }
     }
 
-    fn stage(self, position: Position) -> Stage {
-        Stage::of(self.scheduler.table()[position].phase)
+    fn tenant_number(self, name: &str) -> TenantNo {
+        let number = self
+            .scheduler
+            .table()
+            .tenants()
+            .find(self.facts.state, name);
+        number.expect("an open message has a tenant")
     }
 
-    fn open_message(self, position: Position) -> OpenMessage<'a> {
-        let (state, entry) = (self.facts.state, &self.scheduler.table()[position]);
+    /// The phase that it would have if it were not packed.
+    fn phase_of_packed(self, packed: Packed<'_>) -> Phase {
+        let is_runnable = || {
+            self.scheduler
+                .lot()
+                .is_runnable(self.tenant_number(packed.tenant), packed.position.sequence)
+        };
+        Phase::Waiting(match packed.due {
+            _ if packed.is_dead => return Phase::Finishing(Finishing::DeadLetter),
+            due if due > self.facts.now && packed.is_embargoed => Wait::Embargo(due),
+            due if due > self.facts.now => Wait::Retry(due),
+            _ if packed.key.is_none() || is_runnable() => Wait::Turn,
+            _ => Wait::Behind,
+        })
+    }
+
+    fn open_message(
+        self,
+        position: Position,
+        phase: Phase,
+        open: Cow<'a, Open>,
+    ) -> OpenMessage<'a> {
+        let state = self.facts.state;
+        let key = open.admission.key.as_ref().map(|key| state.hash(key));
         OpenMessage {
             position,
-            open: &state.open[position],
-            stage: Stage::of(entry.phase),
-            place: self.place(position, entry.phase),
-            recorded_version: dedupe::recorded_version(self.facts, entry.identity.key),
+            stage: Stage::of(phase),
+            place: self.place(position, phase, key, &open.admission.tenant),
+            open,
+            recorded_version: dedupe::recorded_version(self.facts, key),
             repair_id: state
                 .repairs
                 .get(&position.repair)
@@ -200,7 +287,52 @@ impl<'a> Queries<'a> {
         }
     }
 
-    fn place(self, position: Position, phase: Phase) -> Place<'a> {
+    fn ahead(self, holder: Position, lock: Lock) -> Ahead<'a> {
+        let (id, phase) = match self.facts.state.packed.get(holder) {
+            Some(packed) => (packed.id, self.phase_of_packed(packed)),
+            None => (
+                &*self.facts.state.open[holder].admission.id,
+                self.scheduler.table()[holder].phase,
+            ),
+        };
+        Ahead {
+            id,
+            sequence: holder.sequence,
+            lock,
+            stage: Stage::of(phase),
+        }
+    }
+
+    /// For a message that is `Behind`: the dead letter, or else the first message of its key.
+    fn behind(self, key: Hash, position: Position) -> Place<'a> {
+        let (state, scheduler) = (self.facts.state, self.scheduler);
+        if let Some(hold) = state.holds.before(key, position) {
+            return Place::Held(&hold.id, hold.position.unwrap_or_default().sequence);
+        }
+        let packed = scheduler
+            .lot()
+            .first_of_key(key)
+            .and_then(|first| state.packed.at(first));
+        let behind = scheduler.table().index().behind_of(key as u64).next();
+        let first = packed
+            .map(|packed| packed.position)
+            .into_iter()
+            .chain(behind)
+            .min();
+        let ahead = scheduler
+            .holder_of_key(key)
+            .or(first.filter(|&first| first != position));
+        Place::Queued(ahead.map(|ahead| self.ahead(ahead, Lock::Key)))
+    }
+
+    fn place(self, position: Position, phase: Phase, key: Option<Hash>, tenant: &str) -> Place<'a> {
+        let restraint = || {
+            self.flow.restraint_of(
+                self.facts.now,
+                self.scheduler.table(),
+                self.tenant_number(tenant),
+            )
+        };
         match phase {
             Phase::Leased(token) => {
                 let lease = self
@@ -219,18 +351,15 @@ impl<'a> Queries<'a> {
                     since,
                 }
             }
-            Phase::Ready | Phase::Waiting(Wait::Body | Wait::Reading) => Place::Due,
+            Phase::Ready | Phase::Waiting(Wait::Body | Wait::Reading) => Place::Due(restraint()),
+            Phase::Waiting(Wait::Turn) => Place::WithoutTurn(restraint()),
+            Phase::Waiting(Wait::Behind) => self.behind(key.unwrap_or_default(), position),
             Phase::Waiting(Wait::Embargo(until)) => Place::Embargoed(until),
             Phase::Waiting(Wait::Retry(until)) => Place::Delayed(until),
             Phase::Unplaced | Phase::Waiting(Wait::Key | Wait::Id) => Place::Queued(
                 self.scheduler
                     .holder_ahead(position)
-                    .map(|(holder, lock)| Ahead {
-                        id: &self.facts.state.open[holder].admission.id,
-                        sequence: holder.sequence,
-                        lock,
-                        stage: self.stage(holder),
-                    }),
+                    .map(|(holder, lock)| self.ahead(holder, lock)),
             ),
             Phase::Waiting(Wait::KeyRoom) => Place::NoRoomForKey,
             Phase::Finishing(Finishing::DeadLetter) => {

@@ -4,9 +4,11 @@ use crate::{
     engine::{
         context::Facts,
         finishing::DeadLetters,
+        flow::Flow,
         intake::{BodyReader, ConsumerSync},
         io::Obstacle,
         leases::{Leases, Outcomes},
+        parking::Copies,
         repairs::Repairs,
         scheduler::Scheduler,
     },
@@ -22,6 +24,8 @@ pub struct Queries<'a> {
     pub(in crate::engine) consumer: &'a ConsumerSync,
     pub(in crate::engine) bodies: &'a BodyReader,
     pub(in crate::engine) scheduler: &'a Scheduler,
+    pub(in crate::engine) flow: &'a Flow,
+    pub(in crate::engine) copies: &'a Copies,
     pub(in crate::engine) leases: &'a Leases,
     pub(in crate::engine) outcomes: &'a Outcomes,
     pub(in crate::engine) dead_letters: &'a DeadLetters,
@@ -31,6 +35,11 @@ pub struct Queries<'a> {
 impl<'a> Queries<'a> {
     pub fn policy(self) -> &'a Policy {
         self.facts.policy
+    }
+
+    /// Whether the store of copies may hold anything.
+    pub fn has_copies(self) -> bool {
+        self.facts.state.copies.up_to > 0
     }
 
     /// The sequence of the high-water mark.

@@ -66,7 +66,7 @@ impl<'a> Queries<'a> {
         if let Some(obstacle) = self.obstacle() {
             return Some(RepairHold::Blocked(obstacle));
         }
-        if index.repairs.waiting >= self.facts.policy.max_waiting as usize {
+        if index.repairs.waiting >= self.facts.policy.max_unparked() {
             return Some(RepairHold::MaxWaiting);
         }
         let mut delayed = index

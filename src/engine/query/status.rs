@@ -1,4 +1,4 @@
-//! What the subscription and its workers are doing, and why messages wait.
+//! What the subscription and its workers are doing.
 
 use std::time::Duration;
 
@@ -6,16 +6,13 @@ use super::parts::Queries;
 use crate::{
     engine::{
         dedupe,
+        flow::BreakerState,
         io::{Obstacle, RepairTrouble, Session, Terms},
-        leases::Credit,
     },
     ledger::Committed,
     model::Time,
     proto::store::{Position, RepairProgress},
 };
-
-/// Busy workers are the normal state. They are named as a cause once nothing has moved this long.
-const STALL: Duration = Duration::from_secs(3);
 
 #[derive(Debug)]
 pub struct Status<'a> {
@@ -35,6 +32,12 @@ pub struct Status<'a> {
     /// The ids of the repairs that run.
     pub repairs: Vec<&'a str>,
     pub failed_attempts: u64,
+    pub parked: usize,
+    pub tenants: usize,
+    pub held_tenants: usize,
+    pub breaker: Option<BreakerState>,
+    pub holds: usize,
+    pub throttled_workers: usize,
 }
 
 /// The most telling thing about a subscription.
@@ -50,6 +53,10 @@ pub enum Condition<'a> {
         messages: usize,
         next: Time,
     },
+    /// More messages wait than should, and their copies cannot be stored.
+    ParkingFails(&'a str),
+    /// So many workers are fed less.
+    Throttled(usize),
     /// So many messages wait for a lock.
     Queued(usize),
     Flowing,
@@ -62,6 +69,7 @@ pub struct WorkerState<'a> {
     pub hung: usize,
     pub limit: usize,
     pub joined: Time,
+    pub is_throttled: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -78,12 +86,15 @@ impl<'a> Queries<'a> {
         let (state, index) = (self.facts.state, self.scheduler.table().index());
         let backlog = self.consumer.backlog();
         let unread: u64 = state.repairs.values().map(RepairProgress::left).sum();
+        let (tenants, held_tenants) = self.count_tenants();
         Status {
             condition: self.condition(),
             backlog,
-            demand: backlog + (index.due() + index.leased()) as u64 + unread,
+            demand: backlog
+                + (index.due() + self.scheduler.without_turn() + index.leased()) as u64
+                + unread,
             in_flight: index.leased(),
-            waiting: index.waiting(),
+            waiting: index.waiting() + state.packed.len(),
             workers: self
                 .leases
                 .workers()
@@ -97,6 +108,12 @@ impl<'a> Queries<'a> {
             oldest_open_age: self.oldest_open().map(|since| self.facts.now.since(since)),
             repairs: state.repairs.values().map(|repair| &*repair.id).collect(),
             failed_attempts: self.outcomes.tally().failed_attempts,
+            parked: self.scheduler.parked(state),
+            tenants,
+            held_tenants,
+            breaker: self.flow.breaker(),
+            holds: state.holds.len(),
+            throttled_workers: self.throttled_workers(),
         }
     }
 
@@ -117,13 +134,24 @@ impl<'a> Queries<'a> {
                     hung: worker.hung(),
                     limit: worker.limit(),
                     joined: worker.joined,
+                    is_throttled: worker.health.is_throttled,
                 };
                 (session, state)
             })
     }
 
+    fn throttled_workers(self) -> usize {
+        let workers = self.leases.workers().values();
+        workers
+            .filter(|worker| worker.is_attached() && worker.health.is_throttled)
+            .count()
+    }
+
     fn condition(self) -> Condition<'a> {
-        let index = self.scheduler.table().index();
+        let (index, lot) = (self.scheduler.table().index(), self.scheduler.lot());
+        let delayed = index.delayed.len() + lot.delayed();
+        let others = index.finishing + lot.dying() + self.scheduler.without_turn();
+        let queued = (index.waiting() + self.facts.state.packed.len()).saturating_sub(others);
         let failing = |repair: &'a RepairProgress| {
             let trouble = self.repairs.trouble(repair.number)?;
             Some(Condition::RepairFails {
@@ -137,13 +165,18 @@ impl<'a> Queries<'a> {
             Condition::Starting
         } else if let Some(failing) = self.facts.state.repairs.values().find_map(failing) {
             failing
-        } else if let Some(&(next, _)) = index.delayed.first() {
+        } else if let Some(why) = self.parking_trouble() {
+            Condition::ParkingFails(why)
+        } else if let throttled @ 1.. = self.throttled_workers() {
+            Condition::Throttled(throttled)
+        } else if delayed > 0 {
+            let next = index.delayed.first().map_or(Time::NEVER, |&(due, _)| due);
             Condition::Delayed {
-                messages: index.delayed.len(),
-                next,
+                messages: delayed,
+                next: next.min(lot.next_due()),
             }
-        } else if index.waiting() > index.finishing {
-            Condition::Queued(index.waiting() - index.finishing)
+        } else if queued > 0 {
+            Condition::Queued(queued)
         } else {
             Condition::Flowing
         }
@@ -151,9 +184,14 @@ impl<'a> Queries<'a> {
 
     /// An embargo is no lateness, so its message counts from when the embargo ends.
     fn oldest_open(self) -> Option<Time> {
-        let (now, mut oldest) = (self.facts.now, None);
+        let now = self.facts.now;
+        let mut oldest = self
+            .scheduler
+            .lot()
+            .late_since()
+            .filter(|&since| since <= now);
         for (position, open) in self.facts.state.open.range(Position::LIVE) {
-            let since = Time(if open.is_embargoed() {
+            let since = Time(if open.state.is_embargoed() {
                 open.state.due
             } else {
                 position.time
@@ -161,61 +199,10 @@ impl<'a> Queries<'a> {
             if since <= now {
                 oldest = Some(since.min(oldest.unwrap_or(since)));
             }
-            if !open.is_embargoed() {
+            if !open.state.is_embargoed() {
                 return oldest.or(Some(now));
             }
         }
         oldest
-    }
-
-    /// A fault of the configuration or of JetStream, as opposed to a limit or a want of workers.
-    pub fn trouble(self) -> Option<Obstacle> {
-        let index = self.scheduler.table().index();
-        let letters = self.dead_letters.trouble().filter(|_| index.finishing > 0);
-        let bodies = self
-            .bodies
-            .trouble()
-            .filter(|_| index.due() > index.ready.len());
-        (self.mismatch.cloned())
-            .or_else(|| {
-                self.ledger
-                    .trouble()
-                    .cloned()
-                    .map(Obstacle::LedgerUnwritable)
-            })
-            .or_else(|| self.consumer.trouble().cloned())
-            .or_else(|| letters.map(|why| Obstacle::DeadLetterStore(why.to_owned())))
-            .or_else(|| bodies.map(|why| Obstacle::StreamUnreadable(why.to_owned())))
-    }
-
-    /// Why messages wait: a fault, or else a limit.
-    pub fn obstacle(self) -> Option<Obstacle> {
-        self.trouble().or_else(|| self.limit_reached())
-    }
-
-    fn limit_reached(self) -> Option<Obstacle> {
-        let (policy, table) = (self.facts.policy, self.scheduler.table());
-        let (index, Credit { free, ahead }) = (table.index(), self.leases.credit(policy, table));
-        let has_work =
-            self.consumer.backlog() > 0 || index.due() > 0 || self.consumer.is_scanning();
-        Some(if policy.paused {
-            Obstacle::Paused
-        } else if !index.without_key_room.is_empty() {
-            Obstacle::MaxKeys
-        } else if has_work && ahead == 0 {
-            Obstacle::NoWorkers
-        } else if index.live.waiting >= policy.max_waiting as usize {
-            Obstacle::MaxWaiting
-        } else if !has_work || self.facts.now.since(self.scheduler.last_flow()) < STALL {
-            return None;
-        } else if index.leased() >= policy.max_in_flight as usize {
-            Obstacle::MaxInFlight
-        } else if free == 0 && index.leased() == 0 {
-            Obstacle::WorkersHung
-        } else if free == 0 || !index.ready.is_empty() {
-            Obstacle::WorkersBusy
-        } else {
-            Obstacle::ConsumerSilent
-        })
     }
 }

@@ -63,7 +63,7 @@ fn reason_to_pass_over(
     let is_ahead = |high_water: Position| {
         message.position.sequence > high_water.sequence || state.is_foreign(message.position)
     };
-    if is_ours && state.open.get(message.position).is_some() {
+    if is_ours && state.is_open(message.position) {
         Some(reasons::OPEN_IN_LIVE_TRAFFIC)
     } else if is_ours
         && candidate.letter.is_none()

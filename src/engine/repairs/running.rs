@@ -234,7 +234,7 @@ impl Repair {
         let index = table.index();
         index.repairs.due < wanted
             && (index.repairs.due == 0 || index.body_bytes < table.body_budget())
-            && index.repairs.waiting < cx.policy.max_waiting as usize
+            && index.repairs.waiting < cx.policy.max_unparked()
             && index.rows.get(&self.number).map_or(0, BTreeSet::len) < MAX_ROWS
     }
 

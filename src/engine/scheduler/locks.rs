@@ -126,6 +126,16 @@ impl Locks {
         !self.woken.is_empty()
     }
 
+    pub fn holder_of_key(&self, key: Hash) -> Option<Position> {
+        self.keys.holder(key)
+    }
+
+    /// How many stand in the queue of a key's lock.
+    pub fn waiting_for_key(&self, key: Hash) -> usize {
+        let later = self.keys.waiting.range((key, Position::default())..);
+        later.take_while(|(own, _)| *own == key).count()
+    }
+
     /// The other message that has a lock which this one needs.
     pub fn holder_ahead(&self, message: &Identity, position: Position) -> Option<(Position, Lock)> {
         let keys = message

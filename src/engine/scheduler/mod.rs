@@ -1,7 +1,11 @@
-//! Who may start next: due times, the locks of keys and ids, and the limit on keys.
+//! Who may start next: due times, the locks of keys and ids, the limit on keys, and turns.
 
+mod copy_uses;
 mod locks;
+mod lot;
 mod operator;
+mod packer;
+mod pairs;
 mod placement;
 mod schedule;
 #[cfg(test)]
@@ -9,9 +13,9 @@ mod tests;
 
 pub use self::{
     locks::Lock,
-    operator::{Selected, Selection},
+    operator::{Selected, Selection, Sweep},
 };
 pub(super) use self::{
     operator::{retry, skip},
-    schedule::Scheduler,
+    schedule::{InTurn, SLICE, Scheduler},
 };

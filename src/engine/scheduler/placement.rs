@@ -32,12 +32,22 @@ pub(super) enum Placement {
     AwaitRow,
 }
 
+/// What the scheduler knows of the other messages.
+#[derive(Clone, Copy)]
+pub(super) struct Others {
+    pub leave_room_for_key: bool,
+    /// See `Wait::Behind`.
+    pub are_ahead: bool,
+    /// Messages become due only by turns, and this one has not had its turn.
+    pub take_turns: bool,
+}
+
 /// Takes the locks that the message can have now, and queues it for the first that it cannot.
 pub(super) fn place(
     facts: Facts<'_>,
     locks: &mut Locks,
     (position, entry): (Position, &Entry),
-    has_room_for_key: bool,
+    others: Others,
 ) -> Placement {
     let (open, message) = (&facts.state.open[position], &entry.identity);
     let (due, is_dead) = (Time(open.state.due), open.state.is_dead());
@@ -63,6 +73,9 @@ pub(super) fn place(
         }
     }
 
+    if others.are_ahead && !is_dead {
+        return Placement::Wait(Wait::Behind);
+    }
     // With `ordered`, a message holds its place from admission to its end, whatever it waits for.
     let ordered_key = message.key.filter(|_| facts.policy.ordered);
     let is_first = ordered_key.is_none_or(|key| locks.take_place_in_order(key, position));
@@ -70,7 +83,7 @@ pub(super) fn place(
         return Placement::AwaitDeadLetter;
     }
     if due > facts.now {
-        let wait = if open.is_embargoed() {
+        let wait = if open.state.is_embargoed() {
             Wait::Embargo
         } else {
             Wait::Retry
@@ -80,6 +93,10 @@ pub(super) fn place(
     if !(is_first && message.key.is_none_or(|key| locks.take_key(key, position))) {
         return Placement::Wait(Wait::Key);
     }
+    if others.take_turns {
+        let skip = dedupe::reason_to_skip(facts, message, reach);
+        return skip.map_or(Placement::Wait(Wait::Turn), Placement::Skip);
+    }
     if !locks.take_id(message.id, position) {
         return Placement::Wait(Wait::Id);
     }
@@ -87,7 +104,7 @@ pub(super) fn place(
         return Placement::Skip(skip);
     }
     let takes_key_room = !entry.has_key_room && message.would_add_key(facts.state);
-    if takes_key_room && !has_room_for_key {
+    if takes_key_room && !others.leave_room_for_key {
         return Placement::Wait(Wait::KeyRoom);
     }
     Placement::Run { takes_key_room }

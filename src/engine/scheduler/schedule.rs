@@ -1,31 +1,47 @@
-//! Moves open messages from phase to phase. The scheduler owns the table and the locks, so other
-//! parts read the table, and tell the scheduler what has happened to a message.
+//! Moves open messages from phase to phase. The scheduler owns the table, the locks and the packer,
+//! so other parts read the table, and tell the scheduler what has happened to a message.
 //!
 //! Between two calls, no message is `Unplaced`, and each one that waits will be placed again when
 //! its wait ends: by a timer, by being woken, or by a call such as `give_body`.
 
+use std::time::Duration;
+
 use super::{
+    copy_uses::CopyUses,
     locks::{Lock, Locks},
-    placement::{Placement, place},
+    lot::Lot,
+    packer::Packer,
+    placement::{Others, Placement, place},
 };
 use crate::{
     engine::{
         commit::Effect,
         context::{Context, Facts},
-        dedupe::{self, Identity, Skip},
-        io::{Coordinates, Note, Reply, Token},
+        dedupe::{self, Skip},
+        io::{Note, Reply, Token},
         reasons,
-        table::{Finishing, Phase, Table, Wait},
+        table::{Finishing, Parking, Phase, Table, TenantNo, Tenants, Wait},
     },
-    ledger::{MessageState, State},
-    model::{Message, Time},
+    ledger::{Hash, HoldName, MessageState, Open, State},
+    model::{Message, Policy, Time},
     proto::store::{Cause, Position, RepairResult},
 };
+
+/// How many packed messages one step of a poll may look at.
+pub const SLICE: usize = 4096;
+/// How many dead letters may be on their way before more packed messages are let die.
+const MAX_DYING: usize = 1024;
 
 pub struct Scheduler {
     table: Table,
     locks: Locks,
+    packer: Packer,
+    /// Waiting messages whose bodies go at the end of the poll, unless they are needed by then.
+    shedding: Vec<Position>,
+    /// More of the lot's timers were due than one poll takes.
+    has_timers_left: bool,
     last_flow: Time,
+    last_admission: Time,
 }
 
 /// Starting, and the passing of time.
@@ -34,17 +50,24 @@ impl Scheduler {
         Self {
             table: Table::new(body_budget),
             locks: Locks::default(),
+            packer: Packer::default(),
+            shedding: Vec::new(),
+            has_timers_left: false,
             last_flow: now,
+            last_admission: now,
         }
     }
 
     /// Makes an entry for each message that a loaded ledger has open. Call `resume_lease` for those
     /// that are running, and then `place_restored`.
-    pub fn restore(&mut self, state: &State) {
-        for (&position, open) in state.open.range(..) {
-            let identity = Identity::of(&open.admission, state);
-            self.table
-                .insert(position, identity, open.admission.consumer_sequence, None);
+    pub fn restore(&mut self, facts: Facts<'_>) {
+        for (&position, open) in facts.state.open.range(..) {
+            self.table.insert(facts.state, position, None);
+            self.packer.copies_mut().add(open.state.copy);
+        }
+        for packed in facts.state.packed.from(0) {
+            self.packer
+                .take_up(facts, &mut self.table, &self.locks, packed);
         }
     }
 
@@ -88,6 +111,8 @@ impl Scheduler {
                 _ => self.table.set_phase(position, Phase::Unplaced),
             }
         }
+        self.packer
+            .relist_all(cx.facts(), &mut self.table, &self.locks);
         for position in positions {
             self.advance(cx, position);
         }
@@ -105,6 +130,17 @@ impl Scheduler {
                 "a timer fires once"
             );
         }
+        self.has_timers_left = (0..SLICE).all(|_| {
+            self.packer
+                .fire_timer(cx.facts(), &mut self.table, &self.locks)
+        });
+        while let Some(sequence) = self.lot().next_dying()
+            && self.table.index().dying < MAX_DYING
+        {
+            let position = self.packer.unpack(cx, &mut self.table, sequence, |_| {});
+            announce(cx, position);
+            self.advance(cx, position);
+        }
     }
 
     /// Advances the messages that have been given a lock, and new keys for which there is room now.
@@ -114,6 +150,10 @@ impl Scheduler {
                 if self.table.get(position).is_some() {
                     self.advance(cx, position);
                 }
+            } else if let Some(position) =
+                self.packer.wake(cx.facts(), &mut self.table, &self.locks)
+            {
+                self.advance(cx, position);
             } else if let Some(&position) = self.table.index().without_key_room.first()
                 && self.has_room_for_key(cx.facts())
             {
@@ -131,15 +171,70 @@ impl Scheduler {
     }
 
     pub fn has_woken(&self) -> bool {
-        self.locks.has_woken()
+        self.locks.has_woken() || self.packer.has_freed()
     }
 
-    pub fn next_wake(&self) -> Time {
-        self.table
-            .index()
-            .delayed
-            .first()
-            .map_or(Time::NEVER, |&(due, _)| due)
+    pub fn next_wake(&self, now: Time) -> Time {
+        let delayed = self.table.index().delayed.first();
+        let packed = if self.has_timers_left {
+            now
+        } else {
+            self.lot().next_due()
+        };
+        let packed = packed.max(now + Duration::from_nanos(1));
+        delayed.map_or(packed, |&(due, _)| due.min(packed))
+    }
+
+    /// Drops the bodies that waiting messages may not keep. A delayed message is read again when it
+    /// is due, to learn whether it is still there.
+    pub fn shed_bodies(&mut self) {
+        while let Some(position) = self.shedding.pop() {
+            let is_over_budget = self.table.index().body_bytes > self.table.body_budget();
+            if let Some(entry) = self.table.get(position)
+                && !(entry.phase.is_due() || matches!(entry.phase, Phase::Leased(_)))
+                && (entry.phase.delayed_until().is_some() || is_over_budget)
+            {
+                self.table.set_body(position, None);
+            }
+        }
+    }
+
+    pub fn lot(&self) -> &Lot {
+        self.packer.lot()
+    }
+
+    /// When a message last came in.
+    pub fn last_admission(&self) -> Time {
+        self.last_admission
+    }
+
+    /// All live messages that are neither due nor running, and the dead letters that hold a key.
+    pub fn waiting(&self, state: &State) -> usize {
+        self.table.index().live.waiting + state.packed.len() + state.holds.len()
+    }
+
+    pub fn parked(&self, state: &State) -> usize {
+        self.table.index().parked + state.packed.len()
+    }
+
+    /// How many live messages lack only their turn.
+    pub fn without_turn(&self) -> usize {
+        self.table.index().without_turn.len() + self.lot().runnable()
+    }
+
+    /// Whether tenants compete, so that each has only a share of the messages that are due.
+    pub fn has_tenants(&self, policy: &Policy) -> bool {
+        policy.tenant.is_some() || self.table.tenants().named() > 0
+    }
+
+    /// How many messages of a key wait behind another.
+    pub fn followers_of(&self, key: Hash) -> usize {
+        let behind = self.table.index().behind_of(key as u64).count();
+        self.locks.waiting_for_key(key) + behind + self.lot().count_of_key(key)
+    }
+
+    pub fn holder_of_key(&self, key: Hash) -> Option<Position> {
+        self.locks.holder_of_key(key)
     }
 
     pub fn table(&self) -> &Table {
@@ -158,8 +253,10 @@ impl Scheduler {
     }
 
     /// Panics unless each message has the locks that its phase needs, or will be woken for them.
-    pub fn check_invariants(&self, state: &State) {
-        self.table.check_invariants(state);
+    pub fn check_invariants(&self, facts: Facts<'_>) {
+        self.table.check_invariants(facts.state);
+        self.packer
+            .check_invariants(facts, (&self.table, &self.locks));
         self.locks
             .check_invariants(|position| self.table.get(position).is_some());
         assert!(
@@ -186,14 +283,8 @@ impl Scheduler {
 impl Scheduler {
     /// Takes a message that the ledger has just opened.
     pub fn open(&mut self, cx: &mut Context<'_>, position: Position, body: Message) {
-        let open = &cx.state().open[position];
-        let identity = Identity::of(&open.admission, cx.state());
-        self.table.insert(
-            position,
-            identity,
-            open.admission.consumer_sequence,
-            Some(body),
-        );
+        self.table.insert(cx.state(), position, Some(body));
+        self.last_admission = cx.now;
         announce(cx, position);
         self.advance(cx, position);
     }
@@ -203,7 +294,11 @@ impl Scheduler {
         let position = body.position;
         self.table
             .set_consumer_sequence(position, consumer_sequence);
-        match self.table[position].phase {
+        let entry = &self.table[position];
+        if entry.is_parked() {
+            cx.after_commit(Effect::Settle(entry.coordinates(position), Reply::Ack));
+        }
+        match entry.phase {
             phase if phase.delayed_until() > Some(cx.now) => cx.after_commit(Effect::Nak(position)),
             Phase::Leased(_) | Phase::Ready => {}
             _ => self.give_body(cx, position, body),
@@ -221,10 +316,11 @@ impl Scheduler {
     }
 
     pub fn stop_reading(&mut self, cx: &mut Context<'_>, position: Position) {
-        if self.table[position].phase == Phase::Waiting(Wait::Reading) {
+        let was_reading = self.table[position].phase == Phase::Waiting(Wait::Reading);
+        if was_reading {
             self.table.set_phase(position, Phase::Unplaced);
         }
-        self.advance(cx, position);
+        self.advance_with(cx, position, was_reading);
     }
 
     /// Drops a message's body, if all bodies together take more than they may.
@@ -281,19 +377,15 @@ impl Scheduler {
     }
 
     /// Lets go of a live message that the ledger has just closed. After the commit, JetStream gets
-    /// the `reply`, if there is one.
+    /// the `reply`, if there is one, unless it has had its ack when the message was parked.
     pub fn close(&mut self, cx: &mut Context<'_>, position: Position, reply: Option<Reply>) {
         let entry = self.table.remove(position);
         self.locks.leave_all(&entry.identity, position);
-        if let Some(reply) = reply {
-            let (sequence, consumer_sequence) = (position.sequence, entry.consumer_sequence);
-            cx.after_commit(Effect::Settle(
-                Coordinates {
-                    sequence,
-                    consumer_sequence,
-                },
-                reply,
-            ));
+        self.packer.note_freed(&self.table, entry.identity.key);
+        match (entry.parking, reply) {
+            (Parking::Parked(copy), _) => self.packer.copies_mut().remove(copy),
+            (_, Some(reply)) => cx.after_commit(Effect::Settle(entry.coordinates(position), reply)),
+            (_, None) => {}
         }
         self.last_flow = cx.now;
     }
@@ -304,13 +396,26 @@ impl Scheduler {
     }
 
     /// A repair's message has ended in the ledger. It lets go of all that it held in order to run.
-    pub fn await_row(&mut self, cx: &Context<'_>, position: Position) {
-        self.locks
-            .leave_all(&self.table[position].identity, position);
+    pub fn await_row(&mut self, cx: &mut Context<'_>, position: Position) {
+        use RepairResult::{Duplicate, Stale, Succeeded};
+        let message = self.table[position].identity;
+        let result = cx.state().open[position].state.result();
+        if let (Some(key), Succeeded | Duplicate | Stale) = (message.key, result) {
+            self.release(cx, (key, position.in_stream()));
+        }
+        self.locks.leave_all(&message, position);
+        self.packer.note_freed(&self.table, message.key);
         self.table.set_key_room(position, false);
         self.table.set_body(position, None);
         self.follow_page(cx.state(), position);
         self.last_flow = cx.now;
+    }
+
+    /// Ends a dead letter's hold on its key, if it has one.
+    pub fn release(&mut self, cx: &mut Context<'_>, hold: HoldName) {
+        if cx.ledger.release(hold) {
+            self.packer.note_freed(&self.table, Some(hold.0));
+        }
     }
 
     /// The ledger has put a message's row on a page, or has taken it off.
@@ -336,15 +441,30 @@ impl Scheduler {
 
     /// Takes a message as far as it can go now. One that is leased or being read stays as it is.
     pub fn advance(&mut self, cx: &mut Context<'_>, position: Position) {
+        self.advance_with(cx, position, false);
+    }
+
+    fn advance_with(&mut self, cx: &mut Context<'_>, position: Position, is_given_turn: bool) {
         let (entry, facts) = (&self.table[position], cx.facts());
-        if matches!(
-            entry.phase,
-            Phase::Leased(_) | Phase::Waiting(Wait::Reading)
-        ) {
-            return;
-        }
-        let (has_body, has_room) = (entry.body.is_some(), self.has_room_for_key(facts));
-        match place(facts, &mut self.locks, (position, entry), has_room) {
+        let has_had_turn = match entry.phase {
+            Phase::Leased(_) | Phase::Waiting(Wait::Reading) => return,
+            Phase::Waiting(Wait::Id | Wait::KeyRoom) => true,
+            phase => is_given_turn || phase.is_due(),
+        };
+        let ordered_key = entry
+            .identity
+            .key
+            .filter(|_| facts.policy.ordered && position.is_live());
+        let others = Others {
+            leave_room_for_key: self.has_room_for_key(facts),
+            are_ahead: ordered_key
+                .is_some_and(|key| self.packer.is_behind(facts, &self.table, key, position)),
+            take_turns: position.is_live()
+                && !has_had_turn
+                && (self.has_tenants(facts.policy) || self.without_turn() > 0),
+        };
+        let has_body = entry.body.is_some();
+        match place(facts, &mut self.locks, (position, entry), others) {
             Placement::Run { takes_key_room } => {
                 if takes_key_room {
                     self.table.set_key_room(position, true);
@@ -374,18 +494,21 @@ impl Scheduler {
         if phase != Phase::Waiting(Wait::Id) {
             let message = self.table[position].identity;
             self.locks.leave_id(message.id, position);
-            let keeps_key = (cx.policy.ordered && position.is_live())
-                || matches!(phase, Phase::Waiting(Wait::Key | Wait::KeyRoom));
+            let keeps_key = match phase {
+                Phase::Waiting(Wait::Behind) => false,
+                Phase::Waiting(Wait::Key | Wait::Turn | Wait::KeyRoom) => true,
+                _ => cx.policy.ordered && position.is_live(),
+            };
             if let Some(key) = message.key.filter(|_| !keeps_key) {
                 self.locks.leave_key(key, position);
+                self.packer.note_freed(&self.table, Some(key));
             }
             self.table.set_key_room(position, false);
         }
         self.table.set_phase(position, phase);
-        // A delayed message is read again when it is due, to learn whether it is still there.
         let is_over_budget = self.table.index().body_bytes > self.table.body_budget();
         if phase.delayed_until().is_some() || is_over_budget {
-            self.table.set_body(position, None);
+            self.shedding.push(position);
         }
     }
 
@@ -429,12 +552,149 @@ impl Scheduler {
     }
 }
 
+/// Turns, which `flow` gives and takes.
+impl Scheduler {
+    /// The oldest of a tenant's messages that lack only their turn.
+    pub fn next_in_turn(&self, tenant: TenantNo) -> Option<InTurn> {
+        let unpacked = self.table.index().first_without_turn(tenant);
+        match self.lot().first_runnable(tenant) {
+            Some(sequence) if unpacked.is_none_or(|other| sequence < other.sequence) => {
+                Some(InTurn::Packed(sequence))
+            }
+            _ => unpacked.map(InTurn::Unpacked),
+        }
+    }
+
+    pub fn give_turn(&mut self, cx: &mut Context<'_>, message: InTurn) {
+        let position = match message {
+            InTurn::Packed(sequence) => self.packer.unpack(cx, &mut self.table, sequence, |_| {}),
+            InTurn::Unpacked(position) => position,
+        };
+        self.advance_with(cx, position, true);
+    }
+
+    /// Has a ready message wait for another turn.
+    pub fn take_turn(&mut self, cx: &Context<'_>, position: Position) {
+        self.hold(cx, position, Phase::Waiting(Wait::Turn));
+    }
+
+    pub fn tenants_mut(&mut self) -> &mut Tenants {
+        self.table.tenants_mut()
+    }
+}
+
+/// Parking, which `parking` decides on.
+impl Scheduler {
+    pub fn copy_uses(&self) -> &CopyUses {
+        self.packer.copies()
+    }
+
+    /// The records of copies whose last message has ended since the last call.
+    pub fn take_unused_copies(&mut self) -> Vec<u64> {
+        self.packer.copies_mut().take_unused()
+    }
+
+    /// All that the consumer has delivered has been admitted.
+    pub fn set_caught_up(&mut self) {
+        self.packer.set_caught_up();
+    }
+
+    /// Returns the message's body, if it has one.
+    pub fn start_copy(&mut self, position: Position) -> Option<Message> {
+        self.table.set_parking(position, Parking::Copying);
+        self.table.set_body(position, None)
+    }
+
+    /// No copy has been stored. With `is_unfit`, none ever can be.
+    pub fn abandon_copy(&mut self, position: Position, is_unfit: bool) {
+        self.table.set_parking(
+            position,
+            if is_unfit {
+                Parking::Unfit
+            } else {
+                Parking::Unparked
+            },
+        );
+    }
+
+    /// Makes a message independent of the consumer. `copy` is the record that has its body, or zero.
+    /// The caller sees to its ack.
+    pub fn park(&mut self, cx: &mut Context<'_>, position: Position, copy: u64) {
+        cx.ledger.park(position, copy);
+        self.table.set_parking(position, Parking::Parked(copy));
+        self.packer.copies_mut().add(copy);
+    }
+
+    /// Packs a live message that is delayed, or waits behind others. That parks it too.
+    pub fn pack(&mut self, cx: &mut Context<'_>, position: Position) {
+        self.orphan_twin(cx, position);
+        self.packer
+            .pack(cx, &mut self.table, &mut self.locks, position);
+    }
+
+    /// Opens a message that has been found in the store of copies.
+    pub fn open_copy(&mut self, cx: &mut Context<'_>, open: &Open) {
+        self.orphan_twin(cx, open.admission.position.unwrap_or_default());
+        self.packer.admit(cx, &mut self.table, &self.locks, open);
+    }
+
+    pub fn update_packed(
+        &mut self,
+        cx: &mut Context<'_>,
+        position: Position,
+        update: impl FnOnce(&mut MessageState),
+    ) {
+        self.packer
+            .update(cx, &mut self.table, &self.locks, position, update);
+    }
+
+    /// Gives up the packed messages after a sequence, as their stream is no more. It takes only as
+    /// many as can die at once, and returns whether that were all.
+    pub fn orphan_packed(&mut self, cx: &mut Context<'_>, after: u64) -> bool {
+        loop {
+            let next = cx.state().packed.from(after + 1).next();
+            match next.map(|packed| packed.position.sequence) {
+                Some(sequence) if self.table.index().dying < MAX_DYING => self.orphan(cx, sequence),
+                next => return next.is_none(),
+            }
+        }
+    }
+
+    /// A packed message that has this one's sequence, and is another, is of an earlier stream.
+    pub fn orphan_twin(&mut self, cx: &mut Context<'_>, position: Position) {
+        if cx
+            .state()
+            .packed
+            .at(position.sequence)
+            .is_some_and(|twin| twin.position != position)
+        {
+            self.orphan(cx, position.sequence);
+        }
+    }
+
+    fn orphan(&mut self, cx: &mut Context<'_>, sequence: u64) {
+        let position = self
+            .packer
+            .unpack(cx, &mut self.table, sequence, |state| state.orphaned = true);
+        announce(cx, position);
+        self.advance(cx, position);
+    }
+}
+
+/// A message that lacks only its turn.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum InTurn {
+    /// With its sequence.
+    Packed(u64),
+    Unpacked(Position),
+}
+
 /// Orders what has to follow from a live message's new state: its dead letter, or a nak.
 fn announce(cx: &mut Context<'_>, position: Position) {
     let state = &cx.state().open[position].state;
     if position.is_live() && state.is_dead() {
         cx.after_commit(Effect::StoreLetter(position));
-    } else if position.is_live() && state.due > cx.now.0 {
+    } else if position.is_live() && state.due > cx.now.0 && !state.parked {
         cx.after_commit(Effect::Nak(position));
     }
 }

@@ -1,11 +1,12 @@
 //! The table of entries. Every change of an entry goes through here, which checks that the new
 //! phase may follow the old one, and keeps the index in step.
 
-use std::ops;
+use std::{collections::BTreeMap, ops};
 
 use super::{
-    entry::{Entry, Finishing, Phase, Wait},
+    entry::{Entry, Finishing, Parking, Phase, Wait},
     index::Index,
+    tenants::{TenantCounts, TenantNo, Tenants},
 };
 use crate::{
     engine::dedupe::Identity,
@@ -17,6 +18,7 @@ use crate::{
 pub struct Table {
     entries: Window<Position, Entry>,
     index: Index,
+    tenants: Tenants,
     body_budget: usize,
 }
 
@@ -38,6 +40,7 @@ impl Table {
         Self {
             entries: Window::default(),
             index: Index::default(),
+            tenants: Tenants::default(),
             body_budget,
         }
     }
@@ -66,22 +69,38 @@ impl Table {
         self.index.body_bytes < 2 * self.body_budget
     }
 
-    pub fn insert(
-        &mut self,
-        position: Position,
-        identity: Identity,
-        consumer_sequence: u64,
-        body: Option<Message>,
-    ) {
+    pub fn tenants(&self) -> &Tenants {
+        &self.tenants
+    }
+
+    /// For what the entries do not tell: a tenant's packed messages, and the end of a tenant.
+    pub fn tenants_mut(&mut self) -> &mut Tenants {
+        &mut self.tenants
+    }
+
+    /// Makes the entry of a message that the ledger has open, and has not packed.
+    pub fn insert(&mut self, state: &State, position: Position, body: Option<Message>) {
+        let Open {
+            admission,
+            state: own,
+        } = &state.open[position];
         let entry = Entry {
-            identity,
+            identity: Identity::of(admission, state),
+            tenant: self.tenants.open(state, &admission.tenant),
+            size: admission.size,
             phase: Phase::Unplaced,
+            parking: if own.parked {
+                Parking::Parked(own.copy)
+            } else {
+                Parking::Unparked
+            },
             body,
-            consumer_sequence,
+            consumer_sequence: admission.consumer_sequence,
             bounces: 0,
             has_key_room: false,
         };
-        self.index.add(position, &entry);
+        self.index
+            .add(position, &entry, self.tenants.change(entry.tenant));
         let old = self.entries.insert(position, entry);
         assert!(old.is_none(), "{position:?} has an entry already");
     }
@@ -91,7 +110,9 @@ impl Table {
             .entries
             .remove(position)
             .expect("a message that closes has an entry");
-        self.index.remove(position, &entry);
+        let tenant = self.tenants.change(entry.tenant);
+        tenant.open -= 1;
+        self.index.remove(position, &entry, tenant);
         entry
     }
 
@@ -105,8 +126,14 @@ impl Table {
         });
     }
 
-    pub fn set_body(&mut self, position: Position, body: Option<Message>) {
-        self.change(position, |entry| entry.body = body);
+    /// Returns the body that it had.
+    pub fn set_body(&mut self, position: Position, mut body: Option<Message>) -> Option<Message> {
+        self.change(position, |entry| std::mem::swap(&mut entry.body, &mut body));
+        body
+    }
+
+    pub fn set_parking(&mut self, position: Position, parking: Parking) {
+        self.change(position, |entry| entry.parking = parking);
     }
 
     pub fn set_key_room(&mut self, position: Position, has_room: bool) {
@@ -125,9 +152,10 @@ impl Table {
 
     fn change(&mut self, position: Position, change: impl FnOnce(&mut Entry)) {
         let entry = entry_mut(&mut self.entries, position);
-        self.index.remove(position, entry);
+        let tenant = self.tenants.change(entry.tenant);
+        self.index.remove(position, entry, tenant);
         change(entry);
-        self.index.add(position, entry);
+        self.index.add(position, entry, tenant);
     }
 
     /// Panics unless the entries are those of the ledger's open messages, each in a phase that
@@ -138,9 +166,22 @@ impl Table {
             state.open.len(),
             "each open message has one entry"
         );
-        let mut index = Index::default();
+        let (mut index, mut tenants) =
+            (Index::default(), BTreeMap::<TenantNo, TenantCounts>::new());
+        let number = |name| {
+            self.tenants
+                .find(state, name)
+                .expect("an open message has a tenant")
+        };
+        for packed in state.packed.from(0) {
+            tenants.entry(number(packed.tenant)).or_default().open += 1;
+        }
         for (position, entry) in self.iter() {
-            index.add(position, entry);
+            let tenant = tenants
+                .entry(number(&state.open[position].admission.tenant))
+                .or_default();
+            tenant.open += 1;
+            index.add(position, entry, tenant);
             let (phase, open) = (entry.phase, &state.open[position]);
             assert!(
                 agrees(position, entry, open),
@@ -154,6 +195,15 @@ impl Table {
             );
         }
         assert_eq!(self.index, index, "the index follows from the entries");
+        for number in 0..self.tenants.end() {
+            let counts = self.tenants.get(number).map(|tenant| tenant.counts);
+            let expected = tenants.get(&number).copied();
+            assert_eq!(
+                counts.unwrap_or_default(),
+                expected.unwrap_or_default(),
+                "tenant {number}"
+            );
+        }
     }
 }
 
@@ -177,11 +227,12 @@ fn agrees(position: Position, entry: &Entry, open: &Open) -> bool {
         _ => None,
     };
     lease == stored_lease
+        && state.parked == (entry.parking == Parking::Parked(state.copy))
         && has_ended == matches!(entry.phase, Phase::Finishing(_))
         && match entry.phase {
             Phase::Unplaced => false,
-            Phase::Waiting(Wait::Embargo(due)) => due == Time(state.due) && open.is_embargoed(),
-            Phase::Waiting(Wait::Retry(due)) => due == Time(state.due) && !open.is_embargoed(),
+            Phase::Waiting(Wait::Embargo(due)) => due == Time(state.due) && state.is_embargoed(),
+            Phase::Waiting(Wait::Retry(due)) => due == Time(state.due) && !state.is_embargoed(),
             Phase::Waiting(Wait::Body) => entry.body.is_none(),
             Phase::Ready => entry.body.is_some(),
             Phase::Waiting(_) | Phase::Leased(_) => true,

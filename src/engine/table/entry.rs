@@ -6,10 +6,17 @@
 //!    +-------------------------------+      a nak, a defer, a timeout, a lost worker
 //!    +-> Finishing -> closed                a dead letter, or a row in a repair's report
 //! ```
+//!
+//! A message that waits may also be packed. It then has no entry, until it is unpacked.
 
+use super::tenants::TenantNo;
 use crate::{
-    engine::{dedupe::Identity, io::Token},
+    engine::{
+        dedupe::Identity,
+        io::{Coordinates, Token},
+    },
     model::{Message, Time},
+    proto::store::Position,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,6 +40,11 @@ pub enum Wait {
     Retry(Time),
     /// The lock of its key.
     Key,
+    /// With `ordered`: an earlier message of its key that has no place in the lock's queue. That one
+    /// is packed, is a dead letter that holds the key, or waits like this itself.
+    Behind,
+    /// Its turn to be due, of which each tenant has only so many. It has the lock of its key.
+    Turn,
     /// The lock of its id.
     Id,
     /// Room for its key, which is new while `max_keys` has been reached.
@@ -70,6 +82,11 @@ impl Phase {
         )
     }
 
+    /// Whether the message waits behind others, and not for a time.
+    pub fn is_in_line(self) -> bool {
+        matches!(self, Self::Waiting(Wait::Key | Wait::Behind | Wait::Turn))
+    }
+
     pub(super) fn may_become(self, next: Self) -> bool {
         match (self, next) {
             (Self::Finishing(Finishing::DeadLetter), next) => next == self,
@@ -87,11 +104,26 @@ impl Phase {
     }
 }
 
+/// Whether JetStream still awaits a message's ack.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Parking {
+    Unparked,
+    /// Its copy is being stored.
+    Copying,
+    /// No copy can be made of it.
+    Unfit,
+    /// With the record that has its copy, or zero.
+    Parked(u64),
+}
+
 /// What the ledger does not store of an open message. Parts get to read an entry, and only the
 /// table changes it.
 pub struct Entry {
     pub identity: Identity,
+    pub tenant: TenantNo,
+    pub size: u32,
     pub phase: Phase,
+    pub parking: Parking,
     /// A message that has to wait may give up its body, which is then read again.
     pub body: Option<Message>,
     /// Of JetStream's latest delivery of the message. Zero if there has been none.
@@ -100,4 +132,18 @@ pub struct Entry {
     pub bounces: u8,
     /// It counts toward `max_keys`, since an ack would add its key.
     pub has_key_room: bool,
+}
+
+impl Entry {
+    pub fn is_parked(&self) -> bool {
+        matches!(self.parking, Parking::Parked(_))
+    }
+
+    /// What JetStream knows the message by.
+    pub fn coordinates(&self, position: Position) -> Coordinates {
+        Coordinates {
+            sequence: position.sequence,
+            consumer_sequence: self.consumer_sequence,
+        }
+    }
 }

@@ -2,7 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::entry::{Entry, Finishing, Phase, Wait};
+use super::{
+    entry::{Entry, Finishing, Phase, Wait},
+    tenants::{TenantCounts, TenantNo},
+};
 use crate::{
     model::{Message, Time},
     proto::store::Position,
@@ -10,7 +13,12 @@ use crate::{
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Index {
-    pub ready: BTreeSet<Position>,
+    pub ready: BTreeSet<(TenantNo, Position)>,
+    pub without_turn: BTreeSet<(TenantNo, Position)>,
+    /// By the low half of the key's hash.
+    pub behind: BTreeSet<(u64, Position)>,
+    /// The live messages that wait behind others.
+    pub in_line: BTreeSet<Position>,
     pub without_body: BTreeSet<Position>,
     pub without_key_room: BTreeSet<Position>,
     pub delayed: BTreeSet<(Time, Position)>,
@@ -19,7 +27,13 @@ pub struct Index {
     pub pages: BTreeMap<u64, BTreeSet<Position>>,
     pub reading: usize,
     pub finishing: usize,
+    /// Of those: the ones whose dead letter is on its way.
+    pub dying: usize,
     pub key_room_taken: usize,
+    /// Those that are parked and have an entry.
+    pub parked: usize,
+    pub live_delayed: usize,
+    pub live_due_bytes: usize,
     /// Of bodies that are not out on a lease. Those are bounded by their workers' limits.
     pub body_bytes: usize,
     /// Repairs have limits of their own, so that they take no room from live traffic.
@@ -56,36 +70,99 @@ impl Index {
         self.live.waiting + self.repairs.waiting
     }
 
-    pub(super) fn add(&mut self, position: Position, entry: &Entry) {
-        self.track::<true>(position, entry);
+    /// How many live messages wait in a way in which they cannot be packed.
+    pub fn unpackable(&self) -> usize {
+        self.live.waiting - self.in_line.len() - self.live_delayed
     }
 
-    pub(super) fn remove(&mut self, position: Position, entry: &Entry) {
-        self.track::<false>(position, entry);
+    /// A tenant's ready messages from a position on. Live ones come first.
+    pub fn ready_of(
+        &self,
+        tenant: TenantNo,
+        from: Position,
+    ) -> impl DoubleEndedIterator<Item = Position> {
+        let all = (tenant, from)..(tenant + 1, Position::default());
+        self.ready.range(all).map(|&(_, position)| position)
     }
 
-    fn track<const ADD: bool>(&mut self, position: Position, entry: &Entry) {
+    pub fn first_without_turn(&self, tenant: TenantNo) -> Option<Position> {
+        let &(own, position) = self
+            .without_turn
+            .range((tenant, Position::default())..)
+            .next()?;
+        (own == tenant).then_some(position)
+    }
+
+    /// Those of one key that are `Wait::Behind`, oldest first.
+    pub fn behind_of(&self, key: u64) -> impl Iterator<Item = Position> {
+        let all = (key, Position::default())..=(key, *Position::LIVE.end());
+        self.behind.range(all).map(|&(_, position)| position)
+    }
+
+    /// `tenant` has the counts of the entry's tenant.
+    pub(super) fn add(&mut self, position: Position, entry: &Entry, tenant: &mut TenantCounts) {
+        self.track::<true>(position, entry, tenant);
+    }
+
+    pub(super) fn remove(&mut self, position: Position, entry: &Entry, tenant: &mut TenantCounts) {
+        self.track::<false>(position, entry, tenant);
+    }
+
+    fn track<const ADD: bool>(
+        &mut self,
+        position: Position,
+        entry: &Entry,
+        tenant: &mut TenantCounts,
+    ) {
         let count = |total: &mut usize, n| *total = if ADD { *total + n } else { *total - n };
         count(&mut self.key_room_taken, entry.has_key_room.into());
-        let share = if position.is_live() {
+        count(&mut self.parked, entry.is_parked().into());
+        let is_live = position.is_live();
+        let share = if is_live {
             &mut self.live
         } else {
             &mut self.repairs
         };
         match entry.phase {
-            Phase::Leased(_) => return count(&mut share.leased, 1),
-            phase if phase.is_due() => count(&mut share.due, 1),
-            _ => count(&mut share.waiting, 1),
+            Phase::Leased(_) => {
+                count(&mut tenant.running, 1);
+                return count(&mut share.leased, 1);
+            }
+            phase if phase.is_due() => {
+                count(&mut share.due, 1);
+                if is_live {
+                    count(&mut tenant.due, 1);
+                    count(&mut tenant.due_bytes, entry.size as usize);
+                    count(&mut self.live_due_bytes, entry.size as usize);
+                }
+            }
+            phase => {
+                count(&mut share.waiting, 1);
+                if is_live && phase.is_in_line() {
+                    member::<ADD, _>(&mut self.in_line, position);
+                }
+            }
         }
         count(
             &mut self.body_bytes,
             entry.body.as_ref().map_or(0, Message::size),
         );
         match entry.phase {
-            Phase::Ready => member::<ADD, _>(&mut self.ready, position),
+            Phase::Ready => {
+                count(&mut tenant.ready, 1);
+                member::<ADD, _>(&mut self.ready, (entry.tenant, position));
+            }
+            Phase::Waiting(Wait::Turn) => {
+                member::<ADD, _>(&mut self.without_turn, (entry.tenant, position))
+            }
+            Phase::Waiting(Wait::Behind) => {
+                let key = entry.identity.key.expect("only a key has an order");
+                member::<ADD, _>(&mut self.behind, (key as u64, position));
+            }
             Phase::Waiting(Wait::Body) => member::<ADD, _>(&mut self.without_body, position),
             Phase::Waiting(Wait::KeyRoom) => member::<ADD, _>(&mut self.without_key_room, position),
             Phase::Waiting(Wait::Embargo(due) | Wait::Retry(due)) => {
+                count(&mut self.live_delayed, is_live.into());
                 member::<ADD, _>(&mut self.delayed, (due, position));
             }
             Phase::Waiting(Wait::Reading) => count(&mut self.reading, 1),
@@ -94,7 +171,7 @@ impl Index {
                 match what {
                     Finishing::Row => member_of_repair::<ADD>(&mut self.rows, position),
                     Finishing::Page => member_of_repair::<ADD>(&mut self.pages, position),
-                    Finishing::DeadLetter => {}
+                    Finishing::DeadLetter => count(&mut self.dying, 1),
                 }
             }
             Phase::Unplaced | Phase::Waiting(Wait::Key | Wait::Id) | Phase::Leased(_) => {}

@@ -3,10 +3,12 @@
 mod entries;
 mod entry;
 mod index;
+mod tenants;
 #[cfg(test)]
 mod tests;
 
 pub(super) use self::{
     entries::Table,
-    entry::{Entry, Finishing, Phase, Wait},
+    entry::{Entry, Finishing, Parking, Phase, Wait},
+    tenants::{NO_TENANT, TenantCounts, TenantNo, Tenants},
 };

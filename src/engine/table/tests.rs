@@ -1,7 +1,7 @@
 use super::*;
 use crate::{
     engine::{
-        dedupe::Identity,
+        context::Base,
         io::Token,
         testing::{at, base, message},
     },
@@ -11,18 +11,20 @@ use crate::{
 
 const LEASED: Phase = Phase::Leased(Token { run: 1, number: 1 });
 
-fn table_of(positions: &[Position]) -> Table {
-    let mut table = Table::new(100);
+fn state_of(positions: &[Position]) -> Base {
+    let mut base = base(|_| {});
     for &position in positions {
-        let identity = Identity {
-            id: position.sequence.into(),
-            key: None,
-            version: None,
-        };
+        base.ledger.admit(position, Default::default());
+    }
+    base
+}
+
+fn table_of(positions: &[Position]) -> Table {
+    let (base, mut table) = (state_of(positions), Table::new(100));
+    for &position in positions {
         table.insert(
+            base.ledger.state(),
             position,
-            identity,
-            0,
             Some(message(position.sequence, "1234")),
         );
     }
@@ -55,7 +57,7 @@ fn the_index_follows_every_change_and_is_empty_in_the_end() {
         ],
         [1; 4]
     );
-    assert_eq!(index.ready, [at(2)].into());
+    assert_eq!(index.ready, [(NO_TENANT, at(2))].into());
     assert_eq!(index.delayed, [(Time(9), at(3))].into());
     assert_eq!(index.rows[&7], [positions[3]].into());
     // Neither the leased body nor the dropped one counts. Each has 10 bytes, with its subject.
@@ -92,8 +94,7 @@ fn a_message_has_one_entry() {
 #[test]
 #[should_panic(expected = "cannot be Leased")]
 fn a_lease_that_the_ledger_lacks_breaks_the_invariants() {
-    let (mut base, mut table) = (base(|_| {}), table_of(&[at(1)]));
-    base.ledger.admit(at(1), Default::default());
+    let (base, mut table) = (state_of(&[at(1)]), table_of(&[at(1)]));
     table.set_phase(at(1), Phase::Ready);
     table.check_invariants(base.ledger.state());
     table.set_phase(at(1), LEASED);

@@ -55,6 +55,12 @@ impl Consumer {
         Ok(info.flatten().map(|info| info.num_pending))
     }
 
+    /// On a limits stream: the sequence from which on messages may be parked, if any may be.
+    pub async fn parked_from(&self) -> Result<Option<u64>, Error> {
+        let info = unless(ErrorCode::STREAM_NOT_FOUND, self.info().await)?;
+        Ok(info.flatten().and_then(|info| info.view().parked_from))
+    }
+
     /// Why the consumer delivers nothing, if that is a missing permission or a pause.
     pub async fn hindrance(&self) -> Option<String> {
         if let Some(refusal) = self.link().refusal() {

@@ -12,6 +12,8 @@ const ACK_WAIT: Duration = Duration::from_secs(30);
 
 /// The key of the consumer's metadata that holds the ledger's stamp, in hexadecimal.
 const STAMP: &str = "ackgate.stamp";
+/// The key that holds the sequence at which a new ledger has to start, while messages are parked.
+const PARKED_FROM: &str = "ackgate.parked_from";
 
 /// The rules that every consumer must have. All that are not named here must be unset.
 pub(super) fn required_rules() -> DeliveryRules {
@@ -32,6 +34,12 @@ pub(super) fn impose(settings: &ConsumerSettings, config: &mut ConsumerConfig) {
     config.max_ack_pending = Some(settings.max_ack_pending as i64);
     let metadata = config.metadata.get_or_insert_default();
     metadata.insert(STAMP.into(), format!("{:016x}", settings.stamp));
+    metadata.remove(PARKED_FROM);
+    metadata.extend(
+        settings
+            .parked_from
+            .map(|floor| (PARKED_FROM.into(), floor.to_string())),
+    );
 }
 
 impl ConsumerInfo {
@@ -44,7 +52,7 @@ impl ConsumerInfo {
             0 => self.delivered.stream_seq,
             _ => self.ack_floor.stream_seq.max(start.saturating_sub(1)),
         };
-        let stamp = config.metadata.as_ref().and_then(|all| all.get(STAMP));
+        let metadata = |key| config.metadata.as_ref()?.get(key);
         ConsumerView {
             subjects: config.subjects(),
             max_ack_pending: config.max_ack_pending.unwrap_or(0).max(0) as usize,
@@ -54,7 +62,8 @@ impl ConsumerInfo {
             ack_floor,
             pending: self.num_pending,
             unacked: self.num_ack_pending,
-            stamp: stamp.map_or(0, |hex| u64::from_str_radix(hex, 16).unwrap_or(0)),
+            parked_from: metadata(PARKED_FROM).and_then(|floor| floor.parse().ok()),
+            stamp: metadata(STAMP).map_or(0, |hex| u64::from_str_radix(hex, 16).unwrap_or(0)),
         }
     }
 }

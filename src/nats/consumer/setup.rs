@@ -47,6 +47,7 @@ impl Consumer {
                 subjects: own.subjects,
                 max_ack_pending: 1,
                 stamp: own.stamp,
+                parked_from: None,
             };
             // A standby that is there already may be all that keeps the messages.
             if self.standby().info().await?.is_none() {
@@ -96,6 +97,7 @@ impl Consumer {
         // A server drops what it does not know without a word.
         if !view.conforms
             || view.subjects != settings.subjects
+            || view.parked_from != settings.parked_from
             || view.stamp != settings.stamp
             || view.max_ack_pending != settings.max_ack_pending
         {

@@ -41,7 +41,8 @@ pub async fn apply(
     replica.refresh().await;
     let planning: Vec<_> = (policies.iter())
         .map(async |(name, policy)| {
-            let plan = replica.registry.plan(name, policy, Manager::Apply).await?;
+            let mut plan = replica.registry.plan(name, policy, Manager::Apply).await?;
+            check_parked(router, caller, &mut plan, request.discard_parked).await?;
             check_ledger(router, caller, &plan).await.map(|()| plan)
         })
         .collect();
@@ -98,6 +99,33 @@ fn read_policies<'a>(
         policies.insert(name, policy);
     }
     Ok(policies)
+}
+
+/// Refuses a change of `stream` while messages are parked, or has the plan discard them.
+async fn check_parked(
+    router: &Router,
+    caller: &Caller,
+    plan: &mut Plan,
+    discard: bool,
+) -> Result<(), Error> {
+    if plan.changes("stream").is_none() {
+        return Ok(());
+    }
+    let call = router
+        .call(caller.clone(), &plan.change.subscription)
+        .await?;
+    let counted = count_ledger(&call).await.unwrap_or_default();
+    let parked = router
+        .replica
+        .registry
+        .parked(&call.name, counted.parked)
+        .await?;
+    if discard {
+        plan.discard_parked(parked);
+    } else {
+        parked.refuse(&call.name, "a change of `stream`", "pass --discard-parked")?;
+    }
+    Ok(())
 }
 
 /// Refuses a change under which the ledger would be misread. This check is only a forecast: the
@@ -157,7 +185,10 @@ async fn carry_out(router: &Router, caller: &Caller, plan: &Plan, note: &str) ->
     let settings = settings.collect::<Vec<_>>().join(", ");
     let audit = Audit::new(&replica.link, caller, name, "apply", &settings, note)?;
     audit
-        .around(change, |()| format!("{}d", plan.change.action))
+        .around(change, |()| match plan.discards_parked {
+            true => "updated, with a new ledger and no parked messages".into(),
+            false => format!("{}d", plan.change.action),
+        })
         .await?;
     // This waits until the change is in force. An owner that is away finds it in the registry.
     let _ = count_ledger(&router.call(caller.clone(), name).await?).await;

@@ -21,7 +21,7 @@ use crate::{
         router::{Call, Router},
     },
     store::AuditLog,
-    subscription::{Command, Reply, wall_clock},
+    subscription::{self, Handle, wall_clock},
 };
 
 /// A page of the largest entries stays within what any client accepts.
@@ -116,28 +116,28 @@ impl Audit {
         result
     }
 
-    /// Has the owner run a command, and write this entry around it. `change` makes the command,
-    /// given whether it is a dry run. A dry run leaves no entry.
-    pub async fn at_owner<Q, A>(
+    /// Has the owner make a change, and write this entry around it. `change` is told whether it is a
+    /// dry run. A dry run leaves no entry.
+    pub async fn at_owner<Q, A, F>(
         self,
         call: &Call,
         request: &Q,
         dry_run: bool,
-        change: impl Fn(bool, Reply<A>) -> Command + Sync,
+        change: impl Fn(Handle, bool) -> F + Sync,
         words: fn(&A) -> String,
     ) -> Result<A, Error>
     where
         Q: prost::Name,
         A: prost::Message + Default,
+        F: Future<Output = Result<A, subscription::Unavailable>>,
     {
         call.ask_owner(request, async |handle| {
             // The dry run comes first, so that an owner that is not ready writes no audit entry.
-            let counted = handle.command(|reply| change(true, reply)).await?;
+            let counted = change(handle.clone(), true).await?;
             if dry_run {
                 return Ok(counted);
             }
-            let change = handle.command(|reply| change(false, reply));
-            Ok(self.clone().around(change, words).await?)
+            Ok(self.clone().around(change(handle, false), words).await?)
         })
         .await
     }

@@ -2,7 +2,7 @@
 
 use super::audit::Audit;
 use crate::{
-    engine::{Forget, ProbeError},
+    engine::{Forget, Probe, ProbeError},
     model::text::count,
     nats::Consumer,
     proto::api::*,
@@ -11,7 +11,7 @@ use crate::{
         error::{Error, Invalid, Unavailable},
         router::{Call, Router},
     },
-    subscription::Command,
+    subscription::{Command, Handle},
 };
 
 pub async fn delete(
@@ -23,14 +23,20 @@ pub async fn delete(
     let audit = Audit::of(&call, "delete", "", &request.note)?;
     // A subscription whose ledger cannot be read must still be deletable.
     let ResetResponse {
-        ids, keys, open, ..
+        ids,
+        keys,
+        open,
+        parked,
+        ..
     } = count_ledger(&call).await.unwrap_or_default();
     call.replica().refresh().await;
+    let parked = call.replica().registry.parked(&call.name, parked).await?;
     let delete = async |dry_run| {
         Ok::<_, Error>(DeleteResponse {
             ids,
             keys,
             open,
+            parked: parked.count,
             ..call.replica().registry.delete(&call.name, dry_run).await?
         })
     };
@@ -38,9 +44,16 @@ pub async fn delete(
     if request.dry_run {
         return Ok(counted);
     }
+    if !request.discard_parked {
+        parked.refuse(&call.name, "deleting it", "pass --discard-parked")?;
+    }
     let words = |gone: &DeleteResponse| {
+        let lost = match parked.count {
+            0 => String::new(),
+            _ => format!(", which lost {parked}"),
+        };
         format!(
-            "deleted, with {} and {}",
+            "deleted, with {} and {}{lost}",
             count(gone.dead_letters, "dead letter"),
             count(open, "open message")
         )
@@ -70,6 +83,7 @@ pub async fn reset(
     if !ledger {
         return Ok(ResetResponse {
             open: 0,
+            parked: 0,
             ..reset_at_owner(&call, &request).await?
         });
     }
@@ -77,7 +91,7 @@ pub async fn reset(
     // A ledger that cannot be read is the usual reason to reset it.
     let mut counted = count_ledger(&call).await.unwrap_or_default();
     if !call.caller.forwarded {
-        counted.may_run_again = may_run_again(&call).await?;
+        counted.may_run_again = may_run_again(&call, counted.parked).await?;
     }
     if !dry_run {
         let replace = call.replica().registry.replace_ledger(&call.name);
@@ -88,15 +102,36 @@ pub async fn reset(
     Ok(counted)
 }
 
-/// How many acked messages a new ledger would run again, since it starts at the consumer's ack
-/// floor.
-async fn may_run_again(call: &Call) -> Result<u64, Error> {
+/// How many ended messages a new ledger would run again. `parked` is zero if the ledger cannot be
+/// read, which makes this an upper bound.
+async fn may_run_again(call: &Call, parked: u64) -> Result<u64, Error> {
     let (policy, _) = call.replica().policy(&call.name)?;
     let consumer = Consumer::new(call.link(), &call.name, &policy);
-    match consumer.acked_above_floor().await {
+    let parked_from = consumer.parked_from().await?;
+    match ended_after_start(&consumer, parked_from, parked).await {
         Err(ProbeError::Failed(why)) => Err(Unavailable::Consumer { why }.into()),
         counted => Ok(counted.unwrap_or(0)),
     }
+}
+
+/// A new ledger starts at the consumer's ack floor, or at `parked_from` if that is lower.
+async fn ended_after_start(
+    consumer: &Consumer,
+    parked_from: Option<u64>,
+    parked: u64,
+) -> Result<u64, ProbeError> {
+    let above_floor = consumer.acked_above_floor().await?;
+    let Some(first) = parked_from else {
+        return Ok(above_floor);
+    };
+    let probe = Probe {
+        delivered_after: Some(first.saturating_sub(1)),
+        ..Probe::default()
+    };
+    let view = consumer.probe(probe).await?;
+    let unacked = view.consumer.map_or(0, |consumer| consumer.unacked);
+    let acked = above_floor.max(view.delivered_after.saturating_sub(unacked));
+    Ok(acked.saturating_sub(parked))
 }
 
 fn forgotten(counted: &ResetResponse) -> String {
@@ -124,10 +159,17 @@ async fn reset_at_owner(call: &Call, request: &ResetRequest) -> Result<ResetResp
         .chain(key)
         .collect::<Vec<_>>()
         .join(", ");
-    let change = |dry_run, reply| Command::Forget {
-        what: forget.clone(),
-        dry_run,
-        reply,
+    let change = |handle: Handle, dry_run| {
+        let what = forget.clone();
+        async move {
+            handle
+                .command(|reply| Command::Forget {
+                    what,
+                    dry_run,
+                    reply,
+                })
+                .await
+        }
     };
     let audit = Audit::of(call, "reset", &filter, &request.note)?;
     audit

@@ -5,6 +5,7 @@ use tokio::time::Instant;
 
 use super::audit::Audit;
 use crate::{
+    cluster::Route,
     config::Permission,
     model::{RepairId, Time, text::count},
     nats::lossy_headers,
@@ -21,6 +22,7 @@ use crate::{
         router::{Call, Router},
     },
     store::{DeadLetters, Lookup},
+    subscription::Command,
 };
 
 const BATCH: usize = 256;
@@ -213,6 +215,10 @@ pub async fn discard(
             })
             .await?;
         walk.store.note_removals().await;
+        if let Route::Local(handle) = walk.call.replica().route(&walk.call.name) {
+            // An owner elsewhere finds out in its regular round of the holds.
+            let _ = handle.command(Command::CheckHolds).await;
+        }
     }
     answer.next_page_token = walk.cursor.token_if_more();
     Ok(answer)

@@ -11,7 +11,10 @@ use super::inquiry::{Inquiry, dead};
 use crate::{
     model::{Message, Policy, identity},
     nats,
-    proto::api::{ExplainRequest, ExplainResponse, MessageStatus, explain_request::By},
+    proto::{
+        api::{ExplainRequest, ExplainResponse, MessageStatus, explain_request::By},
+        store::Position,
+    },
     service::{
         caller::Caller,
         error::{Error, Invalid, Refused},
@@ -57,13 +60,24 @@ pub async fn explain(
 
 /// The open messages come first, and then the others in the order of the stream.
 async fn find(inquiry: &Inquiry, wanted: &Wanted) -> Result<Vec<MessageStatus>, Miss> {
-    let query = |reply| Query::Find {
-        wanted: wanted.clone(),
-        limit: MAX_EXPLAINED,
-        reply,
+    let (mut found, mut from) = (Vec::new(), Position::default());
+    let matches = loop {
+        let (wanted, limit) = (wanted.clone(), MAX_EXPLAINED - found.len());
+        let mut matches = inquiry
+            .handle
+            .query(|reply| Query::Find {
+                from,
+                wanted,
+                limit,
+                reply,
+            })
+            .await?;
+        found.append(&mut matches.open.items);
+        match matches.open.next.filter(|_| found.len() < MAX_EXPLAINED) {
+            Some(next) => from = next,
+            None => break matches,
+        }
     };
-    let matches = inquiry.handle.query(query).await?;
-    let mut found = matches.open;
     let mut others = match wanted {
         Wanted::Id(id) => dead_letters(&inquiry.letters, Lookup::Id(id)).await?,
         &Wanted::Sequence(at) => dead_letters(&inquiry.letters, Lookup::Sequence(at)).await?,

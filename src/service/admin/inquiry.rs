@@ -5,16 +5,17 @@ use crate::{
     nats::{self, Source},
     proto::{api::MessageStatus, store},
     service::{peers::Miss, router::Call},
-    store::{DeadLetters, Lookup},
+    store::{Copies, DeadLetters, Lookup},
     subscription::{Handle, Query},
 };
 
-/// The three places that know of a subscription's messages, as its owner reaches them.
+/// The places that know of a subscription's messages, as its owner reaches them.
 pub struct Inquiry {
     pub handle: Handle,
     pub policy: Policy,
     pub source: Source,
     pub letters: DeadLetters,
+    pub copies: Copies,
 }
 
 impl Inquiry {
@@ -23,6 +24,7 @@ impl Inquiry {
         Self {
             source: Source::new(call.link(), &policy.stream),
             letters: DeadLetters::new(call.link(), &call.name),
+            copies: Copies::new(call.link(), &call.name),
             handle,
             policy,
         }

@@ -1,20 +1,17 @@
-//! Lists workers and open messages, and retries or skips those that wait.
+//! Lists workers and open messages.
 
-use super::audit::Audit;
+use tokio::time::Instant;
+
 use crate::{
     engine::Stage,
-    model::text::count,
-    proto::{
-        api::{selection::By, *},
-        store::Position,
-    },
+    proto::{api::*, store::Position},
     service::{
         caller::Caller,
         error::{Error, Invalid},
-        paging::{self, Cursor},
+        paging::{self, Cursor, PAGE_TIME},
         router::Router,
     },
-    subscription::{Command, Query},
+    subscription::Query,
     translate::stage_name,
 };
 
@@ -52,7 +49,7 @@ pub async fn list(
     let cursor = Cursor::read(&request.page_token)?.unwrap_or_default();
     let from = Position::new(cursor.next, 0).in_repair(cursor.repair);
     let size = paging::size(request.page_size);
-    let list = |reply| Query::Messages {
+    let list = |from, reply| Query::Messages {
         from,
         stages: stages.clone(),
         limit: size + 1,
@@ -60,7 +57,17 @@ pub async fn list(
     };
     call.ask_owner(&request, async |handle| {
         let mut page = ListMessagesResponse::default();
-        let rest = paging::fill(&mut page.messages, size, handle.query(list).await?);
+        let (mut rest, deadline) = (Some(from), Instant::now() + PAGE_TIME);
+        while let Some(from) =
+            rest.take_if(|_| page.messages.len() < size && Instant::now() < deadline)
+        {
+            let slice = handle.query(|reply| list(from, reply)).await?;
+            if let Some(left) = paging::fill(&mut page.messages, size, slice.items) {
+                rest = Some(left);
+                break;
+            }
+            rest = slice.next;
+        }
         let cursor = |next: Position| Cursor {
             next: next.sequence,
             repair: next.repair,
@@ -83,56 +90,4 @@ fn stages(names: &[String]) -> Result<Vec<Stage>, Invalid> {
     let is_named =
         |&stage: &Stage| names.is_empty() || names.iter().any(|n| n == stage_name(stage));
     Ok(Stage::ALL.into_iter().filter(is_named).collect())
-}
-
-/// Checks a selection, and puts it into words for the audit log.
-fn chosen(selection: Option<&Selection>) -> Result<(By, String), Error> {
-    match selection.and_then(|selection| selection.by.as_ref()) {
-        Some(by @ By::Id(id)) => Ok((by.clone(), format!("id {id:?}"))),
-        Some(by @ By::Key(key)) => Ok((by.clone(), format!("key {key:?}"))),
-        Some(by @ By::All(true)) => Ok((by.clone(), "all".into())),
-        _ => Err(Invalid::NothingChosen("the selection's `id`, `key` or `all`").into()),
-    }
-}
-
-pub async fn retry(
-    router: Router,
-    caller: Caller,
-    request: RetryRequest,
-) -> Result<RetryResponse, Error> {
-    let call = router.call(caller, &request.subscription).await?;
-    let (by, filter) = chosen(request.selection.as_ref())?;
-    let change = |dry_run, reply| Command::Retry {
-        by: by.clone(),
-        dry_run,
-        reply,
-    };
-    let words = |done: &RetryResponse| format!("retried {}", count(done.retried, "message"));
-    Audit::of(&call, "retry", &filter, &request.note)?
-        .at_owner(&call, &request, request.dry_run, change, words)
-        .await
-}
-
-pub async fn skip(
-    router: Router,
-    caller: Caller,
-    request: SkipRequest,
-) -> Result<SkipResponse, Error> {
-    let call = router.call(caller, &request.subscription).await?;
-    let (by, filter) = chosen(request.selection.as_ref())?;
-    let reason = if request.note.is_empty() {
-        "an operator skipped it".into()
-    } else {
-        request.note.clone()
-    };
-    let change = |dry_run, reply| Command::Skip {
-        by: by.clone(),
-        reason: reason.clone(),
-        dry_run,
-        reply,
-    };
-    let words = |done: &SkipResponse| format!("skipped {}", count(done.skipped, "message"));
-    Audit::of(&call, "skip", &filter, &request.note)?
-        .at_owner(&call, &request, request.dry_run, change, words)
-        .await
 }

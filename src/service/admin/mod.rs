@@ -20,6 +20,7 @@ mod repairs;
 mod reports;
 mod status;
 mod tenants;
+mod waiting;
 
 use bytes::Bytes;
 use prost::Message;
@@ -108,8 +109,8 @@ calls! {
     "ListMessages" Read list_messages(ListMessagesRequest) -> ListMessagesResponse = messages::list;
     "Explain" Read explain(ExplainRequest) -> ExplainResponse = explain::explain;
     "Peek" Read peek(PeekRequest) -> PeekResponse = peek::peek;
-    "Retry" Operate retry(RetryRequest) -> RetryResponse = messages::retry;
-    "Skip" Operate skip(SkipRequest) -> SkipResponse = messages::skip;
+    "Retry" Operate retry(RetryRequest) -> RetryResponse = waiting::retry;
+    "Skip" Operate skip(SkipRequest) -> SkipResponse = waiting::skip;
     "ListDeadLetters" Read list_dead_letters(ListDeadLettersRequest)
         -> ListDeadLettersResponse = dead_letters::list;
     "GroupDeadLetters" Read group_dead_letters(GroupDeadLettersRequest)

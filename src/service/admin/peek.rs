@@ -7,12 +7,9 @@ use tokio::time::Instant;
 use super::inquiry::Inquiry;
 use crate::{
     config::Permission,
-    engine::Read,
+    engine::{ParkedBody, Read},
     model::Message,
-    proto::{
-        api::{MessageStatus, PeekRequest, PeekResponse, PeekedMessage},
-        store::Position,
-    },
+    proto::api::{MessageStatus, PeekRequest, PeekResponse, PeekedMessage},
     service::{
         caller::Caller,
         error::{Error, Unavailable},
@@ -77,11 +74,11 @@ async fn read_open(inquiry: &Inquiry, from: u64, limit: usize) -> Result<(Vec<Se
     let query = |reply| Query::LiveMessages { from, limit, reply };
     let open = inquiry.handle.query(query).await?;
     let next = match open.messages.last() {
-        Some((position, _)) => position.sequence + 1,
+        Some((body, _)) => body.position.sequence + 1,
         None => from.max(open.admitted_to + 1),
     };
     let reads: Vec<_> = (open.messages.into_iter())
-        .map(|(position, status)| with_body(inquiry, position, status))
+        .map(|(body, status)| with_body(inquiry, body, status))
         .collect();
     let seen = stream::iter(reads).buffered(limit).try_collect().await?;
     Ok((seen, next))
@@ -89,10 +86,18 @@ async fn read_open(inquiry: &Inquiry, from: u64, limit: usize) -> Result<(Vec<Se
 
 async fn with_body(
     inquiry: &Inquiry,
-    position: Position,
+    body: ParkedBody,
     status: MessageStatus,
 ) -> Result<Seen, Error> {
-    let sequence = position.sequence;
+    let (position, sequence) = (body.position, body.position.sequence);
+    if body.copy > 0 {
+        let message = inquiry.copies.message(body).await?;
+        return Ok(Seen {
+            sequence,
+            status,
+            message,
+        });
+    }
     let message = match inquiry.source.fetch(sequence).await {
         Read::Found(message, _) if message.position == position => Some(message),
         Read::Failed(why) => return Err(Unavailable::Stream { why }.into()),

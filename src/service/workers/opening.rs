@@ -62,6 +62,7 @@ impl Opening {
                 max_frame_bytes: or(open.max_frame_bytes.into(), 4 << 20) as usize,
                 max_in_flight_bytes: or(open.max_in_flight_bytes, 64 << 20),
                 want_receipts: open.want_receipts,
+                want_limit_receipts: open.want_limit_receipts,
                 worker_id: open.worker_id,
                 grace: grace.unwrap_or_default(),
                 held_leases: open.held_leases,
@@ -76,7 +77,7 @@ impl Opening {
             max_in_flight: self.terms.max_in_flight.min(max_in_flight),
             heartbeat_interval: self.heartbeat.map(duration_to_proto),
             reattach_grace: grace.map(duration_to_proto),
-            limit_receipts: Default::default(),
+            limit_receipts: self.terms.want_limit_receipts,
         }
     }
 }

@@ -184,8 +184,12 @@ async fn read_content(new: &NewLetter, source: &Source) -> Result<Content, Error
             payload: Some(body.payload().to_vec().into()),
         }),
         // The term that follows the letter would delete the only copy, should the stream be back.
-        (None, None) if !new.orphaned => Err(Error::other("the source stream does not exist")),
-        (Some(Found::NoneUpTo(last)), None) if last < new.position.sequence && !new.orphaned => {
+        (None, None) if !new.orphaned && new.copy == 0 => {
+            Err(Error::other("the source stream does not exist"))
+        }
+        (Some(Found::NoneUpTo(last)), None)
+            if last < new.position.sequence && !new.orphaned && new.copy == 0 =>
+        {
             Err(Error::other("the source stream ends before the message"))
         }
         (_, None) => Ok(Content::default()),

@@ -6,7 +6,7 @@ use super::bucket::Change;
 use crate::{
     config,
     ledger::{self, Level},
-    model::Policy,
+    model::{PARK_AFTER, Policy},
     proto::store::{ReplicaEntry, ServiceEntry, SubscriptionEntry},
 };
 
@@ -110,6 +110,7 @@ impl Listing {
 fn in_force(mut policy: Policy, entry: &SubscriptionEntry) -> Policy {
     policy.paused = entry.paused;
     policy.dead_letter.tombstones = Level(entry.format) >= Level::TOMBSTONES;
+    policy.park_after = (Level(entry.format) >= Level::PARKING).then_some(PARK_AFTER);
     policy.paused_tenants = entry.paused_tenants.iter().cloned().collect();
     if policy.adopt_consumer.is_some() {
         policy.subjects.clone_from(&entry.adopted_subjects);

@@ -105,6 +105,7 @@ impl Reporter<'_> {
                 position: letter.position(),
                 letter,
                 body: None,
+                copy: 0,
                 orphaned: true,
             };
             unless_full(

@@ -10,7 +10,7 @@ use crate::scenario::Published;
 /// Ids and keys age by whole seconds.
 const ROUNDING: Duration = Duration::from_secs(1);
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Memory {
     acks: usize,
     /// When each id was last acked, and how many acks there had been by then.

@@ -1,7 +1,9 @@
 //! Judges G1 to G8. It reads each record as JetStream stores it, with code of its own, and asks of
 //! every lease and every ending whether what publishers and workers did justifies it.
 
+mod flow;
 mod memory;
+mod parking;
 mod records;
 mod repairs;
 
@@ -22,7 +24,8 @@ use ackgate::{
 
 use prost::Message;
 
-use self::memory::Memory;
+pub use self::parking::Mirror;
+use self::{flow::Flow, memory::Memory};
 use crate::{
     scenario::{Nature, Published},
     world::Tally,
@@ -45,6 +48,10 @@ struct Tracked {
     ended: bool,
     /// Though it may have been admitted again.
     has_ended_once: bool,
+    /// By any ledger.
+    was_parked: bool,
+    /// How many leases there had been when it was published, and by its first.
+    leases_before: (usize, usize),
     /// It has ended, and a rewind or a reset has made the ledger forget that.
     is_forgotten: bool,
     not_before: Time,
@@ -88,6 +95,7 @@ pub struct Checker {
     pub given_up: HashSet<String>,
     leases: HashMap<String, Lease>,
     memory: Memory,
+    flow: Flow,
     /// Each stream's gateway, and when that heard of its end.
     streams: HashMap<Session, (usize, Time)>,
     /// Each session's limit, and the leases that take its slots.
@@ -118,6 +126,7 @@ impl Checker {
             given_up: HashSet::new(),
             leases: HashMap::new(),
             memory: Memory::default(),
+            flow: Flow::default(),
             streams: HashMap::new(),
             sessions: HashMap::new(),
             succeeded: 0,
@@ -145,6 +154,8 @@ impl Checker {
                 was_removed: false,
                 was_absent: false,
                 has_ended_once: false,
+                was_parked: false,
+                leases_before: (self.leases.len(), usize::MAX),
                 is_forgotten: false,
                 removed: false,
                 ended: false,
@@ -177,10 +188,52 @@ impl Checker {
         self.dying_at_reset.extend(dying.map(|(&at, _)| at));
         (self.open, self.summary, self.memory) = Default::default();
         (self.succeeded, self.dead, self.skipped) = (0, 0, 0);
+        self.flow.holds.clear();
         self.was_reset = true;
         for message in self.messages.values_mut() {
             (message.is_forgotten, message.not_before) = (true, message.published.not_before);
         }
+    }
+
+    /// Returns all ids.
+    pub fn on_all_retried(&mut self, now: Time) -> HashSet<String> {
+        let ids: HashSet<_> = self
+            .messages
+            .values()
+            .map(|it| it.published.id.clone())
+            .collect();
+        self.retried.extend(ids.iter().map(|id| (id.clone(), now)));
+        ids
+    }
+
+    /// Among the messages of these tenants: the most leases between one's publishing and its own.
+    pub fn most_leases_while_waiting(&self, tenants: impl Fn(&str) -> bool) -> usize {
+        let messages = self
+            .messages
+            .values()
+            .filter(|it| tenants(&it.published.tenant));
+        messages
+            .map(|it| it.leases_before.1 - it.leases_before.0)
+            .max()
+            .unwrap()
+    }
+
+    fn tenant_of(&self, position: Position) -> String {
+        let tenant = self.messages[&position].published.tenant.clone();
+        self.policy
+            .tenant
+            .as_ref()
+            .map_or(String::new(), |_| tenant)
+    }
+
+    /// Whether a failure of this attempt may have been a probe's, which is not counted.
+    fn may_be_spared(&self, attempt: u32) -> bool {
+        let has_breaker = self
+            .policy
+            .breaker
+            .or(self.policy.per_tenant.breaker)
+            .is_some();
+        has_breaker && Some(attempt) == self.policy.max_attempts
     }
 
     /// A worker that cannot reattach would lose its work.
@@ -208,12 +261,30 @@ impl Checker {
     }
 
     /// Snapshots and purges must not have changed what the records add up to.
-    pub fn on_loaded(&mut self, now: Time, state: &State) {
-        let open = state
+    pub fn on_loaded(&mut self, now: Time, gateway: usize, state: &State) {
+        self.flow.on_started(now, gateway);
+        let unpacked = state
             .open
             .range(..)
-            .map(|(position, open)| (position, &open.state));
-        assert!(open.eq(&self.open), "G1: the load has other open messages");
+            .map(|(&position, open)| (position, open.state.clone()));
+        let packed = state
+            .packed
+            .from(0)
+            .map(|packed| (packed.position, packed.unpack().state));
+        assert_eq!(
+            BTreeMap::from_iter(unpacked.chain(packed)),
+            self.open,
+            "G1: the load has other open messages"
+        );
+        let holds = state
+            .holds
+            .after(None)
+            .map(|((_, position), hold)| (position, hold.key.clone()));
+        assert_eq!(
+            BTreeMap::from_iter(holds),
+            self.flow.holds,
+            "the load has other holds"
+        );
         assert_eq!(
             ackgate::ledger::summary(state),
             self.summary,
@@ -296,6 +367,10 @@ impl Checker {
                     delivery.payload,
                     self.published(delivery).message().payload()
                 );
+                let tenant = self.tenant_of(self.leases[&delivery.lease].position);
+                assert_eq!(delivery.tenant, tenant);
+                self.flow
+                    .on_delivery(&self.policy, now, self.streams[&session].0, &tenant);
                 let (limit, held) = self.sessions.get_mut(&session).unwrap();
                 held.insert(delivery.lease.clone());
                 assert!(held.len() <= *limit, "a worker is above its limit");
@@ -312,15 +387,24 @@ impl Checker {
                     Verdict::Defer { .. } => (false, 0),
                     Verdict::Nak { .. } | Verdict::Terminate { .. } => (false, 1),
                 };
+                let is_nak = matches!(
+                    lease.outcomes.values().next().unwrap().1,
+                    Verdict::Nak { .. }
+                );
+                let is_spared = is_nak && end == (false, 0) && self.may_be_spared(lease.attempt);
                 assert!(
-                    end == expected || (big && !end.0 && end > expected),
+                    end == expected || (big && !end.0 && end > expected) || is_spared,
                     "G5: {end:?} was stored, for {expected:?}"
                 );
+                if is_spared {
+                    self.count("last attempt spared");
+                }
             }
             Notice::Revoked(token, Revocation::TimedOut) => {
+                let least = u32::from(!self.may_be_spared(self.leases[token].attempt));
                 let lease = self.leases.get_mut(token).unwrap();
                 assert!(
-                    matches!(lease.end, Some((false, 1..))),
+                    matches!(lease.end, Some((false, spent)) if spent >= least),
                     "G5: a timeout that cost no attempt"
                 );
                 lease.timed_out = true;
@@ -338,15 +422,6 @@ impl Checker {
         assert!(
             dying || self.messages[&position].has_ended_once,
             "G1: a dead letter that the ledger had not ordered"
-        );
-    }
-
-    pub fn on_settled(&self, position: Position) {
-        assert!(
-            self.messages
-                .get(&position)
-                .is_some_and(|message| message.has_ended_once),
-            "G1: {position:?} was settled before its ending was stored"
         );
     }
 

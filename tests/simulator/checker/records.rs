@@ -1,10 +1,10 @@
 //! Holds each record of the ledger against what has happened.
 
 use ackgate::{
-    engine::Verdict,
+    engine::{Scope, Verdict},
     ledger::MessageState,
     model::Time,
-    proto::store::{Cause, LedgerRecord, Position, RecordKind, RepairResult},
+    proto::store::{Cause, Hold, LedgerRecord, Position, RecordKind, RepairResult},
 };
 use prost::Message;
 
@@ -32,12 +32,18 @@ impl Checker {
             .map(|(&position, _)| position)
             .collect();
         let (mut skipped, mut concluded) = (Vec::new(), Vec::new());
-        let closed = record.closed;
-        for &position in &closed {
+        let closed = &record.closed;
+        for &position in closed {
+            // It has been packed, unpacked and skipped, all within this record.
+            if position.is_live() && !self.open.contains_key(&position) {
+                self.on_admitted_packed(position, &record);
+                self.open.insert(position, MessageState::default());
+            }
             let before = self
                 .open
                 .remove(&position)
                 .expect("G7: a message ended twice");
+            self.check_hold_began(position, &before, &record.holds);
             if !position.is_live() {
                 self.on_filed(position, &before, jetstream);
             } else if !self.on_closed(position, &before, gateway, jetstream) {
@@ -60,6 +66,7 @@ impl Checker {
                 .is_none();
             assert!(fresh, "G7: {position:?} was admitted twice");
         }
+        let packed = self.on_packed(&record);
         // Those that were admitted and ended in this very record.
         for &position in &record.recent {
             let is_new = |message: &Tracked| message.admitted == 0 || message.is_forgotten;
@@ -73,9 +80,10 @@ impl Checker {
         }
 
         let mut leased = Vec::new();
-        for change in record.standings {
+        for change in record.standings.into_iter().chain(packed) {
             let (position, after) = (change.position.unwrap(), change.standing.unwrap());
             let before = self.open.insert(position, after.clone()).unwrap();
+            self.messages.get_mut(&position).unwrap().was_parked |= after.parked;
             match (before.result(), after.result()) {
                 (before, after) if before == after => {}
                 (RepairResult::Unspecified, RepairResult::Succeeded) => {
@@ -101,10 +109,53 @@ impl Checker {
         for (position, result) in concluded {
             self.on_concluded(position, result, unended.contains(&position.in_stream()));
         }
+        for hold in record.holds {
+            self.on_hold(hold, jetstream);
+        }
         leased
             .into_iter()
             .for_each(|position| self.on_leased(now, gateway, position));
+        self.flow.end_record();
         self.check_counts();
+    }
+
+    /// A hold is stored together with its message's ending.
+    fn check_hold_began(&self, position: Position, before: &MessageState, holds: &[Hold]) {
+        let published = &self.messages[&position].published;
+        let is_due = self.policy.holds_keys()
+            && position.is_live()
+            && !before.orphaned
+            && published.nature != Nature::Invalid
+            && before
+                .cause_of_death()
+                .is_some_and(|cause| cause != Cause::Skipped);
+        let has_begun = holds
+            .iter()
+            .any(|hold| hold.position == Some(position) && !hold.released);
+        assert_eq!(has_begun, is_due, "whether {position:?} holds its key");
+    }
+
+    fn on_hold(&mut self, hold: Hold, jetstream: &JetStream) {
+        use RepairResult::{Duplicate, Stale, Succeeded};
+        let position = hold.position.unwrap();
+        if !hold.released {
+            self.flow.holds.insert(position, hold.key);
+            return;
+        }
+        self.flow.holds.remove(&position);
+        let mut repaired = self
+            .open
+            .range(Position::REPAIRED)
+            .filter(|(at, _)| at.in_stream() == position);
+        if repaired.any(|(_, state)| matches!(state.result(), Succeeded | Duplicate | Stale)) {
+            self.count("hold ended by a redrive");
+        } else {
+            assert!(
+                jetstream.discarded.contains(&position),
+                "a hold has ended for nothing"
+            );
+            self.count("hold ended by a discard");
+        }
     }
 
     fn on_forgetting(&mut self, record: &LedgerRecord) {
@@ -124,7 +175,7 @@ impl Checker {
         }
     }
 
-    fn on_admitted(&mut self, position: Position) {
+    pub(super) fn on_admitted(&mut self, position: Position) {
         self.admissions += 1;
         let message = self.messages.get_mut(&position).unwrap();
         let is_again = message.admitted > 0;
@@ -135,6 +186,9 @@ impl Checker {
         );
         (message.admitted, message.ended, message.is_forgotten) = (self.admissions, false, false);
         message.not_before = message.published.not_before;
+        if is_again && message.was_parked && !message.has_ended_once {
+            self.count("parked message admitted again");
+        }
         if is_again && self.was_replaced {
             self.count("admitted again after a restore");
         }
@@ -150,6 +204,11 @@ impl Checker {
     ) -> bool {
         let message = self.messages.get_mut(&position).unwrap();
         (message.ended, message.has_ended_once) = (true, true);
+        if before.is_discarded() {
+            self.dead += 1;
+            self.count("discarded");
+            return true;
+        }
         if let Some(death) = &before.doom {
             let (letter, whole) = jetstream
                 .letters
@@ -210,6 +269,7 @@ impl Checker {
         before: &MessageState,
         after: &MessageState,
     ) {
+        let tenant = self.tenant_of(position);
         let message = self.messages.get_mut(&position).unwrap();
         let (nature, spent) = (message.published.nature, after.attempts - before.attempts);
         let ended = before
@@ -246,6 +306,10 @@ impl Checker {
             terminated = matches!(verdict, Some(Verdict::Terminate { .. }));
             may_fail = (timed_out && may_time_out)
                 || (!timed_out && (terminated || matches!(verdict, Some(Verdict::Nak { .. }))));
+            let scope = match verdict {
+                Some(Verdict::Defer { scope, .. }) => scope,
+                _ => Scope::Message,
+            };
             let delay = match verdict {
                 _ if timed_out => None,
                 Some(Verdict::Nak { delay, .. }) if spent == 1 && nature != Nature::Big => {
@@ -259,6 +323,11 @@ impl Checker {
             if let (Some(at), Some((asked, nth))) = (at, delay) {
                 message.delayed_at = at;
                 message.not_before = at + asked.unwrap_or_else(|| backoff(nth));
+                if scope != Scope::Message {
+                    self.flow
+                        .on_deferred(gateway, scope, &tenant, message.not_before);
+                    *self.tally.entry("scope deferred".into()).or_default() += 1;
+                }
             }
         }
         assert!(
@@ -274,7 +343,8 @@ impl Checker {
                 Cause::WorkerLost => after.losses_alone == self.policy.max_losses,
                 Cause::Invalid => nature == Nature::Invalid,
                 Cause::Unreadable => nature == Nature::Unreadable,
-                Cause::Expired => message.was_absent,
+                // A copy is given up with its stream, and its dead letter has the payload.
+                Cause::Expired => message.was_absent || (after.copy > 0 && self.was_replaced),
                 Cause::Skipped => self.given_up.contains(&message.published.id),
                 Cause::Unspecified => false,
             };
@@ -317,6 +387,18 @@ impl Checker {
                 "G4: {position:?} overtook {other:?}"
             );
         }
+        let mut holds = self.flow.holds.range(..position);
+        assert!(
+            !position.is_live() || !holds.any(|(_, key)| *key == own.key),
+            "G4: {position:?} overtook a dead letter that holds its key"
+        );
+        let tenant = self.tenant_of(position);
+        let leased = self.open.iter().filter(|(_, state)| state.lease.is_some());
+        let running = leased
+            .filter(|(other, _)| self.tenant_of(**other) == tenant)
+            .count();
+        self.flow
+            .on_leased(&self.policy, now, gateway, &tenant, running);
         let live = &self.messages[&position.in_stream()];
         // A documented limit: it may have taken the place of another a moment ago.
         let is_unnoticed = self.was_replaced && live.admitted == 0;
@@ -335,6 +417,8 @@ impl Checker {
             self.leases.insert(token, lease).is_none(),
             "G6: a lease was granted twice"
         );
+        let first = &mut self.messages.get_mut(&position).unwrap().leases_before.1;
+        *first = (self.leases.len() - 1).min(*first);
         self.last_flow = now;
         if self.may_be_skipped(position) {
             self.count("ran again once forgotten");

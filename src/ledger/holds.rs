@@ -1,0 +1,53 @@
+//! The dead letters that keep the later messages of their keys waiting.
+
+use std::{collections::BTreeMap, ops::Bound};
+
+use super::tables::Hash;
+use crate::proto::store::{Hold, Position};
+
+/// A hold's key, and the position of its dead letter.
+pub type HoldName = (Hash, Position);
+
+#[derive(Default)]
+pub struct Holds(BTreeMap<HoldName, Hold>);
+
+impl Holds {
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn get(&self, name: HoldName) -> Option<&Hold> {
+        self.0.get(&name)
+    }
+
+    /// The first dead letter of this key that came before a position.
+    pub fn before(&self, key: Hash, position: Position) -> Option<&Hold> {
+        let (_, hold) = self
+            .0
+            .range((key, Position::default())..(key, position))
+            .next()?;
+        Some(hold)
+    }
+
+    /// In the order of their names. `None` starts at the first.
+    pub fn after(&self, name: Option<HoldName>) -> impl Iterator<Item = (HoldName, &Hold)> {
+        let later = (
+            name.map_or(Bound::Unbounded, Bound::Excluded),
+            Bound::Unbounded,
+        );
+        self.0.range(later).map(|(&name, hold)| (name, hold))
+    }
+
+    pub(super) fn set(&mut self, key: Hash, hold: Hold) {
+        let name = (key, hold.position.unwrap_or_default());
+        if hold.released {
+            self.0.remove(&name);
+        } else {
+            self.0.insert(name, hold);
+        }
+    }
+}
