@@ -17,7 +17,7 @@ SECTIONS = {
     for section in TEXT.split("\n## ")[1:]
     if (blocks := re.findall(r"^```sh\n(.*?)^```$", section, re.M | re.S))
 }
-ACCOUNT, SUBSCRIPTION, SOURCE = SECTIONS
+ACCOUNT, SUBSCRIPTION, PARKED, SOURCE = SECTIONS
 
 
 class Operator:
@@ -113,6 +113,34 @@ def test_one_subscription(orders, consumer, serve, operator):
     after.run(since)
     gateway.wait_counts(succeeded=121, duplicate=1, dead=1)
     assert (after.ids, dead_ids(gateway)) == (since, ["bad"])
+
+
+def test_parked_messages(js, serve, operator):
+    queue = js.stream("ORDERS").create(retention="workqueue")
+    gateway = serve()
+    operator.begin(PARKED, gateway)
+    worker = gateway.worker(lambda _: ack(), slots=1000)
+    queue.fill(10_000, headers={"Ackgate-Not-Before": "2098-01-01T00:00:00Z"})
+
+    def park(ids: list[str], parked: int) -> None:
+        publish(queue, ids, headers={"Ackgate-Not-Before": "2099-01-01T00:00:00Z"})
+        gateway.wait_status(parked=parked)
+        queue.wait_state(messages=10_000)
+
+    before, since = named("before", 20), named("since", 5)
+    park(before, 20)
+    operator.step()
+    park(since, 25)
+
+    js.stream("ackgate_parked_billing").delete()
+    ids = "\n".join(before + since).encode()
+    gateway.cli("retry", "billing", "--ids-from", "-", "--yes", stdin=ids)
+    assert "ackgate_parked_billing" in gateway.wait_status(blocked_by="stream")["detail"]
+    operator.step()
+
+    gateway.wait_counts(succeeded=20, expired=5, open=10_000)
+    assert sorted(delivery.payload.decode() for delivery in worker.deliveries) == before
+    assert dead_ids(gateway) == since
 
 
 def test_a_source_stream(js, serve, operator):

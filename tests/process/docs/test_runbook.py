@@ -1,33 +1,36 @@
 """Runs the commands of docs/runbook.md as written, and does between them what its text says."""
 
+import contextlib
 import json
 import re
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import pytest
-from harness import PATIENCE, ack, eventually, nak, terminate
+from harness import PATIENCE, ack, defer, eventually, nak, terminate
 from harness.commands import REPOSITORY
 from harness.docs import shell
+from harness.gateway import to_toml
 from harness.repairs import VERSIONED, dead_ids, event, publish_ids
 
+
+def blocks_of(text: str) -> list[str]:
+    return re.findall(r"^```\w+\n(.*?)^```$", text, re.M | re.S)
+
+
 TEXT = (REPOSITORY / "docs/runbook.md").read_text()
-SECTIONS = {
-    section.partition("\n")[0]: re.findall(r"^```\w+\n(.*?)^```$", section, re.M | re.S)
-    for section in TEXT.split("\n## ")[1:]
-}
-POISON, OUTAGE, FORTY, CACHE = SECTIONS
+POISON, HELD, OUTAGE, FULL, FORTY, CACHE = map(blocks_of, TEXT.split("\n## ")[1:])
 
 
 class Operator:
-    """Goes through the blocks of a section in order."""
+    """Goes through a page's blocks in order."""
 
     def __init__(self, folder) -> None:
         self.folder = folder
         self.blocks: list[str] = []
 
-    def begin(self, section: str, gateway) -> None:
-        self.blocks, self._server = list(SECTIONS[section]), gateway.address
+    def begin(self, blocks: list[str], gateway) -> None:
+        self.blocks, self._server = list(blocks), gateway.address
 
     def script(self, line: str) -> dict:
         arguments = shell(line, self.folder)
@@ -44,6 +47,21 @@ class Operator:
             assert done.returncode == 0, (line, done.stderr)
             outputs.append(done.stdout)
         return outputs
+
+    def add_to(self, name: str) -> None:
+        """Appends the next block to a file."""
+        with (self.folder / name).open("a") as file:
+            file.write(self.blocks.pop(0))
+
+    @contextlib.contextmanager
+    def terminal(self, command: str = "") -> Iterator[Callable[[], list[str]]]:
+        """Keeps a command running, by default the next block. Gives a way to read its lines."""
+        script, log = self.script("exec " + (command or self.blocks.pop(0))), self.folder / "log"
+        with log.open("w") as output, subprocess.Popen(**script, stdout=output) as process:
+            try:
+                yield lambda: log.read_text().splitlines()
+            finally:
+                process.terminate()
 
 
 @pytest.fixture
@@ -74,8 +92,41 @@ def test_a_poison_message(orders, serve, operator):
     assert (fixed.ids, dead_ids(gateway)) == (["order-17"], [])
 
 
-def test_a_providers_outage(orders, serve, operator):
-    gateway = serve(backoff=["1h"], max_attempts=2)
+def test_a_held_key(orders, serve, operator):
+    gateway = serve(key="subject:2", ordered=True, on_dead="hold")
+    operator.begin(HELD, gateway)
+    old = gateway.worker(lambda d: terminate("bad amount") if d.id.endswith("a") else ack())
+    for id in ("7a", "7b", "7c", "8a", "8b", "9b"):
+        orders.publish(id=id, subject=f"orders.customer-{id[0]}")
+    gateway.wait_status(blocked_by="hold", holds=2, waiting=3, succeeded=1)
+
+    letters, explained = operator.step()
+    assert letters.count("bad amount") == 2 and "behind" in explained and "7a" in explained
+
+    old.leave()
+    fixed = gateway.worker(lambda _: ack())
+    operator.step()
+    gateway.wait_status(holds=1, waiting=1, succeeded=3)
+    operator.step()
+    gateway.wait_counts(succeeded=4, dead=2)
+    assert (fixed.ids, dead_ids(gateway)) == (["7a", "7b", "7c", "8b"], [])
+
+
+@pytest.fixture
+def applied(rig, nats, operator):
+    """As `serve`, but the subscription comes from `ackgate apply billing.toml`."""
+
+    def applied(**settings):
+        gateway, file = rig.gateway(nats, {}).start(), operator.folder / "billing.toml"
+        file.write_text(f"[subscriptions.billing]\n{to_toml({'stream': 'ORDERS', **settings})}\n")
+        gateway.cli("apply", file, "--yes")
+        return gateway
+
+    return applied
+
+
+def test_a_providers_outage(orders, applied, operator):
+    gateway = applied(backoff=["1h"], max_attempts=2)
     operator.begin(OUTAGE, gateway)
     failing = gateway.worker(lambda d: terminate("no amount") if d.id == "bad" else nak("HTTP 503"))
     orders.publish(id="bad")
@@ -85,19 +136,46 @@ def test_a_providers_outage(orders, serve, operator):
     orders.fill(5)
     gateway.wait_status(waiting=5, dead=11)
 
-    waiting, _ = operator.step()
-    assert waiting.count("HTTP 503") == 5
-    orders.fill(3)
-    gateway.wait_status(state="paused", demand=3)
+    (status,) = operator.step()
+    assert "running" in status and "HTTP 503" in status
+    operator.add_to("billing.toml")
+    operator.step()
+    orders.fill(60)
+    gateway.wait_status(state="blocked", blocked_by="breaker")
     failing.leave()
+
+    # The provider comes back with a 429.
+    limited = gateway.worker(slots=1)
+    limited.answer(limited.take(), ack())
+    limited.answer(limited.take(), defer("HTTP 429", 3600, "subscription"))
+    gateway.wait_status(state="blocked", blocked_by="deferred")
+    limited.leave()
 
     gateway.worker(lambda _: ack())
     operator.step()
-    gateway.wait_counts(succeeded=8, dead=11)
+    gateway.wait_counts(succeeded=65, dead=11)
     groups, plan, result = operator.step()
     assert re.search(r"^10 +attempts_exhausted .* HTTP 503$", groups, re.M)
     assert "10 would run" in plan and "10 = 10 succeeded" in result
     assert dead_ids(gateway) == ["bad"]
+
+
+def test_max_waiting_is_full(orders, applied, operator):
+    gateway = applied(tenant="subject:2", max_waiting=50, backoff=["1h"])
+    operator.begin(FULL, gateway)
+    gateway.worker(lambda d: nak() if d.tenant == "acme" else ack())
+    orders.fill(200, subject="orders.acme")
+    orders.publish(subject="orders.tiny")
+    gateway.wait_status(blocked_by="max_waiting")
+
+    status, tenants = operator.step()
+    assert 'tenant "acme" has' in status and "acme" in tenants and "tiny" not in tenants
+    file = operator.folder / "billing.toml"
+    file.write_text(file.read_text().replace('"max_waiting" = 50\n', operator.blocks.pop(0)))
+    operator.step()
+    gateway.wait_status(succeeded=1, waiting=200)
+    operator.step()
+    gateway.wait_counts(succeeded=1, dead=200)
 
 
 def test_repairing_forty_known_events(rig, orders, serve, operator):
@@ -109,16 +187,13 @@ def test_repairing_forty_known_events(rig, orders, serve, operator):
     ids = sorted(f"e{n}" for n in range(2, 82, 2))
     (operator.folder / "ids.csv").write_text("\r\n".join(["\ufeffEvent ID", *ids, ""]))
 
-    (operator.folder / "sandbox.toml").write_text(operator.blocks.pop(0))
+    operator.add_to("sandbox.toml")
     operator.step()
     charge = operator.folder / "charge"
     charge.write_text('#!/bin/sh\necho "$ACKGATE_MESSAGE_ID" >> charged"$1"\n')
     charge.chmod(0o755)
-    with subprocess.Popen(**operator.script("exec " + operator.blocks.pop(0))) as trial:
-        try:
-            operator.step()
-        finally:
-            trial.terminate()
+    with operator.terminal():
+        operator.step()
     assert sorted((operator.folder / "charged--test-database").read_text().split()) == ids
     assert len(old.deliveries) == 100
 
