@@ -162,7 +162,7 @@ impl Engine {
             Event::Probed(round, view) => consumer.on_probed(cx, scheduler, round, view),
             Event::ConsumerChanged(round, done) => consumer.on_consumer_changed(cx, round, done),
             Event::Scanned(round, reads) => consumer.on_scanned(cx, scheduler, round, reads),
-            Event::Fetched(position, read) => self.bodies.on_read(cx, scheduler, position, read),
+            Event::Fetched(position, read) => self.bodies.on_fetched(cx, scheduler, position, read),
             Event::FetchedParked(reads) => self.bodies.on_batch_read(cx, scheduler, reads),
             Event::Copies(reply) => self.copies.on_reply(cx, scheduler, reply),
             Event::LettersGone(holds) => self.holds.on_letters_gone(cx, scheduler, holds),
@@ -252,6 +252,7 @@ impl Engine {
         }
         self.next_tick = cx.now + TICK;
         dedupe::expire(cx);
+        self.scheduler.pass_embargoed(cx.state());
         if self.consumer.is_verified() {
             self.keep_alive.poll(cx, self.scheduler.table());
         }

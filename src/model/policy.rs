@@ -124,6 +124,11 @@ impl Policy {
         self.ordered && self.on_dead == OnDead::Hold
     }
 
+    /// Without a selector every message has the tenant "", and an old pause must not stop them all.
+    pub fn pauses(&self, tenant: &str) -> bool {
+        self.paused_tenants.contains(tenant) && (self.tenant.is_some() || !tenant.is_empty())
+    }
+
     /// A tenant's limits, and its weight.
     pub fn of_tenant(&self, name: &str) -> (TenantLimits, u32) {
         let (own, all) = (

@@ -50,6 +50,7 @@ fn the_guarantees_hold_under_faults() {
     for seed in from..from + seeds {
         let run = AssertUnwindSafe(|| World::new(seed, seeds == 1).run());
         let Ok((tally, actions)) = panic::catch_unwind(run) else {
+            eprintln!("seed {seed} has failed");
             failed.push(seed);
             if failed.len() == MAX_FAILURES {
                 break;

@@ -337,10 +337,7 @@ impl Shares {
 impl Share {
     fn configure(&mut self, policy: &Policy, name: &str, empty_at: Time) {
         let (limits, weight) = policy.of_tenant(name);
-        // Without a selector every message has the tenant "", and an old pause must not stop them all.
-        let is_paused =
-            policy.paused_tenants.contains(name) && (policy.tenant.is_some() || !name.is_empty());
-        self.gate.configure(limits, is_paused, empty_at);
+        self.gate.configure(limits, policy.pauses(name), empty_at);
         self.weight = weight;
     }
 }

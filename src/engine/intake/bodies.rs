@@ -108,6 +108,26 @@ impl BodyReader {
         }
     }
 
+    /// Takes the answer to a read of one message from its stream.
+    pub fn on_fetched(
+        &mut self,
+        cx: &mut Context<'_>,
+        scheduler: &mut Scheduler,
+        position: Position,
+        read: Read,
+    ) {
+        self.reading.end(position);
+        match scheduler.table().get(position) {
+            // It has been copied meanwhile, and its ack may have deleted it before it was read.
+            Some(entry) if matches!(entry.parking, Parking::Parked(1..)) => {
+                if entry.phase == Phase::Waiting(Wait::Reading) {
+                    scheduler.stop_reading(cx, position);
+                }
+            }
+            _ => self.on_read(cx, scheduler, position, read),
+        }
+    }
+
     pub fn on_batch_read(
         &mut self,
         cx: &mut Context<'_>,
@@ -120,14 +140,13 @@ impl BodyReader {
         }
     }
 
-    pub fn on_read(
+    fn on_read(
         &mut self,
         cx: &mut Context<'_>,
         scheduler: &mut Scheduler,
         position: Position,
         read: Read,
     ) {
-        self.reading.end(position);
         self.trouble.take_if(|_| cx.now >= self.resume);
         // The message may have got its body from a delivery, or have been skipped by an operator.
         let phase = scheduler.table().get(position).map(|entry| entry.phase);

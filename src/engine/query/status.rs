@@ -11,7 +11,7 @@ use crate::{
     },
     ledger::Committed,
     model::Time,
-    proto::store::{Position, RepairProgress},
+    proto::store::RepairProgress,
 };
 
 #[derive(Debug)]
@@ -190,7 +190,8 @@ impl<'a> Queries<'a> {
             .lot()
             .late_since()
             .filter(|&since| since <= now);
-        for (position, open) in self.facts.state.open.range(Position::LIVE) {
+        let may_be_late = self.scheduler.table().after_embargoed();
+        for (position, open) in self.facts.state.open.range(may_be_late) {
             let since = Time(if open.state.is_embargoed() {
                 open.state.due
             } else {

@@ -29,13 +29,10 @@ impl<'a> Queries<'a> {
     /// The `limit` busiest in one slice of the tenants, how many that slice has, and where the next
     /// begins. The first begins at zero. Paused tenants are left out.
     pub fn tenants(self, from: u32, limit: usize) -> (Vec<TenantState<'a>>, usize, Option<u32>) {
-        let (all, paused) = (
-            self.scheduler.table().tenants(),
-            &self.facts.policy.paused_tenants,
-        );
+        let (all, policy) = (self.scheduler.table().tenants(), self.facts.policy);
         let end = all.end().min(from.saturating_add(SLICE));
         let is_listed =
-            |&number: &TenantNo| self.is_active(number) && !paused.contains(&*all[number].name);
+            |&number: &TenantNo| self.is_active(number) && !policy.pauses(&all[number].name);
         let mut numbers: Vec<_> = (from..end).filter(is_listed).collect();
         let total = numbers.len();
         if total > limit {
@@ -49,7 +46,12 @@ impl<'a> Queries<'a> {
     }
 
     pub fn paused_tenants(self) -> impl Iterator<Item = TenantState<'a>> {
-        (self.facts.policy.paused_tenants.iter()).filter_map(move |name| self.tenant(name))
+        let policy = self.facts.policy;
+        let names = policy
+            .paused_tenants
+            .iter()
+            .filter(|name| policy.pauses(name));
+        names.filter_map(move |name| self.tenant(name))
     }
 
     /// `None` if it has no open message, and nothing holds it back.

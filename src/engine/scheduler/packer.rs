@@ -120,6 +120,8 @@ impl Packer {
         position: Position,
     ) {
         let old = table.remove(position);
+        // One that only stood in its key's queue frees nothing, and must not be woken at once.
+        let freed = (old.identity.key).filter(|&key| locks.holder_of_key(key) == Some(position));
         locks.leave_all(&old.identity, position);
         cx.ledger.pack(position);
         table.tenants_mut().change(old.tenant).open += 1;
@@ -133,7 +135,7 @@ impl Packer {
                 key,
             },
         );
-        self.freed.extend(key);
+        self.freed.extend(freed);
     }
 
     /// Gives a packed message an entry, which has yet to be placed.

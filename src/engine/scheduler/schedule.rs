@@ -118,6 +118,11 @@ impl Scheduler {
         }
     }
 
+    /// Call it now and then, so that status need not look at all that wait for their embargo.
+    pub fn pass_embargoed(&mut self, state: &State) {
+        self.table.pass_embargoed(state);
+    }
+
     /// Advances the delayed messages that have come due.
     pub fn fire_timers(&mut self, cx: &mut Context<'_>) {
         while let Some(&timer @ (due, position)) = self.table.index().delayed.first()

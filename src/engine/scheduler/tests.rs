@@ -96,7 +96,7 @@ fn a_message_that_comes_due_has_to_be_read_again() {
     let (mut base, mut scheduler) = with(|_| {}, &[r#"["a","k",1]"#]);
     fail(&mut base, &mut scheduler, at(1));
     assert!(matches!(commit(&mut base)[..], [Effect::Nak(_)]));
-    base.now = scheduler.next_wake();
+    base.now = scheduler.next_wake(base.now);
     scheduler.fire_timers(&mut base.context());
     assert_eq!(base.now, START + SECOND);
     assert_eq!(phases(&mut base, &mut scheduler), [Waiting(Wait::Body)]);
@@ -123,22 +123,28 @@ fn an_operator_overrules_an_embargo_only_by_naming_its_message() {
     fail(&mut base, &mut scheduler, at(1));
     scheduler.reschedule(&mut base.context(), at(2), |state| state.due = due.0);
 
-    let dry = skip(
-        &mut base.context(),
-        &mut scheduler,
-        &Selection::All,
-        "",
-        true,
-    );
+    let sweep = |selection, dry_run| Sweep {
+        selection,
+        dry_run,
+        so_far: Default::default(),
+    };
+    let cx = &mut base.context();
+    let dry = skip(cx, &mut scheduler, sweep(&Selection::All, true), "", false);
     assert_eq!(
-        retry(&mut base.context(), &mut scheduler, &Selection::All, false),
+        retry(cx, &mut scheduler, sweep(&Selection::All, false), None),
         dry
     );
     assert_eq!((dry.messages, dry.embargoed), (1, 1));
     let expected = [Waiting(Wait::Body), Waiting(Wait::Embargo(due))];
     assert_eq!(phases(&mut base, &mut scheduler), expected);
 
-    skip(&mut base.context(), &mut scheduler, &named, "", false);
+    skip(
+        &mut base.context(),
+        &mut scheduler,
+        sweep(&named, false),
+        "",
+        false,
+    );
     assert_eq!(
         phases(&mut base, &mut scheduler)[1],
         Phase::Finishing(Finishing::DeadLetter)

@@ -20,6 +20,8 @@ pub struct Table {
     index: Index,
     tenants: Tenants,
     body_budget: usize,
+    /// All live messages before this one wait for the end of their embargo.
+    embargoed_before: Position,
 }
 
 impl ops::Index<Position> for Table {
@@ -42,6 +44,7 @@ impl Table {
             index: Index::default(),
             tenants: Tenants::default(),
             body_budget,
+            embargoed_before: Position::default(),
         }
     }
 
@@ -58,6 +61,21 @@ impl Table {
 
     pub fn index(&self) -> &Index {
         &self.index
+    }
+
+    /// The live positions but the first, as far as those are known to wait for their embargo.
+    pub fn after_embargoed(&self) -> ops::RangeInclusive<Position> {
+        self.embargoed_before..=*Position::LIVE.end()
+    }
+
+    /// Lets `after_embargoed` leave out all that it can.
+    pub fn pass_embargoed(&mut self, state: &State) {
+        for (&position, _) in state.open.range(self.after_embargoed()) {
+            self.embargoed_before = position;
+            if !matches!(self[position].phase, Phase::Waiting(Wait::Embargo(_))) {
+                return;
+            }
+        }
     }
 
     pub fn body_budget(&self) -> usize {
@@ -101,6 +119,7 @@ impl Table {
         };
         self.index
             .add(position, &entry, self.tenants.change(entry.tenant));
+        self.embargoed_before = self.embargoed_before.min(position);
         let old = self.entries.insert(position, entry);
         assert!(old.is_none(), "{position:?} has an entry already");
     }
@@ -117,6 +136,7 @@ impl Table {
     }
 
     pub fn set_phase(&mut self, position: Position, next: Phase) {
+        self.embargoed_before = self.embargoed_before.min(position);
         self.change(position, |entry| {
             let phase = std::mem::replace(&mut entry.phase, next);
             assert!(
@@ -186,6 +206,11 @@ impl Table {
             assert!(
                 agrees(position, entry, open),
                 "{position:?} cannot be {phase:?}"
+            );
+            assert!(
+                position >= self.embargoed_before
+                    || matches!(phase, Phase::Waiting(Wait::Embargo(_))),
+                "{position:?} is taken for embargoed"
             );
             let may_run = phase.is_due() || matches!(phase, Phase::Leased(_));
             let may_have_room = may_run || phase == Phase::Waiting(Wait::Id);

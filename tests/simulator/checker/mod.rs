@@ -192,6 +192,8 @@ impl Checker {
         self.was_reset = true;
         for message in self.messages.values_mut() {
             (message.is_forgotten, message.not_before) = (true, message.published.not_before);
+            // It has had its ack, so it need not come a third time.
+            message.ended |= message.has_ended_once;
         }
     }
 

@@ -96,6 +96,11 @@ impl Checker {
             (message.ended, message.is_forgotten) = (false, false);
             message.not_before = message.not_before.min(Time(state.due));
             self.dying_at_reset.insert(*position);
+            if let Some(lease) = &state.lease {
+                let lease = self.leases.get_mut(&lease.token().to_string()).unwrap();
+                (lease.end, lease.timed_out) = (None, false);
+                lease.outcomes.clear();
+            }
         }
     }
 }

@@ -88,6 +88,9 @@ impl Checker {
         let justified = match result {
             RepairResult::PassedOver => {
                 is_left_to_live
+                    || self
+                        .given_up
+                        .contains(&self.messages[&position].published.id)
                     || self.repairs[&position.repair].cancelled
                     || self.messages[&position.in_stream()].was_removed
                     || self.messages[&position.in_stream()].is_forgotten
