@@ -38,10 +38,10 @@ each_sdk = set -e; $(foreach sdk,$(SDKS),$(MAKE) -C clients/$(sdk) $(1);)
 CONSOLE_TOOLS := tests/console/node_modules/.package-lock.json
 
 .PHONY: build build-for-tests build-sdks check generate release-fixtures demo simulate chaos fuzz \
-	bench bench-engine bench-growth bench-soak bench-tools bench-docs bench-failover lint-benches \
-	lint lint-rust lint-proto lint-python lint-sdks lint-console lint-fuzz lint-deploy test-console \
-	test test-rust test-sdks test-process test-conformance test-examples test-chaos test-install \
-	test-upgrade
+	bench bench-engine bench-growth bench-flow bench-soak bench-tools bench-docs bench-failover \
+	lint-benches lint lint-rust lint-proto lint-python lint-sdks lint-console lint-fuzz lint-deploy \
+	test-console test test-rust test-sdks test-process test-conformance test-examples test-chaos \
+	test-install test-upgrade
 # Targets share .tools/ and the build directory.
 .NOTPARALLEL:
 
@@ -187,6 +187,10 @@ bench-engine:
 
 bench-growth: bench-tools
 	$(SPEED) growth $(ARGS)
+
+# Its row `off` needs ACKGATE_OLD_BIN, a release build to compare with.
+bench-flow: bench-tools
+	$(SPEED) flow $(ARGS)
 
 bench-soak: bench-tools
 	$(SPEED) soak $(ARGS)

@@ -9,7 +9,8 @@ MVN := mvn --batch-mode --quiet --file java/pom.xml
 NODE_SDK := $(ROOT)/clients/typescript
 JAVA_SDK := $(ROOT)/clients/java
 
-.PHONY: rust python go typescript java lint lint-rust lint-python lint-go lint-typescript lint-java
+.PHONY: rust python go flow typescript java \
+	lint lint-rust lint-python lint-go lint-typescript lint-java
 .DELETE_ON_ERROR:
 
 rust:
@@ -20,6 +21,10 @@ python:
 
 go:
 	go -C go build -o build/consumer .
+
+# The programs of `make bench-flow`.
+flow:
+	go -C go build -o build/flow ./flow
 
 typescript: typescript/node_modules/.package-lock.json
 	$(MAKE) -C $(NODE_SDK) dist/index.js

@@ -1,1 +1,1 @@
-"""Throughput, latency, growth and a soak: `make bench`, `bench-growth` and `bench-soak`."""
+"""Throughput, latency, growth, flow control and a soak: `make bench` and its like."""

@@ -5,11 +5,11 @@ import resource
 import signal
 import sys
 
-from . import docs, growth, pairs, programs, results, soak, tables
+from . import docs, flow, growth, pairs, programs, results, soak, tables
 from .rows import ROWS, SIDES
 
-NAMES = {"pairs": [row.name for row in ROWS], "growth": list(growth.SIZES)}
-ROUNDS = {"pairs": 5, "growth": 3}
+NAMES = {"pairs": [row.name for row in ROWS], "growth": list(growth.SIZES), "flow": flow.ROWS}
+ROUNDS = {"pairs": 5, "growth": 3, "flow": 3}
 QUICK_SCALE = 0.25
 
 
@@ -34,6 +34,10 @@ def parse() -> argparse.Namespace:
         add("--scale", type=positive, help="multiplies the numbers of messages and the sizes")
         add("--quick", action="store_true", help=f"one round at a scale of {QUICK_SCALE}")
     commands["pairs"].add_argument("--alone", action="store_true", help="run no baselines")
+    commands["flow"].epilog = (
+        f"{flow.ONLY_BY_NAME} runs only if it is named, "
+        "and off only if ACKGATE_OLD_BIN names an older gateway."
+    )
     commands["soak"].add_argument("--minutes", type=positive, default=20, help="default 20")
 
     args = parser.parse_args()
@@ -42,7 +46,7 @@ def parse() -> argparse.Namespace:
             parser.error(f"there is no row {unknown[0]}; there are {', '.join(names)}")
         if args.rounds is not None and args.rounds < 1:
             parser.error("--rounds must be at least 1")
-        args.names = args.names or names
+        args.names = args.names or [name for name in names if name != flow.ONLY_BY_NAME]
         args.rounds = args.rounds or (1 if args.quick else ROUNDS[args.kind])
         args.scale = args.scale or (QUICK_SCALE if args.quick else 1)
     return args
@@ -53,7 +57,10 @@ def measure(args: argparse.Namespace) -> results.Results:
     sides = {row.through for row in rows}
     sides |= {row.against for row in rows if row.against and not args.alone}
     if not args.no_build:
-        programs.build(SIDES[name].program.language for name in sides)
+        languages = (SIDES[name].program.language for name in sides)
+        programs.build(["flow"] if args.kind == "flow" else ["rust", *languages])
+    if args.kind == "flow":
+        return results.make(flow.measure(args.names, args.rounds, args.scale), args.scale)
     if args.kind == "soak":
         return results.make(soak.measure(args.minutes))
     if args.kind == "growth":
@@ -80,6 +87,8 @@ def main() -> None:
     if args.record:
         results.record(args.kind, found)
         docs.refresh()
+    if args.kind == "flow" and flow.has_failed(found["figures"]):
+        sys.exit("a run has failed, and its row says why")
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ from .programs import ROOT
 PAGES = (ROOT / "docs/performance.md", ROOT / "README.md")
 CHART = ROOT / "docs/performance.svg"
 PART = re.compile(r"(<!-- generated: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
-COMMANDS = {"pairs": "make bench", "growth": "make bench-growth", "soak": "make bench-soak"}
+COMMANDS = {kind: f"make bench-{kind}" for kind in tables.OF_KIND} | {"pairs": "make bench"}
 
 
 def refresh() -> None:

@@ -10,7 +10,7 @@ from typing import Any
 from harness import eventually
 
 from . import programs, usage
-from .meter import Meter, Run, check_counts
+from .meter import Meter, Run, StatusMeter, check_counts
 from .pairs import NAME, interleave, tell
 from .programs import Program
 from .rows import SLOTS, WORKER
@@ -142,8 +142,11 @@ class Growth:
     def _work(
         self, service: Service, worker: Program, names: list[str], count: int, **more: Any
     ) -> Run:
-        ahead = count + more.get("defer", 0)
-        meter = Meter(self.on, list(service.consumers.values()), ahead, service)
+        meter = (
+            StatusMeter(self.on, service, "succeeded", count)
+            if "defer" in more
+            else Meter(self.on, list(service.consumers.values()), count, service)
+        )
         meter.worker.spawn(*worker.command(service.gateways[0].address, names, count, **more))
         result = meter.time(count, WARM_UP)
         meter.finish(count)

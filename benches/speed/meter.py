@@ -106,6 +106,19 @@ class Meter:
         return [process for part in self._parts.values() for process in part]
 
 
+class StatusMeter(Meter):
+    """Goes by a count in the status of the one subscription. JetStream settles what is parked."""
+
+    def __init__(self, stage: Stage, service: Service, field: str, ahead: int) -> None:
+        (self._name,) = service.consumers
+        self._gateway, self._field = service.gateways[0], field
+        self._goal = self._gateway.status(self._name)[field] + ahead
+        super().__init__(stage, [], ahead, service)
+
+    def unsettled(self) -> int:
+        return int(self._goal - self._gateway.status(self._name)[self._field])
+
+
 def check_counts(service: Service, succeeded: int) -> None:
     """The gateway must count so many successes, and no other ending."""
     statuses = service.gateways[0].statuses()

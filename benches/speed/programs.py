@@ -13,6 +13,7 @@ from harness.process import Process
 BENCHES = Path(__file__).resolve().parents[1]
 ROOT = BENCHES.parent
 RUST = ROOT / "target/bench/release/ackgate-bench"
+FLOW = BENCHES / "go/build/flow"
 
 Language = Literal["rust", "python", "typescript", "go", "java"]
 
@@ -52,8 +53,13 @@ def rust(role: str, **fields: Any) -> list[str]:
     return [str(RUST), json.dumps({"role": role} | fields)]
 
 
-def build(languages: Iterable[Language]) -> None:
-    command = ["make", "--silent", "-C", str(BENCHES), *sorted({"rust", *languages})]
+def flow(role: str, **fields: Any) -> list[str]:
+    return [str(FLOW), role, json.dumps(fields)]
+
+
+def build(targets: Iterable[str]) -> None:
+    """Of benches/Makefile: a language, or `flow`."""
+    command = ["make", "--silent", "-C", str(BENCHES), *sorted(set(targets))]
     subprocess.run(command, check=True, stdout=sys.stderr)
 
 

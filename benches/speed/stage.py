@@ -43,6 +43,7 @@ class Service:
     gateways: list[Gateway]
     consumers: dict[str, Consumer]
     prefix: str
+    config: dict[str, Any]
 
 
 class Stage:
@@ -88,12 +89,15 @@ class Stage:
             raise RuntimeError(f"the publisher exited with {code}")
         self.stream.wait_state(last_seq=self.published)
 
+    def wait_filled(self, publisher: Process) -> None:
+        self.wait_published(publisher)
+        # Otherwise the kernel would write the messages out during a run.
+        os.sync()
+
     def fill(self, total: int, **more: Any) -> None:
         """Publishes until the stream has had `total` messages."""
         if total > self.published:
-            self.wait_published(self.publisher(total - self.published, **more))
-            # Otherwise the kernel would write the messages out during a run.
-            os.sync()
+            self.wait_filled(self.publisher(total - self.published, **more))
 
     def sync_always(self) -> None:
         """Called once the stream is full, since filling it would take a sync for each message."""
@@ -103,7 +107,12 @@ class Stage:
         self.stream.wait_state(last_seq=self.published)
 
     @contextlib.contextmanager
-    def service(self, tables: dict[str, dict[str, Any]], gateways: int = 1) -> Iterator[Service]:
+    def service(
+        self,
+        tables: dict[str, dict[str, Any]],
+        gateways: int = 1,
+        kind: type[SecureGateway] = SecureGateway,
+    ) -> Iterator[Service]:
         """New gateways with these subscriptions. All that they stored is removed afterwards."""
         prefix = f"run{next(self._numbers)}"
         config: dict[str, Any] = {
@@ -113,14 +122,9 @@ class Stage:
         if self._authority:
             config["tls"] = self._authority.issue().files | self.tls
         consumers = {name: self.stream.consumer(f"{prefix}_{name}") for name in tables}
-        service = Service([], consumers, prefix)
+        service = Service([], consumers, prefix, config)
         for _ in range(gateways):
-            gateway = self.rig.gateway(self.nats, config, SecureGateway)
-            assert isinstance(gateway, SecureGateway)
-            gateway.client = self.tls
-            service.gateways.append(gateway.start())
-            for consumer in consumers.values():
-                self._wait_for(consumer)
+            self.add_gateway(service, kind)
         yield service
         owner = service.gateways[0]
         if any(status["owner"] != owner.address for status in owner.statuses()):
@@ -132,6 +136,15 @@ class Stage:
             consumer.delete()
         for stream in self.js.streams(f"{prefix}_"):
             stream.delete()
+
+    def add_gateway(self, service: Service, kind: type[SecureGateway] = SecureGateway) -> Gateway:
+        gateway = self.rig.gateway(self.nats, service.config, kind)
+        assert isinstance(gateway, SecureGateway)
+        gateway.client = self.tls
+        service.gateways.append(gateway.start())
+        for consumer in service.consumers.values():
+            self._wait_for(consumer)
+        return gateway
 
     @contextlib.contextmanager
     def durable(self, start: int) -> Iterator[Consumer]:

@@ -1,5 +1,6 @@
 """Turns results into the Markdown that is printed, and that the docs hold."""
 
+import operator
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from statistics import median
@@ -15,6 +16,12 @@ GROWTH_TITLES = {
     "waiting": "waiting messages",
     "workers": "workers",
     "subscriptions": "busy subscriptions",
+}
+# The kinds of aim that a finding of `flow` may have.
+AIMS = {
+    "least": ("at least", operator.ge),
+    "most": ("at most", operator.le),
+    "under": ("under", operator.lt),
 }
 
 
@@ -152,6 +159,25 @@ def soak(results: Results) -> dict[str, str]:
     return {"soak": _table(head, rows)}
 
 
+def flow(results: Results) -> dict[str, str]:
+    rows = (
+        flow_cells(row, one) for row, findings in results["figures"].items() for one in findings
+    )
+    return {"flow": _table(["Row", "What", "Measured", "Aim"], rows)}
+
+
+def flow_cells(row: str, finding: dict[str, Any]) -> list[str]:
+    if "failure" in finding:
+        return [f"`{row}`", f"The run failed: {finding['failure']}", "", "**missed**"]
+    value, aim = finding["value"], ""
+    for kind, (words, holds) in AIMS.items():
+        if kind in finding:
+            verdict = "met" if holds(value, finding[kind]) else "**missed**"
+            aim = f"{words} {finding[kind]:,g}, {verdict}"
+    digits = 0 if isinstance(value, int) or value >= 100 else 1 if value >= 10 else 3
+    return [f"`{row}`", finding["what"], f"{value:,.{digits}f}", aim]
+
+
 def _column(runs: Runs, field: str) -> list[float]:
     return [run[field] for run in runs]
 
@@ -171,4 +197,4 @@ def _table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n".join([lines[0], "|---" * len(head) + "|", *lines[1:]]) if lines[1:] else ""
 
 
-OF_KIND = {"pairs": pairs, "growth": growth, "soak": soak}
+OF_KIND = {"pairs": pairs, "growth": growth, "soak": soak, "flow": flow}
