@@ -194,6 +194,10 @@ class Gateway(Process):
             subscription, timeout, **dict.fromkeys((*ENDINGS, "open"), 0) | counts
         )
 
+    def tenants(self, *flags: object, subscription: str = SUBSCRIPTION) -> dict[str | None, dict]:
+        """The rows of `ackgate tenants`, by name. The tenant "" is under None."""
+        return {row["name"]: row for row in self.cli_json("tenants", subscription, *flags)}
+
     def dead_letters(self, subscription: str = SUBSCRIPTION) -> list[dict]:
         return self.cli_json("dead", "list", subscription)
 

@@ -40,8 +40,10 @@ def terminate(reason: str = "") -> Verdict:
     return {"terminate": pb.Terminate(reason=reason)}
 
 
-def defer(reason: str = "", delay: float | None = None) -> Verdict:
-    return {"defer": pb.Defer(reason=reason, delay=duration(delay))}
+def defer(reason: str = "", delay: float | None = None, scope: str = "unspecified") -> Verdict:
+    """`scope` is `message`, `tenant` or `subscription`."""
+    scope = f"DEFER_SCOPE_{scope.upper()}"
+    return {"defer": pb.Defer(reason=reason, delay=duration(delay), scope=scope)}
 
 
 @dataclass(repr=False)

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import pytest
-from harness import Gateway, Stream, ack, eventually, nak
+from harness import Stream, ack, eventually, nak
 from harness.commands import ackgate
 from harness.ports import HOST
 from harness.repairs import REDRIVE, dead_ids, make_dead_letters, repair
@@ -21,20 +21,16 @@ def publish(orders: Stream, **tenants: str) -> None:
         orders.publish({"tenant": tenant} if tenant else {}, id=id)
 
 
-def tenants(gateway: Gateway, *flags: object) -> dict[str | None, dict]:
-    return {row["name"]: row for row in gateway.cli_json("tenants", "billing", *flags)}
-
-
 def test_tenants_are_listed_with_the_busiest_first(orders, serve):
     gateway = serve(tenant=TENANT, tenants={"big": {"weight": 3}})
     assert b"has no tenant that" in gateway.cli("tenants", "billing").stdout
     publish(orders, a="big", b="big", c="big", d=ODD, e=ODD, f="")
     gateway.worker(slots=6).take_many(6)
 
-    found = [(name, row["running"], row["weight"]) for name, row in tenants(gateway).items()]
+    found = [(name, row["running"], row["weight"]) for name, row in gateway.tenants().items()]
 
     assert found == [("big", 3, 3), (ODD, 2, 1), (None, 1, 1)]
-    assert list(tenants(gateway, "--tenant", ODD)) == [ODD]
+    assert list(gateway.tenants("--tenant", ODD)) == [ODD]
     table = gateway.cli("tenants", "billing").stdout.decode().splitlines()
     assert [line.split()[0] for line in table] == ["TENANT", "big", "-a.b", '""']
     assert "\x1b" not in "".join(table)
@@ -58,7 +54,7 @@ def test_a_tenants_pause_outlives_a_failover_an_apply_and_a_plain_resume(rig, na
     worker = other.worker(lambda _: ack(), slots=2)
 
     other.wait_counts(succeeded=1, open=1)
-    assert (worker.ids, tenants(other)["a"]["held_by"]) == (["second"], "paused")
+    assert (worker.ids, other.tenants()["a"]["held_by"]) == (["second"], "paused")
     other.cli("resume", "billing", "--tenant", "a")
     other.wait_counts(succeeded=2)
 

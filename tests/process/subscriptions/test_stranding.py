@@ -4,12 +4,11 @@ import re
 
 import pytest
 from harness import Gateway, JetStream, ack, eventually
+from harness.parking import PARK_AFTER, with_and_without_copies
 from harness.replicas import apply, billing, refusal, run_apply
 
-# Parking starts above 10,000.
-COUNT = 12_000
+COUNT = PARK_AFTER + 2000
 LATER = {"Ackgate-Not-Before": "2200-01-01T00:00:00Z"}
-each_retention = pytest.mark.parametrize("retention", ["limits", "workqueue"])
 
 
 def park(js: JetStream, gateway: Gateway) -> None:
@@ -30,7 +29,7 @@ def parked(rig, nats, js, retention) -> Gateway:
     return gateway
 
 
-@each_retention
+@with_and_without_copies
 def test_delete_is_refused_unless_it_may_discard(js, parked):
     for flags in ([], ["--yes"]):
         said = parked.cli("delete", "billing", *flags, stdin=b"y\n", code=1).stderr.decode()
@@ -43,7 +42,7 @@ def test_delete_is_refused_unless_it_may_discard(js, parked):
     assert [stream.name for stream in js.streams() if "billing" in stream.name] == []
 
 
-@each_retention
+@with_and_without_copies
 def test_a_reset_does_not_open_the_way(parked):
     parked.cli("pause", "billing")
     (counted,) = parked.cli_json("reset", "billing", "--ledger", "--yes")
@@ -53,7 +52,7 @@ def test_a_reset_does_not_open_the_way(parked):
     assert "parked message" in refusal(parked, billing(stream="OTHER"))
 
 
-@each_retention
+@with_and_without_copies
 def test_a_change_of_stream_is_refused_unless_it_may_discard(js, parked):
     moved = billing(stream="OTHER")
     assert "--discard-parked" in refusal(parked, moved)
