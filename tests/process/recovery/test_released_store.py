@@ -53,7 +53,15 @@ def test_commands_print_what_they_did(gateway, facts):
 
 def test_the_registry_has_the_settings_and_the_pause(gateway, folder):
     changes = gateway.cli_json("apply", folder / "subscriptions.toml", "--dry-run")
-    assert [change["action"] for change in changes] == ["none", "none"]
+    differences = [
+        (change["subscription"], one["key"], one["before"], one["after"])
+        for change in changes
+        for one in change["differences"]
+    ]
+    # The stored value stays until an `apply`, though the default has risen since 0.1.0.
+    risen = [("billing", "max_waiting", "20000", "1000000")] if folder.name == "0.1.0" else []
+    assert differences == risen
+    assert [change["action"] for change in changes] == ["update" if risen else "none", "none"]
     gateway.wait_status("sandbox", state="paused")
 
 
