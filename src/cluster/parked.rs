@@ -23,8 +23,12 @@ impl Parked {
         if self.count == 0 {
             return Ok(());
         }
+        let lag = match self.is_exact {
+            true => "",
+            false => " (if the last has just ended, try again in a few seconds)",
+        };
         Err(RegistryError::Refused(format!(
-            "{name} has {self}, which {change} would lose; let them run first, or {way_round}"
+            "{name} has {self}, which {change} would lose; let them run first{lag}, or {way_round}"
         )))
     }
 }

@@ -288,7 +288,8 @@ fn a_ledger_far_behind_its_consumer_halts_until_an_operator_accepts_that() {
     // A new owner finds that the consumer has had acks for all the others.
     rig.consumer.as_mut().unwrap().delivered = 150;
     rig.sync = ConsumerSync::new(1 << 20);
-    rig.restart();
+    rig.sync.begin(&mut rig.base.context(), false);
+    rig.run();
     let behind = Obstacle::LedgerBehind {
         acked: 149,
         stream_keeps_them: true,

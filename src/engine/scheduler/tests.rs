@@ -41,6 +41,7 @@ fn fail(base: &mut Base, scheduler: &mut Scheduler, position: Position) {
     scheduler.reschedule(&mut base.context(), position, |s| {
         (s.attempts, s.due) = (1, due)
     });
+    scheduler.shed_bodies();
 }
 
 #[test]

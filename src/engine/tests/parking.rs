@@ -16,7 +16,7 @@ fn those_that_run_last_are_parked_once_the_floor_is_in_place_and_none_runs_early
         rig.publish("a");
         rig.reply(nak(Some(seconds * SECOND)));
     }
-    assert_eq!((acked(&rig), rig.floor), (vec![], None));
+    assert_eq!((acked(&rig), rig.floor), (vec![], Some(1)));
     rig.deliveries.clear();
     rig.wait(SECOND);
     assert_eq!((acked(&rig), rig.floor), (vec![1, 3], Some(1)));
