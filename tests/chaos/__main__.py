@@ -16,7 +16,7 @@ from .run import run
 def main() -> int:
     parser = argparse.ArgumentParser(prog="chaos", description=__doc__)
     parser.add_argument("--seed", type=int, default=random.randrange(1_000_000))
-    parser.add_argument("--messages", type=int, default=1_000_000)
+    parser.add_argument("--messages", type=int, default=1_000_000, help="beside the backlogs")
     parser.add_argument("--faults", type=int, default=200)
     parser.add_argument("--nodes", type=int, choices=(1, 3), default=3, help="of NATS")
     parser.add_argument("--keep", action="store_true", help="keep the logs of a good run too")

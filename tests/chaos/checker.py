@@ -1,12 +1,13 @@
-"""Judges G1 to G7, and the repairs, from a history. `proofs` has the rules of evidence."""
+"""Judges G1 to G7, flow control and repairs from a history. `proofs` has the rules of evidence."""
 
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from . import retries
+from . import flow, parking, retries
 from .endings import Endings
 from .history import COUNTS, ENDINGS, DeadLetter, History
+from .holds import Holds
 from .proofs import Leases, follows, is_fatal, judge_death
 from .repairs import Repairs
 
@@ -46,9 +47,14 @@ class _Checker:
         self.check_endings()
         for sequence, message in self.history.messages.items():
             leases, letter = self.leases.live.get(sequence, []), self.letters.get(sequence)
-            for text in retries.judge(message.published, leases, letter):
+            for text in retries.judge(max(message.published, message.due), leases, letter):
                 self.report("G5", sequence, text)
-        for breach in Repairs(self.history, self.leases).judge():
+        for breach in (
+            *Repairs(self.history, self.leases).judge(),
+            *Holds(self.history, self.leases).judge(),
+            *flow.judge(self.history, self.leases),
+            *parking.judge(self.history),
+        ):
             self.report(*breach)
         if self.history.unsettled:
             self.report("G1", None, f"{self.history.unsettled} messages are unsettled in JetStream")
@@ -66,6 +72,10 @@ class _Checker:
             message = self.history.messages.get(at)
             if message is None or message[:3] != (lease.id, lease.key, lease.version):
                 self.report("G1", at, f"{name} delivered {lease.id}, but the stream has {message}")
+            elif lease.body_id != lease.id:
+                self.report("G1", at, f"{name} of {lease.id} had the payload of {lease.body_id}")
+            elif lease.tenant != message.tenant:
+                self.report(flow.FLOW, at, f"{name} named {lease.tenant!r} as tenant of {message}")
             if lease.token in tokens:
                 self.report("G6", at, f"{name} was given out twice")
             tokens.add(lease.token)
@@ -138,7 +148,7 @@ class _Checker:
         own, doubts = {name: self.verdict.endings[name] for name in COUNTS}, self.verdict.doubts
         own["received"] = len(history.messages)
         if not history.ordered:
-            # A sequence of a work queue that nobody saw was skipped, or held a resend's copy.
+            # Where acks delete, a sequence that nobody saw was skipped, or held a resend's copy.
             unseen = history.last_sequence - len(history.messages)
             copies = max(0, min(unseen, final["received"] - own["received"]))
             own["received"] += copies

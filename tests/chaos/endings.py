@@ -54,7 +54,7 @@ class Endings:
         busy: dict[str, tuple[int, float]] = {}
         ended_by, erased = self._ended_by(), self._history.erased()
         for at, message in sorted(self._history.messages.items()):
-            (id, key, version, _), run = message, self._leases.live.get(at, [])
+            (id, key, version), run = message[:3], self._leases.live.get(at, [])
             ahead, until = busy.get(key, (0, 0.0))
             if run and run[0].received < until:
                 yield "G4", at, f"it was leased before #{ahead} of {key} had ended"

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from . import records
-from .settings import ORDERS
+from .settings import ORDERS, WITH_TENANTS
 
 ENDINGS = ("succeeded", "duplicate", "stale", "dead", "expired")
 COUNTS = ("received", *ENDINGS, "open")
@@ -23,6 +23,29 @@ class Message(NamedTuple):
     version: int | None
     # It was not in the stream before this.
     published: float = 0.0
+    tenant: str = ""
+    # The end of its embargo.
+    due: float = 0.0
+
+
+class Pause(NamedTuple):
+    """The tenant was surely paused between these times."""
+
+    tenant: str
+    since: float
+    until: float
+
+
+class Gauges(NamedTuple):
+    """From one status."""
+
+    time: float
+    owner: str
+    # How many sequences JetStream had acks or terms for, just before. Zero if it did not say.
+    settled: int
+    ended: int
+    parked: int
+    holds: int
 
 
 class DeadLetter(NamedTuple):
@@ -78,16 +101,22 @@ class Lease:
     last_error: str
     repair: str
     forced: bool
+    tenant: str
+    # The id in the payload that came with it.
+    body_id: str
     # It was granted between these two. A frozen worker reads its deliveries late.
     call_made: float
     received: float
     verdict: str = ""
     delay: float = 0.0
+    # Of a defer that holds back more than its message: "tenant" or "subscription".
+    scope: str = ""
     # Its outcome was not sent before this.
     answered: float = 0.0
     receipts: int = 0
-    # When its receipt came.
+    # When its receipt came, and when the call was made that brought the receipt.
     recorded: float = 0.0
+    recorded_in: float = 0.0
     timed_out: bool = False
     # Revoked before any receipt. That proves nothing of an outcome that was sent earlier.
     revoked: bool = False
@@ -112,6 +141,9 @@ class History:
     name: str
     # Whether it has keys, versions and order.
     ordered: bool
+    # Whether a dead letter holds its key.
+    holds: bool = False
+    has_tenants: bool = False
     # By sequence.
     messages: dict[int, Message] = field(default_factory=dict)
     last_sequence: int = 0
@@ -124,10 +156,18 @@ class History:
     # What operators listed on the way: by the wall clock when each asked, and the letters.
     listings: list[tuple[float, list[DeadLetter]]] = field(default_factory=list)
     repairs: list[Repair] = field(default_factory=list)
+    # By sequence: when an operator first asked to discard its dead letter, and by the wall clock
+    # when that was first confirmed.
+    discards_asked: dict[int, float] = field(default_factory=dict)
+    discarded: dict[int, float] = field(default_factory=dict)
+    pauses: list[Pause] = field(default_factory=list)
     # By repair, how many entries of the audit log give its result.
     audited: Counter[str] = field(default_factory=Counter)
     # Messages for which JetStream has no ack or term at the end.
     unsettled: int = 0
+    # Messages that are parked at the end.
+    parked: int = 0
+    gauges: list[Gauges] = field(default_factory=list)
     # The gateway's own counts: during the run, with the owner that gave them, and at the end.
     samples: list[tuple[str, dict[str, int]]] = field(default_factory=list)
     counts: dict[str, int] = field(default_factory=dict)
@@ -150,14 +190,15 @@ class History:
                     own[item[0]] = lease = Lease(*item, call_made, time)
                     self.leases.append(lease)
             elif kind == "answered":
-                for token, verdict, delay in items:
+                for token, verdict, delay, scope in items:
                     lease = own[token]
                     lease.verdict, lease.delay, lease.answered = verdict, delay, time
+                    lease.scope = scope
             elif kind == "recorded":
                 for token in items:
                     if token in own:
                         own[token].receipts += 1
-                        own[token].recorded = time
+                        own[token].recorded, own[token].recorded_in = time, call_made
                     else:
                         self.stray_receipts.append(token)
             elif kind == "revoked":
@@ -172,46 +213,67 @@ def load(folder: Path, name: str) -> History:
     history = History(
         name,
         ordered=name == ORDERS,
+        holds=name == ORDERS,
+        has_tenants=name in WITH_TENANTS,
         last_sequence=end["last_sequence"],
         audited=Counter(end["audited"]),
         kept_letters=[DeadLetter(*letter) for letter in end["dead_letters"]],
         unsettled=end["unsettled"],
+        parked=end["parked"],
         counts=end["counts"],
     )
-    for kind, subscription, what in records.read(folder / "repairs.jsonl"):
-        if subscription == name and kind == "listed":
-            history.listings.append((what["asked"], [DeadLetter(*x) for x in what["letters"]]))
-        elif subscription == name:
-            state, counts, rows, ended = end["reports"].get(what["id"], ("not listed", {}, [], 0))
-            reported = {"state": state, "counts": counts, "rows": [Row(*row) for row in rows]}
-            history.repairs.append(Repair(**what, **reported, ended=ended or math.inf))
+    for kind, subscription, what in records.read(folder / "operators.jsonl"):
+        if subscription == name:
+            _add_operation(history, kind, what, end["reports"])
     seen = history.kept_letters + [x for _, letters in history.listings for x in letters]
     history.dead_letters = sorted({letter for letter in seen if not letter.repair})
     for path in sorted(folder.glob(f"worker-*/{name}-*.jsonl")):
         history.add_worker(records.read(path))
-    for _, subscription, state, _, _, owner, counts in records.read(folder / "statuses.jsonl"):
+    for time, subscription, state, _, _, owner, counts, gauges in records.read(
+        folder / "statuses.jsonl"
+    ):
         # A replica that has no ledger loaded, or cannot reach the owner, has no counts to give.
         if subscription == name and (state == "running" or any(counts.values())):
             history.samples.append((owner, counts))
+            ended = sum(counts[ending] for ending in ENDINGS)
+            history.gauges.append(Gauges(time, owner, ended=ended, **gauges))
 
     confirmed = _rows(folder / f"publisher-{name}" / "confirmed.jsonl")
     if history.ordered:
-        sent = {number: time for _, number, time, *_ in confirmed}
+        # By number, what the publisher knows beside the id, the key and the version.
+        sent = {row[1]: row[5:] for row in confirmed}
         stored = _rows(folder / f"stream-{name}.jsonl")
-        history.messages = {at: Message(*what, sent.get(n, 0.0)) for at, n, *what in stored}
+        history.messages = {at: Message(*what, *sent.get(n, ())) for at, n, *what in stored}
         lost = len(sent.keys() - {row[1] for row in stored})
     else:
-        # A work queue has forgotten its messages. Workers know of a resend that was stored twice.
-        history.messages = {at: Message(*what, time) for at, _, time, *what in confirmed}
+        # The stream has forgotten its messages. Workers know of a resend that was stored twice.
+        history.messages = {at: Message(*what) for at, _, *what in confirmed}
         lost = len(confirmed) - len(history.messages)
-        for lease in history.leases:
-            if lease.sequence not in history.messages and lease.sequence <= history.last_sequence:
-                history.messages[lease.sequence] = Message(lease.id, lease.key, lease.version)
+        for x in history.leases:
+            if x.sequence not in history.messages and x.sequence <= history.last_sequence:
+                history.messages[x.sequence] = Message(x.id, x.key, x.version, tenant=x.tenant)
         if end["stored"] and not history.unsettled:
-            history.notes.append(f"the work queue has kept {end['stored']} settled messages")
+            history.notes.append(f"the stream has kept {end['stored']} settled messages")
     if lost:
         history.notes.append(f"JetStream lost {lost} messages that it had confirmed")
     return history
+
+
+def _add_operation(history: History, kind: str, what: dict, reports: dict) -> None:
+    if kind == "listed":
+        history.listings.append((what["asked"], [DeadLetter(*x) for x in what["letters"]]))
+    elif kind == "paused":
+        history.pauses.append(Pause(**what))
+    elif kind == "discarding":
+        for at in what["sequences"]:
+            history.discards_asked.setdefault(at, what["asked"])
+    elif kind == "discarded":
+        for at in what["sequences"]:
+            history.discarded.setdefault(at, what["ended"])
+    else:
+        state, counts, rows, ended = reports.get(what["id"], ("not listed", {}, [], 0))
+        reported = {"state": state, "counts": counts, "rows": [Row(*row) for row in rows]}
+        history.repairs.append(Repair(**what, **reported, ended=ended or math.inf))
 
 
 def _rows(path: Path) -> list[list]:

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import json
+import random
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -20,12 +21,14 @@ from ackgate.v1.repairs_pb2 import GetRepairReportRequest, ListRepairsRequest
 from .connection import Connection
 from .history import COUNTS, RESULTS, DeadLetter, Row
 from .records import Log
-from .settings import JOBS, ORDERS, SUBSCRIPTIONS, stream_of
+from .settings import ORDERS, RETENTIONS, SUBSCRIPTIONS, stream_of
 from .system import System
 from .worker import OPTIONS
 
 T = TypeVar("T")
 READ_BATCH = 2000
+# Seconds. Each try waits longer, so that an overloaded machine gets its answer in the end.
+CALL_TIMEOUTS = (2.0, 2.0, 2.0, 4.0, 8.0, 16.0)
 
 
 def persist(attempt: Callable[[], T], seconds: float = 60) -> T:
@@ -39,6 +42,11 @@ def persist(attempt: Callable[[], T], seconds: float = 60) -> T:
             time.sleep(0.2)
 
 
+def with_rising_timeouts(attempt: Callable[[float], T]) -> T:
+    timeouts = itertools.cycle(CALL_TIMEOUTS)
+    return persist(lambda: attempt(next(timeouts)), seconds=180)
+
+
 class Observer:
     def __init__(self, system: System) -> None:
         self._folder = system.folder
@@ -49,14 +57,10 @@ class Observer:
         self.received = dict.fromkeys(SUBSCRIPTIONS, 0)
 
     def api(self, path: str, **body: object) -> dict:
-        def ask() -> dict:
-            with contextlib.closing(Connection(next(self._nats), 2)) as connection:
-                return connection.api(path, **body)
-
-        return persist(ask)
+        return persist(lambda: self._ask_nats(path, 2, **body))
 
     def create_streams(self) -> None:
-        for name, retention in ((ORDERS, "limits"), (JOBS, "workqueue")):
+        for name, retention in RETENTIONS.items():
             stream, subjects = stream_of(name), [f"{name}.>"]
             config = {"retention": retention, "storage": "file", "num_replicas": self._nodes}
             self.api(f"STREAM.CREATE.{stream}", name=stream, subjects=subjects, **config)
@@ -70,6 +74,10 @@ class Observer:
         with grpc.insecure_channel(f"{HOST}:{next(self._gateways)}", OPTIONS) as channel:
             return getattr(AdminServiceStub(channel), method)(request, timeout=timeout)
 
+    def insist(self, method: str, request: Any) -> Any:
+        """A call that times out is made again elsewhere, and the first may still arrive."""
+        return with_rising_timeouts(lambda timeout: self.call(method, request, timeout))
+
     def dead_letters(self, name: str, timeout: float = 30) -> list[DeadLetter]:
         request = ListDeadLettersRequest(subscription=name, page_size=1000)
         return [
@@ -80,22 +88,26 @@ class Observer:
 
     def unsettled(self, name: str) -> int:
         """How many messages JetStream has yet to deliver, or has no ack or term for."""
-        info = self.api(f"CONSUMER.INFO.{stream_of(name)}.ackgate_{name}")
+        info = self.api(_consumer_info(name))
         return info["num_pending"] + info["num_ack_pending"]
 
     @contextlib.contextmanager
     def sampling(self) -> Iterator[None]:
-        """Logs [time, subscription, state, blocked_by, detail, owner, counts], again and again."""
+        """Logs [time, subscription, state, blocked_by, detail, owner, counts, gauges] all along."""
         log, over = Log(self._folder / "statuses.jsonl"), threading.Event()
 
         def sample() -> None:
-            for name in itertools.cycle(SUBSCRIPTIONS):
-                if over.wait(0.25):
+            # In random order, since turns would give each subscription always the same gateway.
+            while True:
+                name = random.choice(SUBSCRIPTIONS)
+                if over.wait(0.2):
                     return
+                settled = self._settled(name)
                 with contextlib.suppress(grpc.RpcError):
                     s = self.status(name, timeout=1)
                     state = (s.state, s.blocked_by, s.detail, s.owner)
-                    log.write(time.monotonic(), name, *state, _counts(s))
+                    gauges = {"settled": settled, "parked": s.parked, "holds": s.holds}
+                    log.write(time.monotonic(), name, *state, _counts(s), gauges)
                     self.received[name] = max(self.received[name], s.counts.received)
 
         thread = threading.Thread(target=sample, daemon=True)
@@ -109,11 +121,13 @@ class Observer:
 
     def save_end(self, name: str) -> None:
         state = self.api(f"STREAM.INFO.{stream_of(name)}")["state"]
+        status = persist(lambda: self.status(name))
         end = {
             "last_sequence": state["last_seq"],
             "stored": state["messages"],
             "unsettled": self.unsettled(name),
-            "counts": _counts(persist(lambda: self.status(name))),
+            "counts": _counts(status),
+            "parked": status.parked,
             "dead_letters": persist(lambda: self.dead_letters(name)),
             "audited": persist(lambda: self._audited(name)),
             "reports": persist(lambda: self._reports(name)),
@@ -121,6 +135,18 @@ class Observer:
         if name == ORDERS:
             persist(lambda: self._save_stream(name, state["last_seq"]))
         (self._folder / f"end-{name}.json").write_text(json.dumps(end))
+
+    def _ask_nats(self, path: str, patience: float, **body: object) -> dict:
+        with contextlib.closing(Connection(next(self._nats), patience)) as connection:
+            return connection.api(path, **body)
+
+    def _settled(self, name: str) -> int:
+        """How many sequences JetStream has acks or terms for. Zero if it does not say at once."""
+        try:
+            info = self._ask_nats(_consumer_info(name), 0.3)
+        except OSError:
+            return 0
+        return info["delivered"]["stream_seq"] - info["num_ack_pending"]
 
     def _pages(self, method: str, request: Any, timeout: float = 30) -> Iterator[Any]:
         while True:
@@ -176,6 +202,10 @@ class Observer:
                     if sequence >= last:
                         break
                 log.write(*batch)
+
+
+def _consumer_info(name: str) -> str:
+    return f"CONSUMER.INFO.{stream_of(name)}.ackgate_{name}"
 
 
 def _counts(status: pb.SubscriptionStatus) -> dict[str, int]:

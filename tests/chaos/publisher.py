@@ -1,7 +1,7 @@
-"""A process that publishes one stream's messages at an even pace, each until it is confirmed.
+"""A process that publishes one stream's messages by their timetable, each until it is confirmed.
 
-Its log has a record for each batch of confirmations: [[sequence, number, first sent, id, key,
-version], ...].
+Its log has a record for each batch of confirmations: [[sequence, number, id, key, version, first
+sent, tenant, end of its embargo], ...].
 """
 
 import argparse
@@ -10,11 +10,12 @@ import itertools
 import json
 import os
 import time
+from datetime import datetime, timezone
 from pathlib import Path
 
 from .connection import Connection
 from .records import Log
-from .workload import Event, events
+from .workload import Event, timetable
 
 BATCH = 1000
 TICK = 0.1
@@ -45,19 +46,28 @@ class Publisher:
 
     def _exchange(self, confirmed: list[tuple]) -> None:
         self._connection = self._connection or Connection(next(self._ports), PATIENCE)
-        requests = {number: self._request(number, e) for number, (_, e) in self.unconfirmed.items()}
+        requests = {
+            number: self._request(number, *each) for number, each in self.unconfirmed.items()
+        }
         self._connection.send(requests)
         for frame in itertools.islice(self._connection.messages(), len(requests)):
             number = int(frame.subject.rpartition(".")[2])
             answer = json.loads(frame.payload or "{}")
             if answer.get("seq") and "error" not in answer and number in self.unconfirmed:
                 sent, event = self.unconfirmed.pop(number)
-                confirmed.append((answer["seq"], number, sent, event.id, event.key, event.version))
+                message = (*event[:3], sent, event.tenant, sent + event.embargo)
+                confirmed.append((answer["seq"], number, *message))
 
-    def _request(self, number: int, event: Event) -> tuple[bytes, bytes, bytes]:
+    def _request(self, number: int, sent: float, event: Event) -> tuple[bytes, bytes, bytes]:
         # The stream's own dedupe absorbs a resend, and lets the planned duplicates through.
-        headers = b"NATS/1.0\r\nNats-Msg-Id: %d\r\n\r\n" % number
-        return self._subject, headers, json.dumps({"number": number, **event._asdict()}).encode()
+        headers = f"NATS/1.0\r\nNats-Msg-Id: {number}\r\n"
+        if event.embargo:
+            due = sent + event.embargo - time.monotonic() + time.time()
+            headers += (
+                f"Ackgate-Not-Before: {datetime.fromtimestamp(due, timezone.utc).isoformat()}\r\n"
+            )
+        payload = json.dumps({"number": number, **event._asdict()})
+        return self._subject, f"{headers}\r\n".encode(), payload.encode()
 
 
 def main() -> None:
@@ -71,20 +81,20 @@ def main() -> None:
     args = parser.parse_args()
 
     publisher = Publisher(args.subscription, args.ports, Log(Path("confirmed.jsonl")))
-    source = enumerate(events(args.subscription, args.seed))
+    source = timetable(args.subscription, args.seed, args.count, args.seconds)
     started, taken, parent = time.monotonic(), 0, os.getppid()
-    while taken < args.count or publisher.unconfirmed:
+    upcoming = next(source, None)
+    while upcoming or publisher.unconfirmed:
         now = time.monotonic()
         if now > started + args.lifetime or os.getppid() != parent:
             raise SystemExit(f"gave up after {taken} messages")
-        due = min(args.count, int(args.count * (now - started) / args.seconds)) - taken
-        room = BATCH - len(publisher.unconfirmed)
-        for number, event in itertools.islice(source, min(due, room)):
-            publisher.unconfirmed[number] = (now, event)
-            taken += 1
+        while upcoming and started + upcoming[0] <= now and len(publisher.unconfirmed) < BATCH:
+            publisher.unconfirmed[taken] = (now, upcoming[1])
+            taken, upcoming = taken + 1, next(source, None)
+        is_behind = len(publisher.unconfirmed) == BATCH
         if publisher.unconfirmed:
             publisher.flush()
-        if due <= room:
+        if not is_behind:
             time.sleep(TICK)
 
 

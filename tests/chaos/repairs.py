@@ -2,6 +2,7 @@
 
 import bisect
 import itertools
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
@@ -54,8 +55,10 @@ class Repairs:
             yield "has two rows for one message"
         if met - chosen:
             yield f"matched {sorted(met - chosen)[:5]}, which nobody asked for"
-        # Another repair may have removed a dead letter, or written it anew behind the range.
-        missed = [at for at in chosen - met if repair.kind == "replay" or at not in self._rows]
+        missed = chosen - met
+        if repair.kind == "redrive":
+            # A dead letter may have been removed, or written anew behind the range.
+            missed = {at for at in missed if at not in self._rows and not self._may_be_removed(at)}
         if missed and repair.state == "finished":
             yield f"has no row for {len(missed)} messages, such as #{min(missed)}"
         if (entries := self._history.audited[repair.id]) != 1:
@@ -93,9 +96,9 @@ class Repairs:
             acks = (x for x in leases.live.get(row.sequence, ()) if is_acked([x]))
             return not run and not any(ack.recorded < repair.asked for ack in acks)
         if row.result == "passed_over":
-            # Another repair may have removed the dead letter that held its payload.
+            # The dead letter that held its payload may have been removed.
             return repair.state == "cancelled" or (
-                repair.kind == "redrive" and "succeeded" in self._results(row.sequence)
+                repair.kind == "redrive" and self._may_be_removed(row.sequence)
             )
         return True
 
@@ -128,7 +131,7 @@ class Repairs:
                     yield "G3", lease.sequence, text
 
     def _judge_letters(self) -> Iterator[Breach]:
-        """Only a success removes a dead letter, and of repairs only a replay makes one."""
+        """Only a success or a discard removes a dead letter. Of repairs, only replays make one."""
         kept = {letter.sequence: letter for letter in self._history.kept_letters}
         died = {letter.sequence for letter in self._history.dead_letters}
         died |= {at for at, run in self._leases.live.items() if any(map(is_fatal, run))}
@@ -136,15 +139,16 @@ class Repairs:
             rows, letter = self._rows.get(at, {}), kept.get(at)
             died_again = self._died_in_a_replay(at)
             succeeded = "succeeded" in self._results(at)
-            if letter is None and (at in died or died_again) and not succeeded:
+            if letter is None and (at in died or died_again) and not self._may_be_removed(at):
                 yield "G1", at, "its dead letter is gone, and no repair of it succeeded"
             if letter and succeeded and not died_again:
                 yield REPAIR, at, "its dead letter has stayed, though a repair of it succeeded"
+            if letter and at in self._history.discarded and not died_again:
+                yield REPAIR, at, "its dead letter has stayed, though it was discarded"
             if letter and letter.repair and letter.repair not in rows:
                 yield REPAIR, at, f"its dead letter names {letter.repair}, which never met it"
-        for at in (
-            {x.sequence for x in self._history.dead_letters} - kept.keys() - self._rows.keys()
-        ):
+        listed = {letter.sequence for letter in self._history.dead_letters}
+        for at in listed - kept.keys() - self._rows.keys() - self._history.discards_asked.keys():
             yield "G1", at, "its dead letter is gone, and no repair met it"
 
     def _judge_listings(self) -> Iterator[Breach]:
@@ -155,14 +159,15 @@ class Repairs:
             for letter in letters
         }
         for at, asked in last_listed.items():
-            for id, row in self._rows.get(at, {}).items():
-                late = asked - self._repairs[id].ended
-                if (
-                    row.result == "succeeded"
-                    and late > STALE_READS
-                    and not self._died_in_a_replay(at)
-                ):
-                    yield REPAIR, at, f"its dead letter was listed {late:.0f} s after {id} ended"
+            rows = self._rows.get(at, {}).items()
+            removals = {id: self._repairs[id].ended for id, x in rows if x.result == "succeeded"}
+            removals["its discard"] = self._history.discarded.get(at, math.inf)
+            for by, ended in removals.items():
+                if (late := asked - ended) > STALE_READS and not self._died_in_a_replay(at):
+                    yield REPAIR, at, f"its dead letter was listed {late:.0f} s after {by} ended"
+
+    def _may_be_removed(self, at: int) -> bool:
+        return "succeeded" in self._results(at) or at in self._history.discards_asked
 
     def _died_in_a_replay(self, at: int) -> bool:
         rows = self._rows.get(at, {}).items()

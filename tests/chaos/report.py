@@ -7,6 +7,7 @@ from pathlib import Path
 
 from . import records
 from .checker import Violation, check
+from .coverage import Coverage
 from .history import ENDINGS, RESULTS, History, load
 from .schedule import ACTIONS
 from .settings import SUBSCRIPTIONS
@@ -38,6 +39,10 @@ def report(folder: Path) -> bool:
         print(f"{name}: {len(history.messages)} messages")
         endings = "".join(f"{verdict.endings[each]} {each}, " for each in ENDINGS)
         print(f"  endings: {endings}{len(history.messages) - verdict.endings.total()} undecided")
+        coverage = Coverage(history)
+        violations += [Violation("run", gap) for gap in coverage.gaps()]
+        for line in coverage.lines():
+            print(f"  {line}")
         _describe_repairs(history)
         _describe(history, [fault[1] for fault in faults])
 

@@ -1,4 +1,4 @@
-"""Judges G5 for one message: every attempt is accounted for, and no retry is early."""
+"""Judges G5 for one message: every attempt is accounted for, and no lease is early."""
 
 from collections.abc import Iterator
 
@@ -9,14 +9,14 @@ from .settings import BACKOFF, MAX_ATTEMPTS, TIMEOUT, TIMEOUT_REASON
 TOLERANCE = 0.01
 
 
-def judge(published: float, leases: list[Lease], letter: DeadLetter | None) -> Iterator[str]:
+def judge(first_due: float, leases: list[Lease], letter: DeadLetter | None) -> Iterator[str]:
     """Walks the leases in the order that their numbers claim, and holds that against the clock.
 
     A receipt or a revocation for a timeout proves that a step was used. An outcome without a
     receipt may have counted, and `last_error` says whether it did. A delivery that no worker saw
     may have timed out, which takes its time and leaves `in_doubt` and a reason.
     """
-    attempt, defers, due = 1, 0, published
+    attempt, defers, due = 1, 0, first_due
     # The leases of this step whose end nobody saw.
     unproven: list[Lease] = []
     for lease in sorted(leases, key=lambda x: (x.step, x.receipts or x.timed_out, x.received)):

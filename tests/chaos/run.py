@@ -1,16 +1,22 @@
 """One run: start all, publish and repair amid faults, heal, wait, and save the evidence."""
 
 import contextlib
+import threading
 import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from .injector import SLOW_PACE, Injector
 from .observer import Observer, persist
+from .pauser import Pauser
 from .records import Log
-from .repairer import repairing
+from .releaser import Releaser
+from .repairer import OPERATORS, Repairer
 from .schedule import plan
-from .settings import SUBSCRIPTIONS, shares
+from .settings import SUBSCRIPTIONS, WITH_TENANTS, shares
 from .system import Member, System
+from .waves import BACKLOG, HEAD_START, waves
 
 # Seconds after the healing. A lost ack is only made good after the consumer's 30 s ack wait.
 STALL_PATIENCE = 75.0
@@ -24,7 +30,7 @@ def run(folder: Path, seed: int, messages: int, fault_count: int, nodes: int) ->
     with (
         contextlib.closing(System(folder, messages, nodes, lifetime)) as system,
         contextlib.closing(Log(folder / "faults.jsonl")) as log,
-        contextlib.closing(Log(folder / "repairs.jsonl")) as repairs,
+        contextlib.closing(Log(folder / "operators.jsonl")) as operations,
     ):
         print(system.versions(), "alone" if nodes == 1 else f"on {nodes} nodes", flush=True)
         observer, injector = Observer(system), Injector(system, log)
@@ -41,12 +47,19 @@ def run(folder: Path, seed: int, messages: int, fault_count: int, nodes: int) ->
             )
             for name, count in shares(messages).items()
         ]
+        pausers = [Pauser(observer, operations, name, waves(seconds)) for name in WITH_TENANTS]
+        repairers = [Repairer(observer, operations, f"{seed} {n}") for n in range(OPERATORS)]
         for publisher in publishers:
             publisher.start()
         with observer.sampling():
-            with repairing(observer, repairs, seed):
-                injector.run(faults, lambda: seconds * sum(observer.received.values()) / messages)
-            if trouble := _wait_for_the_end(observer, injector, publishers):
+            # Paused tenants and held keys need their operators to the end.
+            with _operating(Releaser(observer, operations).run, *(each.run for each in pausers)):
+                time.sleep(HEAD_START)
+                with _operating(*(each.run for each in repairers)):
+                    injector.run(faults, lambda: seconds * _admitted(observer, messages, seconds))
+                trouble = _wait_for_the_end(observer, injector, publishers)
+            # The releaser may have started one last redrive.
+            if trouble := trouble or _wait_for_the_end(observer, injector, publishers):
                 log.write("trouble", trouble)
         for name in SUBSCRIPTIONS:
             observer.save_end(name)
@@ -59,11 +72,33 @@ def run(folder: Path, seed: int, messages: int, fault_count: int, nodes: int) ->
                 log.write("trouble", f"{name} panicked")
 
 
+@contextlib.contextmanager
+def _operating(*operators: Callable[[threading.Event], None]) -> Iterator[None]:
+    """Runs each in a thread, with an event that is set at the end of the block."""
+    over = threading.Event()
+    with ThreadPoolExecutor(len(operators)) as threads:
+        running = [threads.submit(operator, over) for operator in operators]
+        try:
+            yield
+        finally:
+            over.set()
+        for each in running:
+            each.result()
+
+
+def _admitted(observer: Observer, messages: int, seconds: float) -> float:
+    """The part that has been admitted, of all messages after the first wave's backlogs."""
+    backlogs = BACKLOG * len(SUBSCRIPTIONS)
+    total = messages + backlogs * (len(waves(seconds)) - 1)
+    return max(0, sum(observer.received.values()) - backlogs) / total
+
+
 def _require_workers(observer: Observer, count: int) -> None:
     for name in SUBSCRIPTIONS:
         status = observer.status(name)
-        if status.workers < count:
-            raise OSError(f"the workers have not all attached: {status}")
+        # An interest stream drops what is published before it has a consumer.
+        if status.workers < count or status.state != "running":
+            raise OSError(f"it is not yet running with all workers: {status}")
 
 
 def _wait_for_the_end(observer: Observer, injector: Injector, publishers: list[Member]) -> str:
@@ -75,7 +110,7 @@ def _wait_for_the_end(observer: Observer, injector: Injector, publishers: list[M
         publishing = any(publisher.running for publisher in publishers)
         unsettled = [observer.unsettled(name) for name in SUBSCRIPTIONS]
         statuses = [persist(lambda name=name: observer.status(name)) for name in SUBSCRIPTIONS]
-        busy = any(s.counts.open or s.repairs or s.state != "running" for s in statuses)
+        busy = any(s.counts.open or s.holds or s.repairs or s.state != "running" for s in statuses)
         if not (publishing or any(unsettled) or busy):
             return ""
         now, progress = time.monotonic(), (unsettled, [(s.counts, s.demand) for s in statuses])

@@ -1,10 +1,14 @@
-"""The two subscriptions under test. Gateways, workers and the checker all go by these values."""
+"""The subscriptions under test. Gateways, workers and the checker all go by these values."""
 
-# With id, key, version and order, on a stream that keeps its messages.
+# With id, key, version, order, holds and tenants, on a stream that keeps its messages.
 ORDERS = "orders"
-# With ids alone, on a work queue: a message that is acked too early is gone for good.
+# With ids and tenants, on a work queue: a message that is acked too early is gone for good.
 JOBS = "jobs"
-SUBSCRIPTIONS = (ORDERS, JOBS)
+# With ids alone, on an interest stream, where an ack deletes too.
+MAILS = "mails"
+RETENTIONS = {ORDERS: "limits", JOBS: "workqueue", MAILS: "interest"}
+SUBSCRIPTIONS = tuple(RETENTIONS)
+WITH_TENANTS = (ORDERS, JOBS)
 
 # Seconds.
 TIMEOUT = 4.0
@@ -13,14 +17,30 @@ MAX_ATTEMPTS = 5
 # How the gateway's reason for a timeout starts.
 TIMEOUT_REASON = "no outcome or progress"
 
+# The tenants of backlogs: one that an operator pauses, and one whose messages have an embargo.
+PAUSED, EMBARGOED = "paused", "embargoed"
+# The tenants of steady traffic that differ from the rest.
+NARROW, METERED = "narrow", "metered"
+PER_TENANT = {"max_in_flight": 16}
+TENANTS = {
+    PAUSED: {"max_in_flight": 400, "weight": 4},
+    EMBARGOED: {"max_in_flight": 400},
+    NARROW: {"max_in_flight": 2},
+    METERED: {"rate": "100/s"},
+}
+
+
+def max_in_flight(tenant: str) -> int:
+    return (PER_TENANT | TENANTS.get(tenant, {}))["max_in_flight"]
+
 
 def stream_of(subscription: str) -> str:
     return subscription.upper()
 
 
 def shares(messages: int) -> dict[str, int]:
-    jobs = messages // 3
-    return {ORDERS: messages - jobs, JOBS: jobs}
+    quarter = messages // 4
+    return {ORDERS: messages - 2 * quarter, JOBS: quarter, MAILS: quarter}
 
 
 def gateway_config(messages: int) -> dict:
@@ -32,11 +52,9 @@ def gateway_config(messages: int) -> dict:
         # No id may leave the window.
         "dedupe_max_ids": max(messages, 1_000_000),
     }
-    keyed = {"key": "json:/key", "version": "json:/version", "ordered": True}
-    return {
-        "shutdown_grace": "4s",
-        "subscriptions": {
-            ORDERS: {"stream": stream_of(ORDERS), **common, **keyed},
-            JOBS: {"stream": stream_of(JOBS), **common},
-        },
-    }
+    tables = {name: {"stream": stream_of(name), **common} for name in SUBSCRIPTIONS}
+    for name in WITH_TENANTS:
+        tables[name] |= {"tenant": "json:/tenant", "per_tenant": PER_TENANT, "tenants": TENANTS}
+    keyed = {"key": "json:/key", "version": "json:/version", "ordered": True, "on_dead": "hold"}
+    tables[ORDERS] |= keyed
+    return {"shutdown_grace": "4s", "subscriptions": tables}

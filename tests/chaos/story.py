@@ -7,15 +7,15 @@ from .history import COUNTS, RESULTS, DeadLetter, History, Message, Repair, Row
 
 
 class Story:
-    def __init__(self, *, ordered: bool = True) -> None:
-        self.history = History("test", ordered)
+    def __init__(self, *, ordered: bool = True, **features: bool) -> None:
+        self.history = History("test", ordered, **features)
         self._tokens = (f"L{number}" for number in itertools.count(1))
 
-    def publish(self, id: str, version: int = 1, key: str = "k") -> int:
+    def publish(self, id: str, version: int = 1, key: str = "k", **more: object) -> int:
         history = self.history
         history.last_sequence += 1
         place = (key, version) if history.ordered else ("", None)
-        history.messages[history.last_sequence] = Message(id, *place)
+        history.messages[history.last_sequence] = Message(id, *place, **more)
         return history.last_sequence
 
     def lease(
@@ -26,6 +26,7 @@ class Story:
         *,
         until: float | None = None,
         delay: float = 0,
+        scope: str = "",
         then: str = "recorded",
         call_made: float = 0,
         attempt: int = 1,
@@ -40,9 +41,10 @@ class Story:
         message = self.history.messages[sequence][:3]
         delivery = [token, sequence, *message, attempt, defers, in_doubt, last_error]
         delivery += [repair.id, repair.force] if repair else ["", False]
+        delivery += [self.history.messages[sequence].tenant, message[0]]
         log = [["open", call_made, []], ["got", got, [delivery]]]
         if verdict:
-            log.append(["answered", until, [[token, verdict, delay]]])
+            log.append(["answered", until, [[token, verdict, delay, scope]]])
         for word in then.split():
             if word == "recorded":
                 log.append(["recorded", until, [token]])
@@ -54,6 +56,11 @@ class Story:
     def dead_letter(self, sequence: int, cause: str, reason: str = "", attempts: int = 1) -> None:
         self.history.dead_letters.append(DeadLetter(sequence, cause, reason, attempts))
         self.history.kept_letters.append(self.history.dead_letters[-1])
+
+    def discard(self, sequence: int, asked: float) -> None:
+        history = self.history
+        history.discards_asked[sequence] = history.discarded[sequence] = asked
+        history.kept_letters = [x for x in history.kept_letters if x.sequence != sequence]
 
     def repair(self, kind: str, *sequences: int, asked: float = 0, **options: bool) -> Repair:
         id = f"R{len(self.history.repairs)}"

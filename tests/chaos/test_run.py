@@ -12,11 +12,13 @@ import pytest
 from harness.process import IMPORT_ROOT
 
 from .schedule import ACTIONS, HARDEST_ON_NATS, QUORUM_LOSS, plan
+from .waves import BACKLOG
 
 # Seconds. It takes about one minute.
 PATIENCE = 540
-# By the number of NATS nodes: the seed, the faults and the messages of a short run.
-SHORT_RUNS = {3: (85, 12, 12_000), 1: (54, 10, 6_000)}
+# By the number of NATS nodes: the seed, the faults and the messages of a short run. With an odd
+# seed and an even one, each subscription with tenants has both kinds of backlog.
+SHORT_RUNS = {3: (85, 12, 9_000), 1: (54, 10, 6_000)}
 
 
 def test_a_seed_always_gives_the_same_faults():
@@ -59,7 +61,11 @@ def test_the_guarantees_hold_through_a_short_run(runs, nodes):
     _, faults, messages = SHORT_RUNS[nodes]
     summary, _ = runs[nodes].communicate(timeout=PATIENCE)
     assert runs[nodes].returncode == 0, summary
-    assert f"faults: {faults}\n" in summary and f"orders: {messages * 2 // 3} messages" in summary
+    assert (
+        f"faults: {faults}\n" in summary
+        and f"orders: {messages // 2 + BACKLOG} messages" in summary
+    )
     assert re.search(rf"nats: .*\b[1-9]\d* {HARDEST_ON_NATS[nodes]}", summary), summary
     assert re.search(r"dropped [1-9]\d* streams", summary), summary
     assert re.search(r"their rows: [1-9]\d* succeeded", summary), summary
+    assert re.search(r"scoped defers: [1-9]\d* tenant", summary), summary

@@ -4,8 +4,8 @@ There is a log for each run of the process and subscription. A record is [kind, 
 
     open      before a call is made
     got       [lease, sequence, id, key, version, attempt, defers, in_doubt, last_error,
-               repair_id, forced]
-    answered  [lease, verdict, delay], before the outcome is first sent
+               repair_id, forced, tenant, the id in its payload]
+    answered  [lease, verdict, delay, scope], before the outcome is first sent
     recorded  lease
     revoked   [lease, timed out]
     dropped   when it drops its stream on purpose
@@ -48,6 +48,9 @@ DRAIN = 3.0
 VOID = "void"
 FLAP_FILE = Path("flap")
 VERDICTS = {"": "ack", "s": "ack", "n": "nak", "b": "nak", "d": "defer", "t": "terminate"}
+# The letters that defer more than their message.
+SCOPES = {"T": "tenant", "S": "subscription"}
+VERDICTS |= dict.fromkeys(SCOPES, "defer")
 OPTIONS = (("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1))
 
 
@@ -145,7 +148,8 @@ class Subscriber:
                 self._void.append(lease)
             elif lease in self._held:
                 outcome = self._held[lease] = frame.outcomes.add(lease=lease)
-                answered.append((lease, VERDICTS[letter], self._decide(outcome, letter)))
+                delay = self._decide(outcome, letter)
+                answered.append((lease, VERDICTS[letter], delay, SCOPES.get(letter, "")))
         while self._void:
             outcome = frame.outcomes.add(lease=self._void.pop())
             if self._random.random() < 0.5:
@@ -162,12 +166,16 @@ class Subscriber:
         verdict.SetInParent()
         if VERDICTS[letter] != "ack":
             verdict.reason = outcome.lease
-        if letter in ("n", "d"):
+        if letter in SCOPES:
+            verdict.scope = pb.DeferScope.Value(f"DEFER_SCOPE_{SCOPES[letter].upper()}")
+            millis = self._random.choice((200, 500))
+        elif letter in ("n", "d"):
             # The long ones outlast a failover.
             millis = self._random.choices((100, 400, 1500, 7000), (10, 10, 4, 1))[0]
-            verdict.delay.FromMilliseconds(millis)
-            return millis / 1000
-        return BACKOFF if letter == "b" else 0
+        else:
+            return BACKOFF if letter == "b" else 0
+        verdict.delay.FromMilliseconds(millis)
+        return millis / 1000
 
     def _receive(self, frame: pb.WorkResponse) -> None:
         with self._lock:
@@ -191,11 +199,11 @@ class Subscriber:
 
     def _start(self, delivery: pb.Delivery, now: float) -> tuple:
         lease, attempt, defers = delivery.lease, delivery.attempt, delivery.defers
-        step = attempt - 1 + defers
+        step, body = attempt - 1 + defers, json.loads(delivery.payload)
         if delivery.repair_id:
             plan = plan_in_repair(delivery.repair_id, delivery.sequence)
         else:
-            plan = json.loads(delivery.payload)["plan"]
+            plan = body["plan"]
         letter = plan[step : step + 1]
         self._held[lease] = None
         if letter != "h":
@@ -204,7 +212,15 @@ class Subscriber:
         version = delivery.version if delivery.HasField("version") else None
         message = (delivery.sequence, delivery.id, delivery.key, version)
         past = (attempt, defers, delivery.in_doubt, delivery.last_error)
-        return (lease, *message, *past, delivery.repair_id, delivery.forced)
+        return (
+            lease,
+            *message,
+            *past,
+            delivery.repair_id,
+            delivery.forced,
+            delivery.tenant,
+            body["id"],
+        )
 
 
 def main() -> None:
