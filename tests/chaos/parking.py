@@ -12,9 +12,12 @@ from .repairs import STALE_READS
 
 
 def judge(history: History) -> Iterator[Breach]:
-    for gauges, acked in _acks_of_open_messages(history):
-        if acked > gauges.parked:
-            text = f"JetStream had acks for {acked} open messages, and {gauges.parked} were parked"
+    # The consumer passes sequences that hold no message, too.
+    skipped = history.last_sequence - len(history.messages)
+    for index in _with_a_steady_owner(history.gauges):
+        gauges, accounted = history.gauges[index], _ended_or_parked(history.gauges[index:])
+        if (acked := gauges.settled - skipped) > accounted:
+            text = f"JetStream had {acked} acks, and only {accounted} had ended or were parked"
             yield "G1", None, f"at {gauges.time:.1f}, {text}"
     if history.parked:
         yield "G1", None, f"{history.parked} messages are still parked"
@@ -26,13 +29,25 @@ def most_parked(history: History) -> int:
     return max([0, *both])
 
 
-def _acks_of_open_messages(history: History) -> Iterator[tuple[Gauges, int]]:
+def _with_a_steady_owner(samples: list[Gauges]) -> Iterator[int]:
     """Leaves out the time around a change of owner, since the old owner's counts fall behind."""
-    times = [gauges.time for gauges in history.gauges]
-    # The consumer passes sequences that hold no message, too.
-    skipped = history.last_sequence - len(history.messages)
-    for index, gauges in enumerate(history.gauges):
-        end = bisect.bisect_right(times, gauges.time + STALE_READS)
-        owners = {each.owner for each in history.gauges[max(0, index - 1) : end]}
-        if len(owners) == 1:
-            yield gauges, gauges.settled - skipped - gauges.ended
+    times = [gauges.time for gauges in samples]
+    for index, time in enumerate(times):
+        end = bisect.bisect_right(times, time + STALE_READS)
+        if len({each.owner for each in samples[max(0, index - 1) : end]}) == 1:
+            yield index
+
+
+def _ended_or_parked(samples: list[Gauges]) -> int:
+    """At least as many as had ended or were parked at the first sample.
+
+    A message leaves status's `parked` when it ends, and enters the counts only once that is
+    committed. So this reads on until the counts have risen twice: a commit may be under way.
+    """
+    most, endings = 0, set()
+    for gauges in samples:
+        most = max(most, gauges.ended + gauges.parked)
+        endings.add(gauges.ended)
+        if len(endings) > 2:
+            break
+    return most

@@ -23,8 +23,16 @@ def story(request) -> Story:
 def test_g1_an_open_message_is_acked_only_if_parked(story, settled, parked, next_owner, broken):
     story.history.gauges = [
         Gauges(5, "one", settled, ended=1, parked=parked, holds=0),
-        Gauges(6, next_owner, settled=2, ended=1, parked=1, holds=0),
+        Gauges(6, next_owner, settled=1, ended=1, parked=0, holds=0),
     ]
+    story.lease(2, 30, "ack")
+    assert story.broken(succeeded=2) == broken
+
+
+@pytest.mark.parametrize(("later", "broken"), [((1, 2, 9), set()), ((2, 3, 9), {"G1"})])
+def test_g1_the_endings_of_parked_messages_may_be_counted_two_commits_late(story, later, broken):
+    story.history.gauges = [Gauges(5, "one", settled=9, ended=1, parked=0, holds=0)]
+    story.history.gauges += [Gauges(6, "one", 0, ended, parked=0, holds=0) for ended in later]
     story.lease(2, 30, "ack")
     assert story.broken(succeeded=2) == broken
 
