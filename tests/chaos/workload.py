@@ -12,8 +12,8 @@ from .waves import BACKLOG, HEAD_START, waves
 KEYS = 1000
 DUPLICATES = 0.06
 SHUFFLED_BURSTS = 0.3
-# A key's tenant is the one at its number, modulo 100.
-TENANT_OF_KEY = [NARROW, METERED, METERED, "", *(f"t{number % 16}" for number in range(96))]
+# By a key's number, modulo 250. The narrow tenant has few keys, or a long run would wait for it.
+TENANT_OF_KEY = [NARROW, METERED, METERED, "", *(f"t{number % 16}" for number in range(246))]
 # How many steady messages have an embargo, and its seconds.
 EMBARGOES, EMBARGO = 0.03, (0.5, 7.0)
 BACKLOG_KEYS = 2000
@@ -30,7 +30,7 @@ PLANS = {
     "ndn": 30,
     "dds": 20,
     "T": 20,
-    "S": 3,
+    "S": 2,
     "t": 20,
     "nt": 10,
     "b" * MAX_ATTEMPTS: 10,
