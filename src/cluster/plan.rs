@@ -8,7 +8,7 @@ use crate::{
     config::{self, MAX_SUBSCRIPTIONS, format_duration, subscription::differences},
     ledger::Level,
     model::{
-        Policy,
+        PARK_AFTER, Policy,
         reset::{Held, LedgerSetting},
     },
     nats::{Adoption, Consumer, StreamInfo},
@@ -66,7 +66,8 @@ impl Plan {
     /// Has the plan give up the whole ledger, with what is parked.
     pub fn discard_parked(&mut self, parked: Parked) {
         self.discards_parked = true;
-        let note = format!("its ledger is replaced, which loses {parked}");
+        let note =
+            format!("its ledger is replaced, which loses {parked}, its done ids and its versions");
         self.change.notes.push(note);
     }
 
@@ -246,7 +247,13 @@ impl Registry {
         let adoption = match adopted || self.link.names.is_own_consumer(consumer) {
             true => Err("it belongs to another subscription of Ackgate".to_owned()),
             false => {
-                Adoption::examine(&Consumer::new(self.link.clone(), name, policy), policy).await?
+                let park_after = (self.view().level() >= Level::PARKING).then_some(PARK_AFTER);
+                let in_force = Policy {
+                    park_after,
+                    ..policy.clone()
+                };
+                Adoption::examine(&Consumer::new(self.link.clone(), name, policy), &in_force)
+                    .await?
             }
         };
         let adoption = adoption

@@ -42,7 +42,7 @@ use self::{
     flow::Flow,
     intake::{BodyReader, ConsumerSync, KeepAlive, Room},
     leases::{Dispatcher, Leases, Outcomes, Sessions},
-    parking::{Copies, Parker},
+    parking::{Copier, Parker},
     repairs::Repairs,
     scheduler::{SLICE, Scheduler},
 };
@@ -75,7 +75,7 @@ pub struct Engine {
     scheduler: Scheduler,
     flow: Flow,
     parker: Parker,
-    copies: Copies,
+    copies: Copier,
     leases: Leases,
     dispatcher: Dispatcher,
     outcomes: Outcomes,
@@ -108,7 +108,7 @@ impl Engine {
             scheduler: Scheduler::new(now, body_budget),
             flow: Flow::new(base.facts()),
             parker: Parker::default(),
-            copies: Copies::default(),
+            copies: Copier::default(),
             leases: Leases::default(),
             dispatcher: Dispatcher::new(encoder),
             outcomes: Outcomes::default(),
@@ -332,7 +332,8 @@ impl Engine {
 
         let (cx, scheduler) = (&mut self.base.context(), &mut self.scheduler);
         scheduler.shed_bodies();
-        self.copies.poll(cx, scheduler);
+        self.copies
+            .poll(cx, scheduler, self.consumer.do_acks_delete());
         if self.copies.is_in_step() {
             self.consumer.begin(cx, scheduler.parked(cx.state()) > 0);
         }
@@ -367,7 +368,7 @@ impl Engine {
     fn send_requests(&mut self) {
         let (cx, scheduler) = (&mut self.base.context(), &mut self.scheduler);
         let credit = self.leases.credit(cx.policy, scheduler.table());
-        let mut room = Room::of(cx, scheduler, credit);
+        let mut room = Room::of(cx, scheduler, credit, self.flow.wants_untried(scheduler));
         if self.copies.is_backed_up() {
             room.for_pull = 0;
         }
@@ -436,7 +437,7 @@ impl Engine {
     pub fn retry(&mut self, sweep: Sweep<'_>, rate: Option<f64>) -> Selected {
         if !sweep.dry_run && sweep.so_far.next.is_none() {
             self.flow
-                .end_deferrals(&mut self.scheduler, sweep.selection);
+                .end_deferrals(self.base.facts(), &mut self.scheduler, sweep.selection);
         }
         scheduler::retry(&mut self.base.context(), &mut self.scheduler, sweep, rate)
     }

@@ -24,7 +24,9 @@ impl Level {
 
     /// What a replica at this level keeps the others from using, for people.
     pub fn lacks(self) -> Option<&'static str> {
-        (self < Self::TOMBSTONES).then_some("tombstones, which keep removed dead letters removed")
+        (self < Self::TOMBSTONES).then_some(
+            "parking, flow control, and the tombstones that keep removed dead letters removed",
+        )
     }
 }
 

@@ -24,13 +24,14 @@ impl Holds {
         self.0.get(&name)
     }
 
-    /// The first dead letter of this key that came before a position.
+    /// The first dead letter of this key that came before a position. That of an earlier stream
+    /// may have a higher sequence.
     pub fn before(&self, key: Hash, position: Position) -> Option<&Hold> {
-        let (_, hold) = self
+        let mut holds = self
             .0
-            .range((key, Position::default())..(key, position))
-            .next()?;
-        Some(hold)
+            .range((key, Position::default())..=(key, *Position::LIVE.end()));
+        let found = holds.find(|((_, own), _)| *own < position || own.time < position.time);
+        found.map(|(_, hold)| hold)
     }
 
     /// In the order of their names. `None` starts at the first.

@@ -33,7 +33,7 @@ pub use self::{
     raw::{Raw, header_block, lossy_headers},
     reader::Reader,
     reading::{STRETCH_BYTES, Stretch},
-    rereader::Rereader,
+    rereader::{Bounds, Rereader},
     source::{Found, Sighting, Source},
     version::{Unfit, check_version},
 };

@@ -41,8 +41,16 @@ impl Reader {
         Self::open_with(link, stream, ConsumerConfig::starting_at(None)).await
     }
 
-    pub(super) async fn open_at(link: &Link, stream: &str, first: u64) -> Result<Self, Error> {
-        Self::open_with(link, stream, ConsumerConfig::starting_at(Some(first))).await
+    /// Starts at a sequence, and takes only the messages on these subjects.
+    pub(super) async fn open_at(
+        link: &Link,
+        stream: &str,
+        subjects: &[String],
+        first: u64,
+    ) -> Result<Self, Error> {
+        let mut config = ConsumerConfig::starting_at(Some(first));
+        config.set_subjects(subjects);
+        Self::open_with(link, stream, config).await
     }
 
     /// How many messages on these subjects the stream has from a sequence on.
@@ -52,9 +60,7 @@ impl Reader {
         subjects: &[String],
         from: u64,
     ) -> Result<u64, Error> {
-        let mut config = ConsumerConfig::starting_at(Some(from));
-        config.set_subjects(subjects);
-        Ok(Self::open_with(link, stream, config).await?.pending)
+        Ok(Self::open_at(link, stream, subjects, from).await?.pending)
     }
 
     /// Has one message of a stream delivered, to learn the form of the server's ack subjects.

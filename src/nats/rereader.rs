@@ -28,6 +28,23 @@ struct Place {
     used: Instant,
 }
 
+/// What a reader has to keep to. A message that the client cannot parse breaks its connection.
+#[derive(Default)]
+pub struct Bounds {
+    /// The subscription's.
+    pub subjects: Vec<String>,
+    /// The sequences of its messages that cannot be parsed.
+    pub unreadable: Vec<u64>,
+}
+
+impl Bounds {
+    /// Whether one reader may go from a sequence on to another.
+    fn joins(&self, from: u64, to: u64) -> bool {
+        (from..=from + MAX_GAP).contains(&to)
+            && !self.unreadable.iter().any(|at| (from..to).contains(at))
+    }
+}
+
 pub struct Rereader {
     source: Source,
     place: Option<Place>,
@@ -42,11 +59,11 @@ impl Rereader {
     }
 
     /// `sequences` must be in order. Returns one read for each.
-    pub async fn read(&mut self, sequences: &[u64]) -> Vec<Read> {
+    pub async fn read(&mut self, sequences: &[u64], bounds: &Bounds) -> Vec<Read> {
         let mut found: Vec<Option<Read>> = Vec::with_capacity(sequences.len());
-        for run in sequences.chunk_by(|a, b| b - a <= MAX_GAP) {
+        for run in sequences.chunk_by(|&a, &b| bounds.joins(a, b)) {
             let end = found.len() + run.len();
-            if let Err(error) = self.read_run(run, &mut found).await {
+            if let Err(error) = self.read_run(run, bounds, &mut found).await {
                 tracing::debug!(%error, "reading parked messages one by one instead");
             }
             found.resize_with(end, || None);
@@ -68,23 +85,32 @@ impl Rereader {
     }
 
     /// Adds what it finds for the first messages of the run, and maybe for all.
-    async fn read_run(&mut self, run: &[u64], found: &mut Vec<Option<Read>>) -> Result<(), Error> {
+    async fn read_run(
+        &mut self,
+        run: &[u64],
+        bounds: &Bounds,
+        found: &mut Vec<Option<Read>>,
+    ) -> Result<(), Error> {
         let (first, last) = (run[0], run[run.len() - 1]);
-        let is_near = |place: &mut Place| {
-            (place.next..=place.next + MAX_GAP).contains(&first) && place.used.elapsed() < KEPT_FOR
-        };
+        let is_near =
+            |place: &mut Place| bounds.joins(place.next, first) && place.used.elapsed() < KEPT_FOR;
         let (mut reader, mut next) = match self.place.take_if(is_near) {
             Some(Place { reader, next, .. }) => (reader, next),
             None if run.len() < MIN_RUN => return Ok(()),
             None => (
-                Reader::open_at(self.source.link(), self.source.stream(), first).await?,
+                Reader::open_at(
+                    self.source.link(),
+                    self.source.stream(),
+                    &bounds.subjects,
+                    first,
+                )
+                .await?,
                 first,
             ),
         };
         let (mut wanted, mut waste) = (run.iter().peekable(), 0);
         while next <= last {
-            let Some((position, message)) = reader.next_of((last + 1 - next) as usize).await?
-            else {
+            let Some((position, message)) = reader.next_of(wanted.len()).await? else {
                 return Ok(());
             };
             next = position.sequence + 1;

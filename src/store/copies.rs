@@ -72,7 +72,11 @@ impl Copies {
     /// `max_bytes` is kept here and not by the server, which would set that much aside at once.
     pub async fn serve(
         &self,
-        CopyRequest { known, task }: CopyRequest,
+        CopyRequest {
+            known,
+            is_in_use,
+            task,
+        }: CopyRequest,
         source: &Source,
         max_bytes: u64,
     ) -> CopyReply {
@@ -83,11 +87,17 @@ impl Copies {
                 (CopyTask::Read, Some(found)) => {
                     CopyReply::Read(self.read(known, found, source).await?)
                 }
+                (CopyTask::Write(_), None) if is_in_use => CopyReply::Failed(self.missing()),
                 (CopyTask::Write(_), None) => {
                     self.create(source).await?;
-                    CopyReply::OtherStore
+                    CopyReply::OutOfStep
                 }
-                (CopyTask::Write(messages), Some((id, state))) if id == known.store => {
+                (CopyTask::Write(messages), Some((id, state)))
+                    if (id, state.last_seq) == (known.store, known.up_to) =>
+                {
+                    if state.bytes + RECORD_OVERHEAD as u64 > max_bytes {
+                        return Ok(CopyReply::Failed(full(max_bytes)));
+                    }
                     let (copies, unfit) = with_bodies(messages, source).await?;
                     let written = WrittenCopies {
                         unfit,
@@ -108,7 +118,7 @@ impl Copies {
                         .await?;
                     CopyReply::Removed
                 }
-                _ => CopyReply::OtherStore,
+                _ => CopyReply::OutOfStep,
             })
         };
         served
@@ -221,10 +231,7 @@ impl Copies {
             let encoded = record.encode_to_vec();
             bytes += (encoded.len() + subject.len() + 32) as u64;
             if bytes > max_bytes {
-                let most = bytesize::ByteSize(max_bytes);
-                written.trouble = Some(format!(
-                    "the store is full; raise `max_parked_bytes`, which is {most}"
-                ));
+                written.trouble = Some(full(max_bytes));
                 break;
             }
             publications.push(self.link.publish(subject.clone(), encoded.into()));
@@ -299,15 +306,19 @@ impl Copies {
                     Ok(None) => Read::NoneUpTo(u64::MAX),
                     Err(error) => Read::Failed(error.to_string()),
                 },
-                Err(error) if error.is(ErrorCode::STREAM_NOT_FOUND) => Read::Failed(format!(
-                    "stream {}, which has the parked messages, does not exist; restore it, or skip them",
-                    self.stream
-                )),
+                Err(error) if error.is(ErrorCode::STREAM_NOT_FOUND) => Read::Failed(self.missing()),
                 Err(error) => Read::Failed(error.to_string()),
             };
             reads.push((position, read));
         }
         reads
+    }
+
+    fn missing(&self) -> String {
+        let stream = &self.stream;
+        format!(
+            "stream {stream}, which has the parked messages, does not exist; restore it, or skip them"
+        )
     }
 
     /// One message, if the store still has it.
@@ -329,6 +340,11 @@ impl Copies {
             Found::NoneUpTo(_) => Ok(Vec::new()),
         }
     }
+}
+
+fn full(max_bytes: u64) -> String {
+    let most = bytesize::ByteSize(max_bytes);
+    format!("the store is full; raise `max_parked_bytes`, which is {most}")
 }
 
 /// Also returns the messages that have no body, and that their stream has no more.

@@ -20,7 +20,7 @@ use crate::{
     engine::{Action, Engine, Event, NewLetter, ParkedBody, Read, RepairReply, Scanned},
     ledger,
     model::{DeadLetterPolicy, Policy, RepairId, Time},
-    nats::{Consumer, Error, Link, Outgoing, Rereader},
+    nats::{Bounds, Consumer, Error, Link, Outgoing, Rereader},
     proto::store::{Admission, Hold, Position},
     store::{Collector, Copies, DeadLetters, Journal, JournalError, Lookup, repairs::Runner},
 };
@@ -39,6 +39,7 @@ impl Stores {
         &self,
         bodies: Vec<ParkedBody>,
         rereader: &Mutex<Rereader>,
+        bounds: Bounds,
     ) -> Vec<(Position, Read)> {
         let (copied, in_stream): (Vec<_>, Vec<_>) =
             bodies.into_iter().partition(|body| body.copy > 0);
@@ -47,7 +48,7 @@ impl Stores {
             .map(|body| body.position.sequence)
             .collect();
         let mut reads = self.copies.fetch(&copied, &self.consumer.source).await;
-        reads.extend(rereader.lock().await.read(&sequences).await);
+        reads.extend(rereader.lock().await.read(&sequences, &bounds).await);
         copied
             .iter()
             .chain(&in_stream)
@@ -211,8 +212,12 @@ impl Requests {
             }
             Action::FetchParked(bodies) => {
                 let rereader = self.rereader.clone();
+                let bounds = Bounds {
+                    subjects: engine.policy().subjects.clone(),
+                    unreadable: engine.queries().unreadable().to_vec(),
+                };
                 self.push(async move {
-                    Event::FetchedParked(stores.fetch_parked(bodies, &rereader).await)
+                    Event::FetchedParked(stores.fetch_parked(bodies, &rereader, bounds).await)
                 });
             }
             Action::Copies(request) => {

@@ -151,7 +151,7 @@ fn cause(obstacle: &Obstacle) -> BlockedBy {
         Paused => BlockedBy::Paused,
         MaxKeys => BlockedBy::MaxKeys,
         MaxWaiting(_) | MaxUnparked => BlockedBy::MaxWaiting,
-        CopyStore(_) => BlockedBy::ParkedStore,
+        CopyStore(_) | CopiesMissing => BlockedBy::ParkedStore,
         Restrained(restraint) => match restraint.kind {
             RestraintKind::Deferred => BlockedBy::Deferred,
             RestraintKind::Breaker => BlockedBy::Breaker,
@@ -242,6 +242,10 @@ pub(super) fn detail(obstacle: &Obstacle, policy: &Policy) -> String {
         ),
         CopyStore(why) => format!(
             "nothing new is pulled, because the store of parked messages cannot be used: {why}"
+        ),
+        CopiesMissing => String::from(
+            "the stream that has the only copies of its parked messages does not exist; restore \
+             it, or skip them",
         ),
         &Restrained(restraint) => flow::of_subscription(restraint, policy),
         TenantsRestrained {

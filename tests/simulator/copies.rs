@@ -51,7 +51,7 @@ impl CopyStore {
 }
 
 impl World {
-    pub fn serve_copies(&mut self, CopyRequest { known, task }: CopyRequest) -> CopyReply {
+    pub fn serve_copies(&mut self, CopyRequest { known, task, .. }: CopyRequest) -> CopyReply {
         let store = &mut self.jetstream.copies;
         match task {
             CopyTask::Read => {
@@ -88,9 +88,10 @@ impl World {
             }
             CopyTask::Write(_) if store.id == 0 => {
                 store.id = self.rng.u64(1..);
-                CopyReply::OtherStore
+                CopyReply::OutOfStep
             }
-            _ if known.store != store.id => CopyReply::OtherStore,
+            _ if known.store != store.id => CopyReply::OutOfStep,
+            CopyTask::Write(_) if known.up_to != store.last => CopyReply::OutOfStep,
             CopyTask::Write(messages) => CopyReply::Written(self.write_copies(messages)),
             CopyTask::Remove(runs) => {
                 for run in runs {

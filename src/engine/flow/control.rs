@@ -37,11 +37,24 @@ pub enum Signal {
     Deferred(Scope, Time),
 }
 
+/// A tenant that wants turns.
+#[derive(Clone, Copy)]
+pub(super) struct Hungry {
+    pub tenant: TenantNo,
+    /// How many it may have.
+    pub allowance: Window,
+    /// Its gate is open.
+    pub is_open: bool,
+    /// Its next lease is a probe.
+    pub is_probing: bool,
+}
+
 pub struct Flow {
     gate: Gate,
     shares: Shares,
     /// What kept a ready message from starting, at the end of the last poll.
     restraint: Option<Restraint>,
+    last_probe: Time,
 }
 
 fn own_limits(policy: &Policy) -> TenantLimits {
@@ -62,6 +75,7 @@ impl Flow {
             gate,
             shares: Shares::new(facts.now),
             restraint: None,
+            last_probe: Time(0),
         }
     }
 
@@ -69,11 +83,14 @@ impl Flow {
         let new = facts.policy;
         self.gate.configure(own_limits(new), false, facts.now);
         let have_limits_changed = old.per_tenant != new.per_tenant || old.tenants != new.tenants;
-        if have_limits_changed
-            || old.paused_tenants != new.paused_tenants
-            || old.tenant != new.tenant
-        {
-            self.shares.configure(facts, scheduler, have_limits_changed);
+        if have_limits_changed || old.tenant != new.tenant {
+            self.shares
+                .configure_all(facts, scheduler, have_limits_changed);
+        }
+        for name in old.paused_tenants.symmetric_difference(&new.paused_tenants) {
+            self.shares.change(facts, scheduler, name, |share| {
+                share.configure(new, name, facts.now)
+            });
         }
     }
 
@@ -116,6 +133,9 @@ impl Flow {
     }
 
     pub fn on_lease(&mut self, cx: &Context<'_>, table: &Table, tenant: TenantNo) {
+        if self.gate.is_probing() {
+            self.last_probe = cx.now;
+        }
         self.gate.on_lease(cx.now);
         let share = self.shares.of(cx.policy, table, tenant);
         share.gate.on_lease(cx.now);
@@ -192,20 +212,24 @@ impl Flow {
     }
 
     /// An operator who retries a whole scope overrules the workers that have deferred it.
-    pub fn end_deferrals(&mut self, scheduler: &mut Scheduler, selection: &Selection) {
-        let only = match selection {
-            Selection::All => None,
-            Selection::Tenant(name) => Some(name),
-            Selection::Id(_) | Selection::Ids(_) | Selection::Key(_) => return,
-        };
-        if only.is_none() {
-            self.gate.end_deferral();
-        }
-        self.shares.change_all(scheduler, |share, name| {
-            if only.is_none_or(|only| only == name) {
-                share.gate.end_deferral();
+    pub fn end_deferrals(
+        &mut self,
+        facts: Facts<'_>,
+        scheduler: &mut Scheduler,
+        selection: &Selection,
+    ) {
+        match selection {
+            Selection::All => {
+                self.gate.end_deferral();
+                self.shares
+                    .change_all(scheduler, |share, _| share.gate.end_deferral());
             }
-        });
+            Selection::Tenant(name) => {
+                self.shares
+                    .change(facts, scheduler, name, |share| share.gate.end_deferral());
+            }
+            Selection::Id(_) | Selection::Ids(_) | Selection::Key(_) => {}
+        }
     }
 
     pub fn fire_timers(&mut self, now: Time, scheduler: &mut Scheduler) {
@@ -236,15 +260,21 @@ impl Flow {
         self.shares.first_hungry().is_some()
     }
 
-    /// The next tenant that wants turns, how many it may have, and whether its gate is open.
-    pub(super) fn first_hungry(
-        &self,
-        facts: Facts<'_>,
-        table: &Table,
-    ) -> Option<(TenantNo, Window, bool)> {
+    /// The next tenant that wants turns.
+    pub(super) fn first_hungry(&self, facts: Facts<'_>, table: &Table) -> Option<Hungry> {
         let tenant = self.shares.first_hungry()?;
-        let is_open = self.restraint_of(facts.now, table, tenant).is_none();
-        Some((tenant, self.shares.allowance(facts, table, tenant), is_open))
+        Some(Hungry {
+            tenant,
+            allowance: self.shares.allowance(facts, table, tenant),
+            is_open: self.restraint_of(facts.now, table, tenant).is_none(),
+            is_probing: self.gate.is_probing() || self.shares.get(tenant)?.gate.is_probing(),
+        })
+    }
+
+    /// Whether a message should be read for the next probe. All that has been read may be poison,
+    /// which would keep the breaker open for ever.
+    pub fn wants_untried(&self, scheduler: &Scheduler) -> bool {
+        self.gate.is_probing() && scheduler.last_admission() < self.last_probe
     }
 
     pub(super) fn note_fed(&mut self, tenant: TenantNo) {

@@ -11,7 +11,7 @@ use crate::{
     engine::{
         context::{Context, Facts},
         io::{Restraint, RestraintKind},
-        scheduler::Scheduler,
+        scheduler::{InTurn, Scheduler},
         table::{NO_TENANT, Table, TenantCounts, TenantNo},
     },
     model::{PARK_AFTER, Policy, Time},
@@ -128,7 +128,7 @@ impl Shares {
     }
 
     /// Gives each tenant its limits under a new policy.
-    pub fn configure(
+    pub fn configure_all(
         &mut self,
         facts: Facts<'_>,
         scheduler: &mut Scheduler,
@@ -140,6 +140,22 @@ impl Shares {
         self.change_all(scheduler, |share, name| {
             share.configure(facts.policy, name, facts.now)
         });
+    }
+
+    /// Does nothing for a tenant that has no share.
+    pub fn change(
+        &mut self,
+        facts: Facts<'_>,
+        scheduler: &mut Scheduler,
+        name: &str,
+        change: impl FnOnce(&mut Share),
+    ) {
+        if let Some(tenant) = scheduler.table().tenants().find(facts.state, name)
+            && let Some(Some(share)) = self.by_number.get_mut(tenant as usize)
+        {
+            change(share);
+            scheduler.tenants_mut().change(tenant);
+        }
     }
 
     pub fn change_all(&mut self, scheduler: &mut Scheduler, change: impl Fn(&mut Share, &str)) {
@@ -280,7 +296,8 @@ impl Shares {
             due,
             due_bytes,
         } = table.tenants()[tenant].counts;
-        let wants_turns = scheduler.without_turn() > 0 && scheduler.next_in_turn(tenant).is_some();
+        let wants_turns =
+            scheduler.without_turn() > 0 && InTurn::oldest(scheduler, tenant).is_some();
         let has_work = wants_turns || due > 0 || ready > 0;
         if !std::mem::replace(&mut self.of(facts.policy, table, tenant).has_work, has_work) {
             self.on_served(tenant);
@@ -335,7 +352,7 @@ impl Shares {
 }
 
 impl Share {
-    fn configure(&mut self, policy: &Policy, name: &str, empty_at: Time) {
+    pub fn configure(&mut self, policy: &Policy, name: &str, empty_at: Time) {
         let (limits, weight) = policy.of_tenant(name);
         self.gate.configure(limits, policy.pauses(name), empty_at);
         self.weight = weight;

@@ -3,11 +3,13 @@
 //! Up to two windows, each tenant gets its allowance. The third is kept for tenants that have no
 //! message due, so that a small tenant never waits behind the turns of large ones.
 
-use super::{control::Flow, shares::Window};
+use super::{
+    control::{Flow, Hungry},
+    shares::Window,
+};
 use crate::engine::{
     context::Context,
     scheduler::{InTurn, Scheduler},
-    table::TenantNo,
 };
 
 /// Gives at most `most` turns, and returns how many.
@@ -19,8 +21,7 @@ pub fn give_turns(
 ) -> usize {
     let mut given = 0;
     flow.refresh(cx, scheduler);
-    while let Some((tenant, allowance, is_open)) = flow.first_hungry(cx.facts(), scheduler.table())
-    {
+    while let Some(hungry) = flow.first_hungry(cx.facts(), scheduler.table()) {
         let table = scheduler.table();
         // A message that has its turn may yet have to wait for its id, and cannot be packed then.
         let is_stuck = table.index().unpackable() >= cx.policy.max_unparked();
@@ -29,9 +30,14 @@ pub fn give_turns(
         if given == most || is_full || is_stuck || !cx.may_start_work() {
             break;
         }
-        flow.note_fed(tenant);
+        flow.note_fed(hungry.tenant);
+        // The oldest may all be poison, which would keep a breaker open for ever.
+        let mut untried = (hungry.is_probing)
+            .then(|| InTurn::newest_untried(cx.state(), scheduler, hungry.tenant))
+            .flatten();
         while given < most
-            && let Some(message) = next(cx, scheduler, tenant, allowance, is_open)
+            && let Some(message) = untried.take().or(InTurn::oldest(scheduler, hungry.tenant))
+            && has_room(cx, scheduler, hungry, message)
         {
             scheduler.give_turn(cx, message);
             given += 1;
@@ -40,25 +46,21 @@ pub fn give_turns(
     given
 }
 
-/// The tenant's next message, if there is room for it.
-fn next(
-    cx: &Context<'_>,
-    scheduler: &Scheduler,
-    tenant: TenantNo,
-    allowance: Window,
-    is_open: bool,
-) -> Option<InTurn> {
-    let (table, message) = (scheduler.table(), scheduler.next_in_turn(tenant)?);
-    let counts = table.tenants()[tenant].counts;
-    if counts.due == 0 && is_open {
-        return Some(message);
+fn has_room(cx: &Context<'_>, scheduler: &Scheduler, hungry: Hungry, message: InTurn) -> bool {
+    let (table, allowance) = (scheduler.table(), hungry.allowance);
+    let counts = table.tenants()[hungry.tenant].counts;
+    if counts.due == 0 && hungry.is_open {
+        return true;
     }
     let size = match message {
-        InTurn::Packed(sequence) => cx.state().packed.at(sequence)?.size,
+        InTurn::Packed(sequence) => cx
+            .state()
+            .packed
+            .at(sequence)
+            .map_or(0, |packed| packed.size),
         InTurn::Unpacked(position) => table[position].size,
     };
-    let has_room = counts.due < allowance.messages
+    counts.due < allowance.messages
         && counts.due_bytes < allowance.bytes
-        && !Window::whole(cx.policy, table).is_exceeded(2, table, Some(size as usize));
-    has_room.then_some(message)
+        && !Window::whole(cx.policy, table).is_exceeded(2, table, Some(size as usize))
 }

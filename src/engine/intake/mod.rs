@@ -6,11 +6,11 @@
 
 mod acks;
 mod admission;
+mod arrivals;
 mod bodies;
 mod consumer;
 mod continuity;
 mod floor;
-mod flow;
 mod keep_alive;
 mod lag;
 mod pull;

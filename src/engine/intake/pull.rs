@@ -23,7 +23,8 @@ pub struct Room {
 }
 
 impl Room {
-    pub fn of(cx: &Context<'_>, scheduler: &Scheduler, credit: Credit) -> Self {
+    /// With `wants_one`, one more message is wanted however many are due.
+    pub fn of(cx: &Context<'_>, scheduler: &Scheduler, credit: Credit, wants_one: bool) -> Self {
         if !cx.may_start_work() {
             return Self::default();
         }
@@ -38,15 +39,17 @@ impl Room {
         } else {
             let wanted =
                 (credit.free + credit.ahead).saturating_sub(live.due + scheduler.without_turn());
-            Some(wanted).filter(|&wanted| wanted > credit.ahead / 2)
+            let batch = Some(wanted).filter(|&wanted| wanted > credit.ahead / 2);
+            batch.or(wants_one.then_some(1))
         };
         let is_full =
             left == 0 || live.waiting >= policy.max_unparked() || !table.has_room_for_bodies();
+        let most_open = policy.max_in_flight as usize + policy.max_waiting as usize;
         Self {
             for_pull: wanted
                 .filter(|_| !is_full)
                 .map_or(0, |wanted| wanted.min(unused)),
-            for_scan: unused,
+            for_scan: unused.min(most_open.saturating_sub(live.open() + cx.state().packed.len())),
         }
     }
 }

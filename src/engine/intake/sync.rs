@@ -7,17 +7,17 @@
 //! ```
 //!
 //! This file only moves between these steps. The judging is done by `start`, `continuity`, `lag`,
-//! `consumer` and `flow`. What always holds: the high-water mark never passes a message unseen.
+//! `consumer` and `arrivals`. What always holds: the high-water mark never passes a message unseen.
 
 use std::time::Duration;
 
 use super::{
     acks::Acks,
     admission::{self, Inlet},
+    arrivals::{Arrival, Arrivals, Held},
     consumer,
     continuity::{Doubts, Finding},
     floor::Floor,
-    flow::{Arrival, Flow, Held},
     lag::Lag,
     pull::{Pulls, Room},
     scan::Scan,
@@ -49,7 +49,7 @@ enum Step {
     /// With the view that started the search.
     Searching(Search, Box<View>),
     Scanning(Scan),
-    Flowing(Flow),
+    Flowing(Arrivals),
 }
 
 pub struct ConsumerSync {
@@ -139,7 +139,7 @@ impl ConsumerSync {
     pub fn next_wake(&self) -> Time {
         match &self.step {
             Step::Resting => self.not_before,
-            Step::Flowing(flow) => flow.next_check().min(self.pulls.deadline()),
+            Step::Flowing(arrivals) => arrivals.next_check().min(self.pulls.deadline()),
             _ => Time::NEVER,
         }
     }
@@ -235,8 +235,8 @@ impl ConsumerSync {
     pub fn poll(&mut self, cx: &mut Context<'_>, room: Room) {
         let (range, limit, time_of) = match &mut self.step {
             Step::Resting if cx.now >= self.not_before => return self.probe(cx),
-            Step::Flowing(flow) => {
-                if flow.start_check(cx.now, self.acks.has_held()) {
+            Step::Flowing(arrivals) => {
+                if arrivals.start_check(cx.now, self.acks.has_held()) {
                     cx.act(Action::Probe(self.round, Probe::default()));
                 }
                 return self.pulls.poll(cx, room.for_pull);
@@ -516,7 +516,7 @@ impl ConsumerSync {
                 if consumer::adopt_subjects(cx) {
                     return self.restart(cx);
                 }
-                self.step = Step::Flowing(Flow::new(cx.now, scan.consumer_sequence()));
+                self.step = Step::Flowing(Arrivals::new(cx.now, scan.consumer_sequence()));
                 for pulled in self.held.take() {
                     self.take(cx, inlet, pulled);
                 }
@@ -527,10 +527,10 @@ impl ConsumerSync {
 
     /// Takes one delivery.
     fn take(&mut self, cx: &mut Context<'_>, inlet: &mut impl Inlet, pulled: Pulled) {
-        let Step::Flowing(flow) = &mut self.step else {
+        let Step::Flowing(arrivals) = &mut self.step else {
             return self.held.push(pulled);
         };
-        let is_in_step = match flow.judge(cx.state(), &pulled) {
+        let is_in_step = match arrivals.judge(cx.state(), &pulled) {
             Arrival::New => {
                 self.acks.confirm(cx);
                 admission::admit(cx, inlet, pulled.message, pulled.consumer_sequence, None).is_ok()
@@ -553,10 +553,10 @@ impl ConsumerSync {
     /// A check only raises doubts. What to do about them is for the next round's probe.
     fn on_checked(&mut self, cx: &mut Context<'_>, view: &View) {
         let floor = self.wanted_floor(cx, view);
-        if let Step::Flowing(flow) = &mut self.step
+        if let Step::Flowing(arrivals) = &mut self.step
             && let Some(found) = &view.consumer
             && consumer::is_as_wanted(cx.facts(), found, floor)
-            && let Some(is_regular) = flow.end_check(cx.now, cx.state(), view, found)
+            && let Some(is_regular) = arrivals.end_check(cx.now, cx.state(), view, found)
         {
             self.backlog = found.pending;
             self.acks.confirm(cx);

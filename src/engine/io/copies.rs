@@ -8,6 +8,8 @@ use crate::{ledger::KnownCopies, model::Message, proto::store::Position};
 #[derive(Debug)]
 pub struct CopyRequest {
     pub known: KnownCopies,
+    /// Open messages have copies in it, so a store that is missing must not be made anew.
+    pub is_in_use: bool,
     pub task: CopyTask,
 }
 
@@ -16,7 +18,7 @@ pub enum CopyTask {
     /// Read on after the known records, or from the first if the store is another.
     Read,
     /// Store these messages. A body that is missing is read from the source. The store is made if
-    /// there is none, but nothing is written to one that is not the known one.
+    /// there is none, but nothing is written to one that has any record beyond the known ones.
     Write(Vec<(Position, Option<Message>)>),
     /// Remove whichever of these records exist, unless the store is another.
     Remove(Vec<RangeInclusive<u64>>),
@@ -27,8 +29,8 @@ pub enum CopyReply {
     Read(FoundCopies),
     Written(WrittenCopies),
     Removed,
-    /// Nothing has been written, because the store is not the known one.
-    OtherStore,
+    /// Nothing has been done, because the store is not as it is known.
+    OutOfStep,
     Failed(String),
 }
 

@@ -48,6 +48,8 @@ pub enum Obstacle {
     DeadLetterStore(String),
     /// The copies of parked messages cannot be stored, or cannot be read.
     CopyStore(String),
+    /// The store does not exist, and parked messages have their only copies in it.
+    CopiesMissing,
 
     Paused,
     MaxKeys,

@@ -196,7 +196,8 @@ impl Dispatcher {
     }
 }
 
-/// The tenant's next ready message from a position on. A probe is the one that has failed least.
+/// The tenant's next ready message from a position on. A probe is the one that has failed least, and
+/// among equals the newest, which is furthest from a run of poison that has opened the breaker.
 fn next_ready(
     cx: &Context<'_>,
     table: &Table,
@@ -206,7 +207,9 @@ fn next_ready(
 ) -> Option<Position> {
     let ready = |from| table.index().ready_of(grant.tenant, from);
     if grant.is_probe {
-        return ready(from).min_by_key(|&position| cx.state().open[position].state.attempts);
+        return ready(from)
+            .rev()
+            .min_by_key(|&position| cx.state().open[position].state.attempts);
     }
     if table.index().repairs.due > 0
         && let Some(position) = ready(from.max(*Position::REPAIRED.start())).next()

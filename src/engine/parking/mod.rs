@@ -4,7 +4,7 @@
 //! open. Before that, something outside the ledger must be able to bring it back: on a limits stream
 //! the consumer's `parked_from` (see `intake/floor.rs`), and on any other stream a *copy*.
 
-mod copies;
+mod copier;
 mod parker;
 
-pub(super) use self::{copies::Copies, parker::Parker};
+pub(super) use self::{copier::Copier, parker::Parker};

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::copies::Copies;
+use super::copier::Copier;
 use crate::{
     engine::{
         commit::Effect,
@@ -31,7 +31,7 @@ impl Parker {
         cx: &mut Context<'_>,
         scheduler: &mut Scheduler,
         consumer: &mut ConsumerSync,
-        copies: &mut Copies,
+        copies: &mut Copier,
     ) -> bool {
         let unpacked = scheduler
             .table()

@@ -36,6 +36,11 @@ impl<'a> Queries<'a> {
                     .map(Obstacle::LedgerUnwritable)
             })
             .or_else(|| self.consumer.trouble().cloned())
+            .or_else(|| {
+                self.copies
+                    .is_lost(self.scheduler)
+                    .then_some(Obstacle::CopiesMissing)
+            })
             .or_else(|| letters.map(|why| Obstacle::DeadLetterStore(why.to_owned())))
             .or_else(|| bodies.map(|why| Obstacle::StreamUnreadable(why.to_owned())))
             .or_else(|| copies.map(|why| Obstacle::CopyStore(why.to_owned())))

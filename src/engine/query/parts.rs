@@ -8,7 +8,7 @@ use crate::{
         intake::{BodyReader, ConsumerSync},
         io::Obstacle,
         leases::{Leases, Outcomes},
-        parking::Copies,
+        parking::Copier,
         repairs::Repairs,
         scheduler::Scheduler,
     },
@@ -25,7 +25,7 @@ pub struct Queries<'a> {
     pub(in crate::engine) bodies: &'a BodyReader,
     pub(in crate::engine) scheduler: &'a Scheduler,
     pub(in crate::engine) flow: &'a Flow,
-    pub(in crate::engine) copies: &'a Copies,
+    pub(in crate::engine) copies: &'a Copier,
     pub(in crate::engine) leases: &'a Leases,
     pub(in crate::engine) outcomes: &'a Outcomes,
     pub(in crate::engine) dead_letters: &'a DeadLetters,
@@ -40,6 +40,11 @@ impl<'a> Queries<'a> {
     /// Whether the store of copies may hold anything.
     pub fn has_copies(self) -> bool {
         self.facts.state.copies.up_to > 0
+    }
+
+    /// The sequences of the last messages that the NATS client could not parse.
+    pub fn unreadable(self) -> &'a [u64] {
+        &self.facts.state.continuity.unreadable
     }
 
     /// The sequence of the high-water mark.

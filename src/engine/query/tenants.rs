@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// How many tenants one call looks at.
-const SLICE: u32 = 16_384;
+const TENANTS_AT_ONCE: u32 = 16_384;
 
 #[derive(Clone, Copy, Debug)]
 pub struct TenantState<'a> {
@@ -30,7 +30,7 @@ impl<'a> Queries<'a> {
     /// begins. The first begins at zero. Paused tenants are left out.
     pub fn tenants(self, from: u32, limit: usize) -> (Vec<TenantState<'a>>, usize, Option<u32>) {
         let (all, policy) = (self.scheduler.table().tenants(), self.facts.policy);
-        let end = all.end().min(from.saturating_add(SLICE));
+        let end = all.end().min(from.saturating_add(TENANTS_AT_ONCE));
         let is_listed =
             |&number: &TenantNo| self.is_active(number) && !policy.pauses(&all[number].name);
         let mut numbers: Vec<_> = (from..end).filter(is_listed).collect();
@@ -103,13 +103,10 @@ impl<'a> Queries<'a> {
     fn state_of(self, number: TenantNo) -> TenantState<'a> {
         let table = self.scheduler.table();
         let tenant = &table.tenants()[number];
-        let in_turn = self
-            .scheduler
-            .next_in_turn(number)
-            .and_then(|message| match message {
-                InTurn::Packed(sequence) => Some(self.facts.state.packed.at(sequence)?.position),
-                InTurn::Unpacked(position) => Some(position),
-            });
+        let in_turn = InTurn::oldest(self.scheduler, number).and_then(|message| match message {
+            InTurn::Packed(sequence) => Some(self.facts.state.packed.at(sequence)?.position),
+            InTurn::Unpacked(position) => Some(position),
+        });
         let ready = table.index().ready_of(number, Position::default()).next();
         TenantState {
             name: &tenant.name,

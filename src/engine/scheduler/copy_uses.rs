@@ -11,6 +11,10 @@ pub struct CopyUses {
 }
 
 impl CopyUses {
+    pub fn is_empty(&self) -> bool {
+        self.counts.is_empty()
+    }
+
     /// Zero stands for no record.
     pub(super) fn add(&mut self, record: u64) {
         if record > 0 {

@@ -49,6 +49,11 @@ impl Lot {
         self.runnable.first_of(tenant.into())
     }
 
+    /// The newest first.
+    pub fn newest_runnable(&self, tenant: TenantNo) -> impl Iterator<Item = u64> {
+        self.runnable.last_of(tenant.into())
+    }
+
     pub fn is_runnable(&self, tenant: TenantNo, sequence: u64) -> bool {
         self.runnable.contains((tenant.into(), sequence))
     }

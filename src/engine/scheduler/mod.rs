@@ -1,6 +1,7 @@
 //! Who may start next: due times, the locks of keys and ids, the limit on keys, and turns.
 
 mod copy_uses;
+mod in_turn;
 mod locks;
 mod lot;
 mod operator;
@@ -11,11 +12,12 @@ mod schedule;
 #[cfg(test)]
 mod tests;
 
+pub(super) use self::{
+    in_turn::InTurn,
+    operator::{retry, skip},
+    schedule::{SLICE, Scheduler},
+};
 pub use self::{
     locks::Lock,
     operator::{Selected, Selection, Sweep},
-};
-pub(super) use self::{
-    operator::{retry, skip},
-    schedule::{InTurn, SLICE, Scheduler},
 };

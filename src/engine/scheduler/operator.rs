@@ -6,7 +6,11 @@ use std::{collections::HashSet, ops::Bound, sync::Arc, time::Duration};
 
 use super::schedule::{SLICE, Scheduler};
 use crate::{
-    engine::{context::Context, reasons, table::Phase},
+    engine::{
+        context::Context,
+        reasons,
+        table::{Phase, Wait},
+    },
     ledger::MessageState,
     model::Time,
     proto::store::{Cause, Position},
@@ -17,7 +21,7 @@ pub enum Selection {
     Id(String),
     Ids(Arc<HashSet<String>>),
     Key(String),
-    /// Every message that is held back by a delay, a lock, its turn or the limit on keys.
+    /// Every message that is held back by a delay, a lock or the limit on keys.
     All,
     /// Every message of a tenant.
     Tenant(String),
@@ -49,6 +53,7 @@ struct Idle<'a> {
     tenant: &'a str,
     is_delayed: bool,
     is_embargoed: bool,
+    /// It lacks only a worker, or its turn.
     is_due: bool,
 }
 
@@ -139,13 +144,15 @@ fn select(
 
     let mut packed = state.packed.from(from);
     for packed in packed.by_ref().take(SLICE).filter(|packed| !packed.is_dead) {
+        let tenant = scheduler.table().tenants().find(state, packed.tenant);
         let message = Idle {
             id: packed.id,
             key: packed.key,
             tenant: packed.tenant,
             is_delayed: packed.due > cx.now,
             is_embargoed: packed.is_embargoed,
-            is_due: false,
+            is_due: tenant
+                .is_some_and(|own| scheduler.lot().is_runnable(own, packed.position.sequence)),
         };
         consider(packed.position, message);
     }
@@ -164,7 +171,7 @@ fn select(
             tenant: &open.admission.tenant,
             is_delayed: open.state.due > cx.now.0,
             is_embargoed: open.state.is_embargoed(),
-            is_due: phase.is_due(),
+            is_due: phase.is_due() || phase == Phase::Waiting(Wait::Turn),
         };
         if !matches!(phase, Phase::Leased(_) | Phase::Finishing(_)) {
             consider(position, message);

@@ -30,11 +30,16 @@ impl Pairs {
         runs.find_map(|run| Some(run.first()?.1))
     }
 
+    /// A group's sequences, the highest first.
+    pub fn last_of(&self, group: u64) -> impl Iterator<Item = u64> {
+        self.runs_of(group).flatten().rev().map(|pair| pair.1)
+    }
+
     pub fn count_of(&self, group: u64) -> usize {
         self.runs_of(group).map(<[_]>::len).sum()
     }
 
-    fn runs_of(&self, group: u64) -> impl Iterator<Item = &[Pair]> {
+    fn runs_of(&self, group: u64) -> impl DoubleEndedIterator<Item = &[Pair]> {
         let first = self.chunks.range(..=(group, 0)).next_back();
         let chunks = self
             .chunks

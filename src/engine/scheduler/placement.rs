@@ -4,12 +4,12 @@
 //! While a message has the locks of its key and its id, nothing else can end that id or raise that
 //! key's version. So the checks made here still hold when its lease is granted.
 
-use super::locks::Locks;
+use super::locks::{Lock, Locks};
 use crate::{
     engine::{
         context::Facts,
         dedupe::{self, Reach, Skip},
-        table::{Entry, Wait},
+        table::{Entry, Phase, Table, Wait},
     },
     model::Time,
     proto::store::Position,
@@ -108,4 +108,21 @@ pub(super) fn place(
         return Placement::Wait(Wait::KeyRoom);
     }
     Placement::Run { takes_key_room }
+}
+
+/// Panics unless each message has the locks that its phase needs, or stands in their queue.
+pub(super) fn check_locks(table: &Table, locks: &Locks) {
+    for (position, entry) in table.iter() {
+        let (phase, message) = (entry.phase, &entry.identity);
+        let is_sound = match phase {
+            Phase::Waiting(Wait::Key) => locks.is_queued(message, position, Lock::Key),
+            Phase::Waiting(Wait::Id) => locks.is_queued(message, position, Lock::Id),
+            Phase::Leased(_) => locks.holds_key_and_id(message, position),
+            _ => !phase.is_due() || locks.holds_key_and_id(message, position),
+        };
+        assert!(
+            is_sound,
+            "the locks do not fit {position:?}, which is {phase:?}"
+        );
+    }
 }

@@ -8,10 +8,11 @@ use std::time::Duration;
 
 use super::{
     copy_uses::CopyUses,
+    in_turn::InTurn,
     locks::{Lock, Locks},
     lot::Lot,
     packer::Packer,
-    placement::{Others, Placement, place},
+    placement::{Others, Placement, check_locks, place},
 };
 use crate::{
     engine::{
@@ -20,7 +21,7 @@ use crate::{
         dedupe::{self, Skip},
         io::{Note, Reply, Token},
         reasons,
-        table::{Finishing, Parking, Phase, Table, TenantNo, Tenants, Wait},
+        table::{Finishing, Parking, Phase, Table, Tenants, Wait},
     },
     ledger::{Hash, HoldName, MessageState, Open, State},
     model::{Message, Policy, Time},
@@ -268,19 +269,7 @@ impl Scheduler {
             !self.locks.has_woken(),
             "a poll advances all that are woken"
         );
-        for (position, entry) in self.table.iter() {
-            let (phase, message) = (entry.phase, &entry.identity);
-            let is_sound = match phase {
-                Phase::Waiting(Wait::Key) => self.locks.is_queued(message, position, Lock::Key),
-                Phase::Waiting(Wait::Id) => self.locks.is_queued(message, position, Lock::Id),
-                Phase::Leased(_) => self.locks.holds_key_and_id(message, position),
-                _ => !phase.is_due() || self.locks.holds_key_and_id(message, position),
-            };
-            assert!(
-                is_sound,
-                "the locks do not fit {position:?}, which is {phase:?}"
-            );
-        }
+        check_locks(&self.table, &self.locks);
     }
 }
 
@@ -559,17 +548,6 @@ impl Scheduler {
 
 /// Turns, which `flow` gives and takes.
 impl Scheduler {
-    /// The oldest of a tenant's messages that lack only their turn.
-    pub fn next_in_turn(&self, tenant: TenantNo) -> Option<InTurn> {
-        let unpacked = self.table.index().first_without_turn(tenant);
-        match self.lot().first_runnable(tenant) {
-            Some(sequence) if unpacked.is_none_or(|other| sequence < other.sequence) => {
-                Some(InTurn::Packed(sequence))
-            }
-            _ => unpacked.map(InTurn::Unpacked),
-        }
-    }
-
     pub fn give_turn(&mut self, cx: &mut Context<'_>, message: InTurn) {
         let position = match message {
             InTurn::Packed(sequence) => self.packer.unpack(cx, &mut self.table, sequence, |_| {}),
@@ -684,14 +662,6 @@ impl Scheduler {
         announce(cx, position);
         self.advance(cx, position);
     }
-}
-
-/// A message that lacks only its turn.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum InTurn {
-    /// With its sequence.
-    Packed(u64),
-    Unpacked(Position),
 }
 
 /// Orders what has to follow from a live message's new state: its dead letter, or a nak.

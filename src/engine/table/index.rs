@@ -85,12 +85,10 @@ impl Index {
         self.ready.range(all).map(|&(_, position)| position)
     }
 
-    pub fn first_without_turn(&self, tenant: TenantNo) -> Option<Position> {
-        let &(own, position) = self
-            .without_turn
-            .range((tenant, Position::default())..)
-            .next()?;
-        (own == tenant).then_some(position)
+    /// A tenant's messages that are `Wait::Turn`, oldest first.
+    pub fn without_turn_of(&self, tenant: TenantNo) -> impl DoubleEndedIterator<Item = Position> {
+        let all = (tenant, Position::default())..(tenant + 1, Position::default());
+        self.without_turn.range(all).map(|&(_, position)| position)
     }
 
     /// Those of one key that are `Wait::Behind`, oldest first.

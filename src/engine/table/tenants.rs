@@ -42,8 +42,6 @@ pub struct Tenants {
     numbers: hashbrown::HashMap<Hash, TenantNo, foldhash::fast::FixedState>,
     /// Those that `flow` has to look at again.
     changed: Vec<TenantNo>,
-    /// It had the most open messages when it last got one.
-    largest: TenantNo,
 }
 
 impl Default for Tenants {
@@ -53,7 +51,6 @@ impl Default for Tenants {
             unused: Vec::new(),
             numbers: Default::default(),
             changed: Vec::new(),
-            largest: NO_TENANT,
         }
     }
 }
@@ -89,8 +86,11 @@ impl Tenants {
         self.by_number.get(number as usize)?.as_ref()
     }
 
+    /// The one with the most open messages. It looks at all tenants.
     pub fn largest(&self) -> &Tenant {
-        &self[self.largest]
+        let all = self.by_number.iter().flatten();
+        all.max_by_key(|tenant| tenant.counts.open)
+            .unwrap_or(&self[NO_TENANT])
     }
 
     /// Counts one more open message for a tenant, and adds the tenant if it is new.
@@ -100,9 +100,6 @@ impl Tenants {
             name => self.find_or_add(state.hash(name), name),
         };
         self.change(number).open += 1;
-        if self[number].counts.open > self.largest().counts.open {
-            self.largest = number;
-        }
         number
     }
 
@@ -150,8 +147,5 @@ impl Tenants {
         );
         self.numbers.remove(&tenant.hash);
         self.unused.push(number);
-        if self.largest == number {
-            self.largest = NO_TENANT;
-        }
     }
 }

@@ -160,3 +160,20 @@ fn a_key_waits_behind_its_dead_letter_until_that_is_gone() {
     rig.wait(2 * SECOND);
     assert_eq!(rig.sequences(), [1, 3, 2]);
 }
+
+#[test]
+fn a_run_of_poison_does_not_keep_a_breaker_open() {
+    let mut rig = with_tenants(|policy| {
+        with_breaker(policy);
+        (policy.per_tenant.breaker, policy.park_after) = (policy.breaker.take(), Some(8));
+    });
+    for _ in 0..100 {
+        rig.publish("1");
+        rig.wait(SECOND / 10);
+    }
+    rig.join(0, 1);
+    rig.work(300 * SECOND, |_, it| {
+        if it.sequence <= 40 { nak(None) } else { ACK }
+    });
+    assert_eq!(rig.engine.tally().1.succeeded, 60);
+}

@@ -120,7 +120,7 @@ async fn check_parked(
         .registry
         .parked(&call.name, counted.parked)
         .await?;
-    if discard {
+    if discard && parked.count > 0 {
         plan.discard_parked(parked);
     } else {
         parked.refuse(&call.name, "a change of `stream`", "pass --discard-parked")?;

@@ -92,3 +92,13 @@ def test_one_tenant_cannot_open_it_but_all_can(orders, serve):
     down |= {"sound", "other"}
     orders.publish_all(orders.message(subject=f"orders.{name}") for name in sorted(down) * 20)
     gateway.wait_status(state="blocked", blocked_by="breaker")
+
+
+def test_a_run_of_poison_does_not_keep_it_open(orders, serve):
+    orders.fill(40, b"poison")
+    orders.fill(200, b"sound")
+    gateway = serve(breaker=breaker("20ms"), max_attempts=5, backoff=["100ms"])
+
+    gateway.worker(lambda d: nak("bad") if d.payload == b"poison" else ack(), slots=4)
+
+    gateway.wait_status(succeeded=200)

@@ -150,3 +150,13 @@ def test_a_name_is_any_text_of_up_to_a_kibibyte(orders, serve):
     for name in names:
         gateway.cli("resume", "billing", f"--tenant={name}")
         assert worker.take().tenant == name
+
+
+def test_skip_all_leaves_what_lacks_only_its_turn(orders, serve):
+    gateway = serve(tenant="subject:2")
+    orders.fill(PARK_AFTER + 4000)
+    eventually(gateway.status, lambda status: status["backlog"] == 0 and status["parked"] > 0)
+
+    (said,) = gateway.cli_json("skip", "billing", "--all", "--dry-run")
+
+    assert said["skipped"] == 0

@@ -150,3 +150,19 @@ def test_a_consumer_that_is_made_anew_keeps_the_floor_for_the_next_ledger(js, co
     eventually(lambda: floor(consumer), lambda sequence: sequence == 1)
     gateway.reset("--ledger")
     wait_open(gateway, len(ALL))
+
+
+def test_a_new_ledger_reads_no_further_behind_a_reminder_than_max_waiting(orders, serve):
+    gateway = serve(max_waiting=PARK_AFTER + 2000, max_in_flight=500, tenant="subject:2")
+    publish_reminders(orders, range(1, PARK_AFTER + 501))
+    wait_parked(gateway, orders, PARK_AFTER + 500)
+    worker = gateway.worker(lambda _: ack(), slots=500)
+    orders.fill(10_000)
+    gateway.wait_status(timeout=LONG, succeeded=10_000)
+    worker.leave()
+
+    gateway.reset("--ledger")
+
+    gateway.wait_status(timeout=LONG, open=PARK_AFTER + 2500)
+    gateway.worker(lambda _: ack(), slots=500)
+    gateway.wait_status(timeout=LONG, succeeded=10_000, open=PARK_AFTER + 500)

@@ -28,7 +28,7 @@ pub(super) enum Arrival {
     AfterGap,
 }
 
-pub(super) struct Flow {
+pub(super) struct Arrivals {
     /// Every delivery up to this consumer sequence is at or below the high-water mark.
     seen: u64,
     /// When the next regular *check* is due, which is a probe that only raises doubts.
@@ -39,7 +39,7 @@ pub(super) struct Flow {
     expected: u64,
 }
 
-impl Flow {
+impl Arrivals {
     pub fn new(now: Time, seen: u64) -> Self {
         Self {
             seen,

@@ -4,9 +4,12 @@
 //! or is open. So a known record that no open message uses can be removed, as often as it comes
 //! back. Later records are read at each load, before anything else is admitted. A message in them
 //! is opened again unless the ledger shows that it has ended.
+//!
+//! The store is also looked at now and then, since it can be deleted or restored at any time.
 
 use std::{
     collections::{BTreeSet, VecDeque},
+    ops::RangeInclusive,
     time::Duration,
 };
 
@@ -28,7 +31,10 @@ use crate::{
     proto::store::{Cause, Position},
 };
 
+/// The wait after a failure. It doubles while writes go on failing.
 const RETRY: Duration = Duration::from_millis(500);
+const MAX_DOUBLINGS: u32 = 4;
+const LOOK_EVERY: Duration = Duration::from_secs(10);
 /// The most that one write carries. Intake waits while more than this is queued.
 const WRITE_BYTES: usize = 4 << 20;
 const MAX_QUEUED_BYTES: usize = 8 * WRITE_BYTES;
@@ -43,11 +49,14 @@ enum Request {
 }
 
 #[derive(Default)]
-pub struct Copies {
+pub struct Copier {
     /// The records after the known ones have been read.
     is_in_step: bool,
     /// The store that is being read is not the one that the ledger knew.
     is_strange: bool,
+    /// The last reading found no store.
+    is_missing: bool,
+    next_look: Time,
     /// Messages that are to be copied, each with its size.
     queue: VecDeque<(Position, usize, Option<Message>)>,
     queued_bytes: usize,
@@ -56,14 +65,15 @@ pub struct Copies {
     request: Option<Request>,
     /// Writes and removals take turns.
     has_written: bool,
-    /// Nothing is read or written before this, and nothing is removed before that.
+    /// After a failure, nothing is read or written before this.
     resume: Time,
+    failed_writes: u32,
     resume_removals: Time,
     trouble: Option<String>,
 }
 
 /// What other parts may ask.
-impl Copies {
+impl Copier {
     /// Until it is, nothing else may be admitted: that would move the high-water mark past messages
     /// that only a copy has.
     pub fn is_in_step(&self) -> bool {
@@ -87,6 +97,11 @@ impl Copies {
         self.queued_bytes > WRITE_BYTES
     }
 
+    /// Whether the store is gone, though open messages have their only copies in it.
+    pub fn is_lost(&self, scheduler: &Scheduler) -> bool {
+        self.is_missing && !scheduler.copy_uses().is_empty()
+    }
+
     /// Why the last reading or writing failed.
     pub fn trouble(&self) -> Option<&str> {
         self.trouble.as_deref()
@@ -100,7 +115,7 @@ impl Copies {
     }
 }
 
-impl Copies {
+impl Copier {
     pub(super) fn enqueue(&mut self, position: Position, scheduler: &mut Scheduler) {
         let size = scheduler.table()[position].size as usize;
         self.queue
@@ -108,8 +123,9 @@ impl Copies {
         self.queued_bytes += size;
     }
 
-    /// Each request waits for the commit of all that has led to it.
-    pub fn poll(&mut self, cx: &mut Context<'_>, scheduler: &mut Scheduler) {
+    /// Each request waits for the commit of all that has led to it. Without `needs_copies`, the
+    /// source keeps its messages.
+    pub fn poll(&mut self, cx: &mut Context<'_>, scheduler: &mut Scheduler, needs_copies: bool) {
         self.unused.extend(scheduler.take_unused_copies());
         if self.request.is_some() || cx.is_halted() {
             return;
@@ -117,7 +133,11 @@ impl Copies {
         let may_remove =
             self.is_in_step && !self.unused.is_empty() && cx.now >= self.resume_removals;
         let may_write = !self.queue.is_empty() && cx.now >= self.resume;
-        let (request, task) = if !self.is_in_step && cx.now >= self.resume {
+        let is_look_due = cx.now >= self.next_look
+            && self.queue.is_empty()
+            && (needs_copies || !scheduler.copy_uses().is_empty());
+        let (request, task) = if (!self.is_in_step || is_look_due) && cx.now >= self.resume {
+            self.next_look = cx.now + LOOK_EVERY;
             (Request::Read, CopyTask::Read)
         } else if may_remove
             && (self.has_written || !may_write)
@@ -131,8 +151,12 @@ impl Copies {
         };
         self.has_written = matches!(request, Request::Write(_));
         self.request = Some(request);
-        let known = cx.state().copies;
-        cx.after_commit(Effect::Act(Action::Copies(CopyRequest { known, task })));
+        let request = CopyRequest {
+            known: cx.state().copies,
+            is_in_use: !scheduler.copy_uses().is_empty(),
+            task,
+        };
+        cx.after_commit(Effect::Act(Action::Copies(request)));
     }
 
     fn next_removal(
@@ -140,7 +164,7 @@ impl Copies {
         cx: &Context<'_>,
         scheduler: &Scheduler,
     ) -> Option<(Request, CopyTask)> {
-        let mut gaps: Vec<std::ops::RangeInclusive<u64>> = Vec::new();
+        let mut gaps: Vec<RangeInclusive<u64>> = Vec::new();
         while gaps.len() < MAX_REMOVALS
             && let Some(record) = self.unused.pop_first()
         {
@@ -178,11 +202,12 @@ impl Copies {
             (Request::Write(positions), reply) => {
                 match reply {
                     CopyReply::Written(written) => self.on_written(cx, scheduler, written),
-                    CopyReply::Failed(why) => self.fail(cx, scheduler, why),
-                    _ => {
+                    CopyReply::Failed(why) => self.fail_to_write(cx, scheduler, why),
+                    CopyReply::OutOfStep => {
                         self.is_in_step = false;
                         self.give_up_queue(scheduler);
                     }
+                    _ => panic!("a write has had another's answer"),
                 }
                 positions
                     .into_iter()
@@ -200,6 +225,12 @@ impl Copies {
     fn fail(&mut self, cx: &Context<'_>, scheduler: &mut Scheduler, why: String) {
         (self.trouble, self.resume) = (Some(why), cx.now + RETRY);
         self.give_up_queue(scheduler);
+    }
+
+    fn fail_to_write(&mut self, cx: &Context<'_>, scheduler: &mut Scheduler, why: String) {
+        self.fail(cx, scheduler, why);
+        self.resume = cx.now + RETRY * (1 << self.failed_writes);
+        self.failed_writes = MAX_DOUBLINGS.min(self.failed_writes + 1);
     }
 
     fn give_up_queue(&mut self, scheduler: &mut Scheduler) {
@@ -238,31 +269,41 @@ impl Copies {
             .unfit
             .into_iter()
             .for_each(|position| abandon(scheduler, position, true));
-        // Any other new record is from a write that has failed, so no ack has followed it.
+        // Any other new record was stored during this write, by one that has failed or by a former
+        // owner. No ack has followed it.
         let known = KnownCopies {
             up_to: written.last,
             ..cx.state().copies
         };
         let first_new = cx.state().copies.up_to.min(written.last) + 1;
-        self.know(cx, scheduler, known, first_new);
-        self.trouble = None;
-        if let Some(why) = written.trouble {
-            self.fail(cx, scheduler, why);
+        know(cx, known);
+        self.find_unused(scheduler, first_new..=known.up_to);
+        match written.trouble {
+            Some(why) => self.fail_to_write(cx, scheduler, why),
+            None => (self.trouble, self.failed_writes) = (None, 0),
         }
     }
 
     fn on_read(&mut self, cx: &mut Context<'_>, scheduler: &mut Scheduler, found: FoundCopies) {
-        self.is_strange |= found.known.store != cx.state().copies.store;
+        let (before, was_missing) = (cx.state().copies, self.is_missing);
+        self.is_missing = found.known.store == 0;
+        // While a store was away, the high-water mark may have passed messages that only it had.
+        self.is_strange |= was_missing || found.known.store != before.store;
         for copy in found.copies {
             self.take(cx, scheduler, copy);
         }
         // A store that is missing may yet be restored, so what is known of it stays.
-        if found.known.store != 0 {
-            let first = if found.has_more { u64::MAX } else { 1 };
-            self.know(cx, scheduler, found.known, first);
+        if !self.is_missing {
+            know(cx, found.known);
+        }
+        if !self.is_missing && !found.has_more {
+            let is_routine = self.is_in_step && !self.is_strange;
+            let first = if is_routine { before.up_to + 1 } else { 1 };
+            self.find_unused(scheduler, first..=found.known.up_to);
         }
         self.is_strange &= found.has_more;
-        (self.is_in_step, self.trouble) = (!found.has_more, None);
+        self.is_in_step = !found.has_more;
+        self.trouble.take_if(|_| self.failed_writes == 0);
     }
 
     fn take(&self, cx: &mut Context<'_>, scheduler: &mut Scheduler, copy: FoundCopy) {
@@ -291,19 +332,14 @@ impl Copies {
         }
     }
 
-    /// Records from `first` on are then looked at for removal.
-    fn know(
-        &mut self,
-        cx: &mut Context<'_>,
-        scheduler: &Scheduler,
-        known: KnownCopies,
-        first: u64,
-    ) {
-        if known != cx.state().copies {
-            cx.ledger.set_known_copies(known);
-        }
-        self.unused
-            .extend(scheduler.copy_uses().gaps_in(first..=known.up_to));
+    fn find_unused(&mut self, scheduler: &Scheduler, records: RangeInclusive<u64>) {
+        self.unused.extend(scheduler.copy_uses().gaps_in(records));
+    }
+}
+
+fn know(cx: &mut Context<'_>, known: KnownCopies) {
+    if known != cx.state().copies {
+        cx.ledger.set_known_copies(known);
     }
 }
 
