@@ -208,6 +208,7 @@ def test_status_lists_workers_and_open_messages(busy):
         "in_flight": 1,
         "max_in_flight": 5,
         "hung": 0,
+        "throttled": False,
     }
     listed = busy.cli_json("status", "billing", "--messages")
     assert listed == [explain(busy, "--seq", sequence) for sequence in range(4, 9)]

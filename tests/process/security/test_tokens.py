@@ -39,6 +39,7 @@ CALLS = {
     f"{ADMIN}/GetStatus": ("read", NAMED),
     f"{ADMIN}/GetSettings": ("read", NAMED),
     f"{ADMIN}/ListWorkers": ("read", NAMED),
+    f"{ADMIN}/ListTenants": ("read", NAMED),
     f"{ADMIN}/ListMessages": ("read", NAMED),
     f"{ADMIN}/Explain": ("read", NAMED | {"sequence": 1}),
     f"{ADMIN}/Peek": ("read", NAMED),
