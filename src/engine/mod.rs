@@ -40,7 +40,7 @@ use self::{
     context::Base,
     finishing::{DeadLetters, HoldWatch},
     flow::Flow,
-    intake::{BodyReader, ConsumerSync, KeepAlive, Room},
+    intake::{BodyReader, ConsumerSync, KeepAlive, Pace, Room, Totals},
     leases::{Dispatcher, Leases, Outcomes, Sessions},
     parking::{Copier, Parker},
     repairs::Repairs,
@@ -72,6 +72,7 @@ pub struct Engine {
     consumer: ConsumerSync,
     bodies: BodyReader,
     keep_alive: KeepAlive,
+    pace: Pace,
     scheduler: Scheduler,
     flow: Flow,
     parker: Parker,
@@ -105,6 +106,7 @@ impl Engine {
             consumer: ConsumerSync::new(body_budget),
             bodies: BodyReader::default(),
             keep_alive: KeepAlive::default(),
+            pace: Pace::default(),
             scheduler: Scheduler::new(now, body_budget),
             flow: Flow::new(base.facts()),
             parker: Parker::default(),
@@ -202,6 +204,7 @@ impl Engine {
             self.base.ledger.next_wake(),
             self.consumer.next_wake(),
             self.bodies.next_wake(now),
+            self.pace.next_wake(),
             self.scheduler.next_wake(now),
             self.flow.next_wake(),
             self.parker.next_wake(now),
@@ -369,7 +372,14 @@ impl Engine {
         let (cx, scheduler) = (&mut self.base.context(), &mut self.scheduler);
         let credit = self.leases.credit(cx.policy, scheduler.table());
         let mut room = Room::of(cx, scheduler, credit, self.flow.wants_untried(scheduler));
-        if self.copies.is_backed_up() {
+        let totals = Totals {
+            leased: self.dispatcher.granted(),
+            admitted: cx.state().counts.received,
+        };
+        let is_too_far_ahead = self.pace.poll(cx.now, totals)
+            && cx.policy.tenant.is_some()
+            && scheduler.without_turn() >= cx.policy.max_unparked() / 8;
+        if is_too_far_ahead || self.copies.is_backed_up() {
             room.for_pull = 0;
         }
         self.consumer.poll(cx, room);

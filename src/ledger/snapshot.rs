@@ -17,10 +17,11 @@ pub(super) fn load_cost(bytes: usize) -> usize {
     bytes + 512
 }
 
-/// Roughly how many bytes a snapshot would take.
+/// Roughly how many bytes a snapshot would take. Packed messages count half, since a snapshot of
+/// them loads far more quickly than their history.
 pub(super) fn estimate(state: &State) -> usize {
     (state.open.len() + state.holds.len()) * 128
-        + state.packed.bytes()
+        + state.packed.bytes() / 2
         + state.done.len() * 16
         + state.versions.entries().len() * Versioned::STORED
 }

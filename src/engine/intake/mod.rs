@@ -13,6 +13,7 @@ mod continuity;
 mod floor;
 mod keep_alive;
 mod lag;
+mod pace;
 mod pull;
 mod scan;
 mod search;
@@ -25,6 +26,7 @@ pub(super) use self::{
     admission::has_ended,
     bodies::BodyReader,
     keep_alive::{KeepAlive, nak},
+    pace::{Pace, Totals},
     pull::Room,
     sync::ConsumerSync,
 };

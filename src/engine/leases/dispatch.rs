@@ -51,6 +51,11 @@ impl Dispatcher {
         }
     }
 
+    /// How many leases it has granted.
+    pub fn granted(&self) -> u64 {
+        self.granted
+    }
+
     /// Grants all the leases that can be granted now, and returns whether there were any. `backlog`
     /// is what the consumer has yet to deliver.
     pub fn dispatch(
