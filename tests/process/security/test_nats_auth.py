@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 from harness import eventually
 from harness.certificates import Authority
+from harness.nats_keys import Nkey, Operator
 from harness.security import BILLING, assert_flows, secret, secure_gateway
-from nats_keys import Nkey, Operator
 
 RIGHT, WRONG = secret("right"), secret("wrong")
 BY_PASSWORD = f'authorization {{ user: ann, password: "{RIGHT}" }}'

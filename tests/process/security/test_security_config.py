@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 from harness.certificates import Authority
 from harness.commands import ackgate
+from harness.nats_keys import Nkey, Operator
 from harness.ports import HOST
 from harness.security import documented, secret
-from nats_keys import Nkey, Operator
 
 SECRET = secret("private")
 TOKEN = f'[tokens.team]\nsecret = "{SECRET}"\n'

@@ -40,11 +40,16 @@ class Nkey:
 
 
 class Operator:
-    """Has one account with JetStream. `config` is for a nats-server that trusts it."""
+    """Has one account with JetStream. `config` is for a nats-server that trusts it.
 
-    def __init__(self) -> None:
+    `tiers` gives the account limits for each number of replicas, such as `R3={"streams": 10}`.
+    """
+
+    def __init__(self, **tiers: dict) -> None:
         key, system, self._account = Nkey("operator"), Nkey("account"), Nkey("account")
-        limits = UNLIMITED | dict.fromkeys(("conn", "disk_storage", "mem_storage"), -1)
+        storage = {"disk_storage": -1, "mem_storage": -1}
+        tiered = {"tiered_limits": {name: storage | tier for name, tier in tiers.items()}}
+        limits = UNLIMITED | {"conn": -1} | (tiered if tiers else storage)
         accounts = {
             system.public: key.vouch_for(system),
             self._account.public: key.vouch_for(self._account, limits=limits),
@@ -54,10 +59,14 @@ class Operator:
             f"resolver: MEMORY\nresolver_preload: {json.dumps(accounts)}\n"
         )
 
-    def credentials(self, user: Nkey) -> str:
+    def bearer(self) -> str:
+        """A user's JWT that needs no signature, for the option `jwt` of `Rig.jetstream`."""
+        return self._account.vouch_for(Nkey("user"), bearer_token=True, **UNLIMITED)
+
+    def credentials(self, user: Nkey, **limits: int) -> str:
         """The text of a `.creds` file."""
         parts = {
-            "NATS USER JWT": self._account.vouch_for(user, **UNLIMITED),
+            "NATS USER JWT": self._account.vouch_for(user, **UNLIMITED | limits),
             "USER NKEY SEED": user.seed,
         }
         return "\n".join(
