@@ -43,7 +43,7 @@ def test_only_a_subscription_with_tenants_has_their_tab(console, rig, nats, orde
     gateway.wait_status(held_tenants=1)
 
     tab.go("subscriptions/mail/settings")
-    expect(tab.card("Settings")).to_contain_text("[subscriptions.mail]")
+    expect(tab.card("Settings")).to_contain_text('stream = "ORDERS"')
     expect(tab.main.get_by_role("link", name="Tenants")).to_have_count(0)
 
 
@@ -170,7 +170,7 @@ def test_an_open_breaker_is_trouble(console, orders, serve):
 
 
 def test_a_key_is_held_behind_its_dead_letter(console, orders, serve):
-    gateway = serve(key="subject:2", on_dead="hold")
+    gateway = serve(key="subject:2", ordered=True, on_dead="hold")
     gateway.worker(lambda _: terminate("no amount"))
     for id in ("first", "second"):
         orders.publish(id=id, subject="orders.A")

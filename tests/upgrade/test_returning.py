@@ -35,7 +35,7 @@ def test_an_old_owner_that_returns_gets_nothing_and_changes_nothing(service, abs
         new.cli("dead", "discard", name, "--id", early, "--yes")
         traffic.wait_flowing()
 
-        old_writes = old.written(SUBSCRIPTION_ENTRY)
+        stored = [service.entry(each) for each in NAMES]
         new_writes = len(new.written(SUBSCRIPTION_ENTRY))
         if absence == "killed":
             old.start()
@@ -43,6 +43,9 @@ def test_an_old_owner_that_returns_gets_nothing_and_changes_nothing(service, abs
             old.signal(signal.SIGCONT)
         for each in NAMES:
             eventually(lambda each=each: old.status(each), lambda s: "upgrade" in s["detail"])
+        # Until it had read them, it may have tried a claim on a revision that it knew from before.
+        assert [service.entry(each) for each in NAMES] == stored
+        old_writes = old.written(SUBSCRIPTION_ENTRY)
         old.cli("pause", name, code=1)
         old.cli("delete", name, "--yes", code=1)
         old.cli("reset", name, "--ledger", "--yes", code=1)
