@@ -68,10 +68,15 @@ pub fn consumer_name() -> Kind<String> {
     )
 }
 
-/// NATS filters that do not overlap.
+/// A consumer's filters. None covers another; whether two may overlap in part is the server's to say.
 pub fn filters() -> Kind<Vec<String>> {
     let write = |list: &Vec<String>| Toml::List(list.iter().cloned().map(Toml::String).collect());
-    Kind::new(read_filters, write).omitted_if_default()
+    let read = |value: &Value| {
+        read_filters(value, |a, b| {
+            subjects::covers(a, b) || subjects::covers(b, a)
+        })
+    };
+    Kind::new(read, write).omitted_if_default()
 }
 
 pub fn read_filter(value: &Value) -> Result<String> {
@@ -84,17 +89,16 @@ pub fn read_filter(value: &Value) -> Result<String> {
     Ok(filter)
 }
 
-pub fn read_filters(value: &Value) -> Result<Vec<String>> {
+/// `clash` says whether every server refuses two filters together.
+pub fn read_filters(value: &Value, clash: fn(&str, &str) -> bool) -> Result<Vec<String>> {
     let mut filters = value.filled_list(read_filter)?;
     if filters.len() > MAX_FILTERS {
         return Err(value.mistake(format!("has over {MAX_FILTERS} entries; use wildcards")));
     }
     filters.sort();
-    for (i, a) in filters.iter().enumerate() {
-        if let Some(b) = filters[i + 1..].iter().find(|b| subjects::overlap(a, b)) {
-            let fix = "which JetStream refuses; keep one, or use a wildcard that covers both";
-            return Err(value.mistake(format!("has \"{a}\" and \"{b}\" overlapping, {fix}")));
-        }
+    if let Some((a, b)) = subjects::find_pair(&filters, clash) {
+        let fix = "which JetStream refuses; keep one, or use a wildcard that covers both";
+        return Err(value.mistake(format!("has \"{a}\" and \"{b}\" overlapping, {fix}")));
     }
     Ok(filters)
 }

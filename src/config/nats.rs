@@ -62,7 +62,7 @@ impl NatsSettings {
 pub fn parse_servers(text: &str) -> std::result::Result<Vec<ServerAddr>, Expected> {
     let server = |url: &str| {
         let server = url.trim().parse::<ServerAddr>().ok();
-        server.filter(|server| !server.is_websocket() && server.clone().into_inner().has_host())
+        server.filter(|server| server.clone().into_inner().has_host())
     };
     let servers = text.split(',').map(server).collect::<Option<_>>();
     servers.ok_or_else(|| Expected::new("a URL like \"nats://127.0.0.1:4222\""))

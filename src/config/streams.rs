@@ -10,7 +10,7 @@ use super::{
     kinds::{SECOND, read_filters},
     reader::{Result, Value},
 };
-use crate::model::Names;
+use crate::model::{Names, subjects::overlap};
 
 #[derive(Clone, Debug, PartialEq, Eq, SmartDefault)]
 pub struct StreamSettings {
@@ -28,7 +28,7 @@ pub struct StreamSettings {
 #[rustfmt::skip]
 fn keys() -> Keys<StreamSettings> {
     Keys::<StreamSettings>::new()
-        .key("subjects", read_filters, |s| &mut s.subjects)
+        .key("subjects", |v| read_filters(v, overlap), |s| &mut s.subjects)
         .key("retention", |v| v.word(&["limits", "interest", "workqueue"]), |s| &mut s.retention)
         .key("storage", |v| v.word(&["file", "memory"]), |s| &mut s.storage)
         .optional("replicas", |v| v.integer(1..=5), |s| &mut s.replicas)

@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     ledger::Level,
-    model::{DeadLetterPolicy, Names, OnDead, Policy, Selector, Start, TenantLimits},
+    model::{DeadLetterPolicy, Names, OnDead, Policy, Selector, Start, TenantLimits, subjects},
     proto::api::Difference,
 };
 
@@ -198,6 +198,10 @@ pub fn level(policy: &Policy) -> (Level, &'static str) {
     match keys().level(policy) {
         (Level::FIRST, _) if policy.max_waiting > FIRST_MAX_WAITING => {
             (Level::PARKING, "max_waiting")
+        }
+        // 0.1.0 refuses to read filters that overlap.
+        (Level::FIRST, _) if subjects::find_pair(&policy.subjects, subjects::overlap).is_some() => {
+            (Level::PARKING, "subjects")
         }
         needed => needed,
     }

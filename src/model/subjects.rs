@@ -64,6 +64,14 @@ pub fn overlap(a: &str, b: &str) -> bool {
     })
 }
 
+/// The first two of `filters` that stand in a relation, such as [`overlap`].
+pub fn find_pair(filters: &[String], related: fn(&str, &str) -> bool) -> Option<(&str, &str)> {
+    filters.iter().enumerate().find_map(|(i, a)| {
+        let b = filters[i + 1..].iter().find(|b| related(a, b))?;
+        Some((a.as_str(), b.as_str()))
+    })
+}
+
 /// Walks two subjects in step. `agree` judges two tokens, or ends the walk well with `None`.
 fn compare(left: &str, right: &str, agree: impl Fn(&str, &str) -> Option<bool>) -> bool {
     let (mut left, mut right) = (left.split('.'), right.split('.'));

@@ -12,6 +12,7 @@ use futures_util::{StreamExt, stream::BoxStream};
 use super::{
     Error,
     api::is_refused_permission,
+    complaint::lacks_subscription,
     connect::{Events, connect},
     per_stream::PerStream,
     site::Site,
@@ -87,14 +88,15 @@ impl Link {
 
     /// For people: which servers are being tried, and what the last try said.
     pub fn outage(&self) -> Option<String> {
-        if self.is_connected() {
+        let why = self.events.borrow().clone();
+        if self.is_connected() && !why.as_deref().is_some_and(lacks_subscription) {
             return None;
         }
         let servers = self.settings.servers.iter();
         let servers: Vec<_> = servers
             .map(|s| format!("{}:{}", s.host(), s.port()))
             .collect();
-        let why = self.events.borrow().as_ref().map(|why| format!(" ({why})"));
+        let why = why.map(|why| format!(" ({why})"));
         let (servers, why) = (servers.join(", "), why.unwrap_or_default());
         Some(format!("cannot reach NATS at {servers}{why}; still trying"))
     }

@@ -5,8 +5,10 @@
 
 pub mod ack_subject;
 mod api;
+mod complaint;
 mod connect;
 mod consumer;
+mod credentials;
 mod error;
 mod feed;
 mod link;

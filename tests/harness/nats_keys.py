@@ -31,9 +31,11 @@ class Nkey:
         self.public = _base32(bytes([letter << 3]) + self._key.public_key().public_bytes_raw())
         self.seed = _base32((LETTERS.index("S") << 11 | letter << 6).to_bytes(2, "big") + raw)
 
-    def vouch_for(self, subject: "Nkey", **nats: object) -> str:
+    def vouch_for(self, subject: "Nkey", life: int | None = None, **nats: object) -> str:
+        """`life` is in seconds."""
         header = {"typ": "JWT", "alg": "ed25519-nkey"}
         claims = {"iss": self.public, "sub": subject.public, "iat": int(time.time())}
+        claims |= {"exp": claims["iat"] + life} if life else {}
         claims |= {"name": subject.role, "nats": nats | {"type": subject.role, "version": 2}}
         text = ".".join(_base64(json.dumps(part).encode()) for part in (header, claims))
         return f"{text}.{_base64(self._key.sign(text.encode()))}"
@@ -64,7 +66,7 @@ class Operator:
         return self._account.vouch_for(Nkey("user"), bearer_token=True, **UNLIMITED)
 
     def credentials(self, user: Nkey, **limits: int) -> str:
-        """The text of a `.creds` file."""
+        """The text of a `.creds` file. With `life`, it expires after so many seconds."""
         parts = {
             "NATS USER JWT": self._account.vouch_for(user, **UNLIMITED | limits),
             "USER NKEY SEED": user.seed,

@@ -1,12 +1,16 @@
-"""Logging in to NATS, TLS toward it, and a list of its servers."""
+"""Logging in to NATS, TLS and WebSocket toward it, refusals, and a list of its servers."""
 
+import shutil
+import signal
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
-from harness import eventually
+from harness import ack, eventually
 from harness.certificates import Authority
+from harness.commands import ackgate
 from harness.nats_keys import Nkey, Operator
+from harness.ports import HOST
 from harness.security import BILLING, assert_flows, secret, secure_gateway
 
 RIGHT, WRONG = secret("right"), secret("wrong")
@@ -119,10 +123,14 @@ def authority(tmp_path) -> Authority:
     return Authority(tmp_path, "ours")
 
 
-def tls_server(rig, authority, more: str = "", **flaw):
+def tls_config(authority, more: str = "", **flaw) -> str:
     files = authority.issue(**flaw).files | {"ca_file": authority.ca_file}
     keys = "".join(f'{name}: "{file}"\n' for name, file in files.items())
-    return rig.nats_server(f"tls {{\n{keys}timeout: 10\n{more}\n}}").start()
+    return f"tls {{\n{keys}timeout: 10\n{more}\n}}"
+
+
+def tls_server(rig, authority, more: str = "", **flaw):
+    return rig.nats_server(tls_config(authority, more, **flaw)).start()
 
 
 def test_tls_with_our_own_roots(rig, authority):
@@ -177,4 +185,95 @@ def test_a_list_of_servers_whose_first_is_down(rig):
     assert all(str(one.port) in detail for one in (down, server))
     (server.folder / "data").rename(down.folder / "data")
     down.start()
+    assert_flows(gateway)
+
+
+@pytest.mark.parametrize("scheme", ["ws", "wss"])
+def test_websocket_carries_large_messages_and_outlives_an_outage(rig, authority, scheme):
+    address = f"{HOST}:{rig.ports.claim()}"
+    tls = tls_config(authority) if scheme == "wss" else "no_tls: true"
+    server = rig.nats_server(f'{BY_TOKEN}\nwebsocket {{\nlisten: "{address}"\n{tls}\n}}').start()
+    roots = {"ca_file": authority.ca_file} if scheme == "wss" else None
+    gateway = gateway_to(rig, server, url=f"{scheme}://{RIGHT}@{address}", tls=roots).start()
+    gateway.wait_status(state="running")
+
+    payload = bytes(range(256)) * 3500
+    for _ in range(3):
+        gateway.cli("publish", "orders.new", stdin=payload)
+    worker = gateway.worker(lambda _: ack())
+    gateway.wait_counts(succeeded=3)
+    assert [delivery.payload == payload for delivery in worker.deliveries] == [True] * 3
+    worker.leave()
+
+    server.terminate()
+    gateway.wait_status(blocked_by="nats")
+    server.start()
+    assert_flows(gateway)
+
+
+def test_tls_is_not_dropped_for_a_ws_url(tmp_path):
+    (tmp_path / "a.toml").write_text(f'nats = {{ url = "ws://{HOST}:1", tls = true }}')
+    assert "write wss://" in ackgate("serve", "-c", tmp_path / "a.toml", code=1).stderr
+
+
+def test_a_login_that_expires_is_taken_up_again_from_its_file(rig, tmp_path):
+    operator, file = Operator(), tmp_path / "user.creds"
+    server = rig.nats_server(operator.config).start()
+    file.write_text(operator.credentials(Nkey("user"), life=3))
+    gateway = gateway_to(rig, server, credentials_file=str(file)).start()
+    eventually(gateway.output, lambda log: "User Authentication Expired; renew" in log)
+    eventually(gateway.status, lambda status: "authorization violation" in status["detail"])
+
+    user = Nkey("user")
+    renewed = operator.credentials(user)
+    file.write_text(renewed[:-40])
+    eventually(gateway.status, lambda status: f"cannot use {file}" in status["detail"])
+    file.write_text(renewed)
+    assert_flows(gateway)
+    assert user.seed[:30] not in gateway.output()
+
+
+def test_tls_files_that_change_are_used_at_the_next_connect(rig, authority, tmp_path):
+    server = tls_server(rig, authority, "verify: true")
+    tls = authority.issue().files | {"ca_file": authority.ca_file}
+    tls = {name: shutil.copy(file, str(tmp_path / name)) for name, file in tls.items()}
+    gateway = gateway_to(rig, server, tls=tls).start()
+    assert_flows(gateway)
+
+    server.terminate()
+    successor = Authority(tmp_path, "next")
+    server.config = tls_config(successor, "verify: true")
+    server.start()
+    eventually(gateway.status, lambda status: "UnknownIssuer" in status["detail"])
+    for name, file in (successor.issue().files | {"ca_file": successor.ca_file}).items():
+        shutil.copy(file, tls[name])
+    assert_flows(gateway)
+
+
+def in_account(limits: str) -> str:
+    account = f"jetstream: enabled, limits: {{ {limits} }}, users: [{{ user: a, password: a }}]"
+    return f"accounts {{ A {{ {account} }} }}\nno_auth_user: a"
+
+
+@pytest.mark.parametrize(
+    ("config", "reason"),
+    [
+        ("max_connections: N", "maximum connections exceeded; raise the server's"),
+        (in_account("max_connections: N"), "active connections exceeded; raise the account's"),
+        (in_account("max_subscriptions: N"), "subscriptions exceeded; raise `max_subscriptions`"),
+    ],
+    ids=["server", "account", "subscriptions"],
+)
+def test_a_limit_that_refuses_the_gateway_is_named_until_it_is_raised(rig, config, reason):
+    server = rig.nats_server(config.replace(": N", ": 1")).start()
+    other = rig.jetstream(server)
+    assert other.streams() == []
+    gateway = gateway_to(rig, server).start(ready=False)
+    eventually(gateway.status, lambda status: reason in status["detail"])
+    eventually(lambda: gateway.http("/readyz"), lambda got: got[0] == 503 and reason in got[1])
+    assert reason in gateway.output()
+
+    file = server.folder / "nats.conf"
+    file.write_text(file.read_text().replace(server.config, config.replace(": N", ": 100")))
+    server.signal(signal.SIGHUP)
     assert_flows(gateway)
