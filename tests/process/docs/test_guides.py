@@ -54,7 +54,8 @@ def test_serving_many_tenants(gateway, follow):
         assert re.search(r"^acme .* 2 +paused", tenants, re.M)
         gateway.cli("publish", "orders.tiny.placed", "{}")
         eventually(printed, lambda lines: lines.count("tiny") == 2)
-        left = gateway.wait_status("webhooks", in_flight=0, blocked_by="tenant_paused")["open"]
+        # The counts are those of the last commit, so `open` may still have the last one that ran.
+        left = gateway.wait_status("webhooks", in_flight=0, blocked_by="tenant_paused")["waiting"]
 
         reader.step()
         gateway.wait_counts("webhooks", succeeded=1002 - left, dead=left)
