@@ -75,7 +75,7 @@ test-sdks:
 	$(call each_sdk,test)
 
 test-process: build-for-tests
-	@scripts/tools.sh nats-server nats grpcurl python-dev
+	@scripts/tools.sh nats-server nats grpcurl promtool proxies python-dev
 	pytest -q -n $(JOBS) --timeout 300 tests/process
 
 # WORKER is the command of a conformance worker of your own, to run instead of the SDKs'.

@@ -2,7 +2,7 @@
 # Makes each named tool available, installing into .tools/ what the machine lacks.
 # Callers put .tools/bin and .tools/venv/bin first on the PATH, as the Makefile does.
 #
-#   scripts/tools.sh nats-server|nats|buf|grpcurl|redis-server|rust-linters|python-sdk|python-dev|browser|deploy-linters ...
+#   scripts/tools.sh nats-server|nats|buf|grpcurl|promtool|proxies|redis-server|rust-linters|python-sdk|python-dev|browser|deploy-linters ...
 set -euo pipefail
 
 NATS_VERSION=2.15.3
@@ -134,20 +134,40 @@ browser() {
   die "Chromium or Chrome is needed. Install it (apt install chromium), or name it in CHROMIUM."
 }
 
-# Debian's package, unpacked and not installed, so that no Prometheus is started.
-promtool_from_debian() (
+# from_debian PACKAGE PATH: unpacks the package, with the libraries that the machine lacks for it.
+# It is not installed, so that no service is started.
+from_debian() (
   have apt-get || exit 1
-  say "unpacking promtool from Debian's prometheus"
-  rm -rf "$tools/prometheus" && mkdir "$tools/prometheus" && cd "$tools/prometheus" &&
-    { apt-get download -qq prometheus || { apt-get update -qq && apt-get download -qq prometheus; }; } &&
-    dpkg --extract prometheus_*.deb . && ln -sf "$PWD/usr/bin/promtool" "$tools/bin/"
+  say "unpacking ${2##*/} from Debian's $1"
+  download() {
+    apt-get --simulate --no-install-recommends install "$1" |
+      awk '$1 == "Inst" && $2 ~ /^lib/ && $2 !~ /^libjs/ { print $2 }' | xargs apt-get download -qq "$1"
+  }
+  rm -rf "${tools:?}/$1" && mkdir "$tools/$1" && cd "$tools/$1" &&
+    { download "$1" || { apt-get update -qq && download "$1"; }; } || exit 1
+  for package in *.deb; do dpkg --extract "$package" . || exit 1; done
+  program=$tools/bin/${2##*/}
+  rm -f "$program"
+  printf '#!/bin/sh\nLD_LIBRARY_PATH="%s" exec "%s" "$@"\n' \
+    "$PWD/usr/lib/$(uname -m)-linux-gnu:$PWD/usr/lib" "$PWD/$2" >"$program" && chmod +x "$program"
 )
+
+prom_tool() {
+  have promtool || from_debian prometheus usr/bin/promtool ||
+    die "promtool is needed. It comes with Prometheus."
+}
+
+proxies() {
+  have nginx || from_debian nginx usr/sbin/nginx || die "nginx is needed. Put it on the PATH."
+  have haproxy || from_debian haproxy usr/sbin/haproxy ||
+    die "haproxy is needed. Put it on the PATH."
+}
 
 deploy_linters() {
   local program
   python_sdk
   pip_install scripts/requirements-deploy.txt --requirement scripts/requirements-deploy.txt
-  have promtool || promtool_from_debian || die "promtool is needed. It comes with Prometheus."
+  prom_tool
   for program in kustomize docker-compose; do
     have $program || from_conda $program $program || die "$program is needed. Put it on the PATH."
   done
@@ -169,6 +189,8 @@ for tool; do
     rust-linters) rust_linters ;;
     python-sdk) python_sdk ;;
     python-dev) python_dev ;;
+    promtool) prom_tool ;;
+    proxies) proxies ;;
     browser) browser ;;
     deploy-linters) deploy_linters ;;
     *) die "unknown tool: $tool" ;;

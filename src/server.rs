@@ -8,22 +8,22 @@ use std::{io, net::SocketAddr, sync::Arc, time::Duration};
 use futures_util::future::OptionFuture;
 use tokio::{
     net::TcpListener,
+    sync::watch,
     task::{JoinError, JoinHandle},
     time::{Instant, timeout},
 };
 use tokio_rustls::TlsAcceptor;
-use tokio_util::{sync::CancellationToken, task::TaskTracker};
-use tonic::transport::ClientTlsConfig;
+use tokio_util::{
+    sync::CancellationToken,
+    task::{AbortOnDropHandle, TaskTracker},
+};
 
 use crate::{
     api::{Keyring, SecretError, grpc, http},
     cluster::{Replica, host_name},
-    config::{self, Config, TlsSettings},
+    config::{self, Config},
     nats::{self, Link, Unfit},
-    net::{
-        Listener,
-        tls::{self, TlsError},
-    },
+    net::{Certificates, Listener, tls::TlsError},
     service::{Admin, Monitor, Publisher, Router, Workers},
     telemetry::Tracing,
 };
@@ -76,14 +76,14 @@ pub struct Server {
     /// Tells the gRPC server to take no more calls.
     closing: CancellationToken,
     grace: Duration,
+    _reloading: Option<AbortOnDropHandle<()>>,
 }
 
 impl Server {
     /// With `insecure`, the replica may listen beyond loopback although it has no tokens.
     pub async fn start(config: Config, insecure: bool) -> Result<Self, StartError> {
         let keyring = Arc::new(Keyring::new(&config.tokens)?);
-        let tls = config.tls.as_ref().map(Tls::load).transpose()?;
-        let tls = tls.unwrap_or_default();
+        let tls = config.tls.as_ref().map(Certificates::load).transpose()?;
         let grpc_address = Address::resolve(GRPC_KEY, &config.listen).await?;
         grpc_address.check_exposure(&config, insecure)?;
         let http_address = Address::resolve(HTTP_KEY, &config.http_listen).await?;
@@ -93,14 +93,17 @@ impl Server {
         let nats = Arc::new(config.nats.clone());
         let link = Link::open(nats.clone(), "ackgate").await?;
         let publishing = Link::open(nats, "ackgate publisher").await?;
-        let (grpc_listener, socket) = grpc_address.bind(tls.grpc).await?;
-        let (http_listener, http_socket) = http_address.bind(tls.http).await?;
+        let grpc_tls = tls.as_ref().map(|tls| tls.grpc.subscribe());
+        let http_tls = tls.as_ref().map(|tls| tls.http.subscribe());
+        let peers = grpc::GrpcPeers::new(tls.as_ref().map(|tls| tls.peers.subscribe()));
+        let (grpc_listener, socket) = grpc_address.bind(grpc_tls).await?;
+        let (http_listener, http_socket) = http_address.bind(http_tls).await?;
         let replica = Replica::new(link, &config, advertised(&config, socket), socket);
         let version = env!("CARGO_PKG_VERSION");
         tracing::info!(grpc = %socket, http = %http_socket, version, "listening");
 
         let (closing, relays) = (CancellationToken::new(), TaskTracker::new());
-        let router = Router::new(replica.clone(), Arc::new(grpc::GrpcPeers::new(tls.peers)));
+        let router = Router::new(replica.clone(), Arc::new(peers));
         let (admin, monitor) = (Admin::new(router.clone()), Monitor::new(replica.clone()));
         let site = http::Site {
             admin: admin.clone(),
@@ -123,6 +126,7 @@ impl Server {
             replica,
             relays,
             closing,
+            _reloading: tls.map(|tls| AbortOnDropHandle::new(tokio::spawn(tls.follow()))),
         })
     }
 
@@ -151,27 +155,6 @@ impl Server {
             let _ = tokio::join!(timeout(CLOSING / 2, self.grpc), spans);
         };
         let _ = timeout(grace, in_order).await;
-    }
-}
-
-#[derive(Default)]
-struct Tls {
-    grpc: Option<TlsAcceptor>,
-    http: Option<TlsAcceptor>,
-    /// For calls to other replicas.
-    peers: Option<ClientTlsConfig>,
-}
-
-impl Tls {
-    fn load(settings: &TlsSettings) -> Result<Self, TlsError> {
-        let client_ca = settings.client_ca_file.as_deref();
-        let identity = (&*settings.cert_file, &*settings.key_file);
-        Ok(Self {
-            grpc: Some(tls::acceptor(settings, "h2", client_ca)?),
-            // A probe has no certificate to show.
-            http: Some(tls::acceptor(settings, "http/1.1", None)?),
-            peers: Some(tls::client(settings.ca_file.as_deref(), Some(identity))?),
-        })
     }
 }
 
@@ -224,7 +207,10 @@ impl Address {
         Ok(())
     }
 
-    async fn bind(&self, tls: Option<TlsAcceptor>) -> Result<(Listener, SocketAddr), StartError> {
+    async fn bind(
+        &self,
+        tls: Option<watch::Receiver<TlsAcceptor>>,
+    ) -> Result<(Listener, SocketAddr), StartError> {
         let failed = |source| {
             let first = self.sockets.first().map(SocketAddr::to_string);
             StartError::Listen {

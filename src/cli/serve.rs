@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use anyhow::{Context, anyhow};
+use anyhow::anyhow;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use super::logging::LogOptions;
@@ -47,13 +47,8 @@ pub(super) struct ServerOptions {
     /// Listen beyond loopback with no tokens, so that anyone who can connect may do anything
     #[arg(long, env = "ACKGATE_INSECURE", value_parser = clap::builder::BoolishValueParser::new())]
     insecure: bool,
-    /// Export a span for each attempt to this OTLP collector, over gRPC
-    #[arg(
-        long,
-        env = "OTEL_EXPORTER_OTLP_ENDPOINT",
-        value_name = "URL",
-        hide_env_values = true
-    )]
+    /// Export a span for each attempt to this OTLP collector. Replaces OTEL_EXPORTER_OTLP_ENDPOINT
+    #[arg(long, value_name = "URL")]
     otlp_endpoint: Option<String>,
     #[command(flatten)]
     pub log: LogOptions,
@@ -115,17 +110,12 @@ impl Signals {
 }
 
 fn start_tracing(endpoint: Option<&str>) -> anyhow::Result<Option<Tracing>> {
-    let is_off =
-        std::env::var("OTEL_SDK_DISABLED").is_ok_and(|value| value.eq_ignore_ascii_case("true"));
-    let Some(endpoint) = endpoint.filter(|endpoint| !endpoint.is_empty() && !is_off) else {
-        return Ok(None);
-    };
-    let started = Some(endpoint)
-        .filter(|url| url.starts_with("http://") || url.starts_with("https://"))
-        .and_then(|url| Tracing::start(url).ok());
-    started
-        .context("--otlp-endpoint must be a URL like http://localhost:4317")
-        .map(Some)
+    let endpoint = endpoint.filter(|url| !url.is_empty());
+    anyhow::ensure!(
+        endpoint.is_none_or(|url| url.starts_with("http://") || url.starts_with("https://")),
+        "--otlp-endpoint must be a URL like http://localhost:4317"
+    );
+    Ok(Tracing::start(endpoint))
 }
 
 /// Runs a replica until a signal comes, and returns by the end of its grace.

@@ -97,6 +97,16 @@ impl Planner {
     }
 }
 
+/// The least loaded replica besides this one, of those that may be given more.
+pub fn successor(view: &View, own_id: &str) -> Option<String> {
+    let others = count_loads(view)
+        .0
+        .into_iter()
+        .filter(|&(id, _)| id != own_id);
+    let (id, _) = others.min_by_key(|&(_, load)| load)?;
+    Some(id.to_owned())
+}
+
 /// How many subscriptions each replica owns, of the replicas that may be given more; and the
 /// subscriptions that need an owner, sorted.
 fn count_loads(view: &View) -> (BTreeMap<&str, usize>, Vec<&str>) {

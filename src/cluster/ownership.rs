@@ -16,13 +16,19 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     Registry,
-    claims::{Planner, Step},
+    claims::{self, Planner, Step},
     own_entry::OwnEntry,
     site_watch::SiteWatch,
     sites::Verdict,
     view::View,
 };
-use crate::{ledger::Level, proto::store::SubscriptionEntry, store::Listing, subscription::Handle};
+use crate::{
+    ledger::Level,
+    proto::store::SubscriptionEntry,
+    store::Listing,
+    subscription::{Handle, Threads},
+    telemetry,
+};
 
 /// How long leasing may stand still for a move, waiting on workers that cannot reattach.
 const MOVE_PATIENCE: Duration = Duration::from_millis(500);
@@ -37,6 +43,7 @@ pub(super) struct Ownership<'a> {
     registry: &'a Registry,
     sites: &'a SiteWatch,
     running: &'a Running,
+    threads: Threads,
     planner: Planner,
     /// Claims and handovers under way. Each yields its subscription's name.
     changes: FuturesUnordered<BoxFuture<'a, String>>,
@@ -55,6 +62,7 @@ impl<'a> Ownership<'a> {
             registry,
             sites,
             running,
+            threads: Threads::start(),
             planner: Planner::new(own.id()),
             changes: FuturesUnordered::new(),
             changing: HashSet::new(),
@@ -77,9 +85,30 @@ impl<'a> Ownership<'a> {
                     false
                 });
             } else if view.is_loaded() {
+                self.relieve_stuck(&view);
                 self.stop_tasks(&view);
                 self.start_tasks(&view);
                 self.follow_plan(&view);
+            }
+        }
+    }
+
+    /// Hands over each subscription whose engine has got stuck, in case the cause lies in this
+    /// process. With no replica to take it, it starts again here, like any task that has stopped.
+    fn relieve_stuck(&mut self, view: &View) {
+        let (own, registry, running) = (self.own, self.registry, self.running);
+        for handle in running.iter().filter(|handle| handle.has_got_stuck()) {
+            let name = handle.key().clone();
+            tracing::error!(
+                subscription = name,
+                "the engine is stuck, which is a bug in Ackgate; loading the subscription again \
+                 from its ledger, on another replica if there is one"
+            );
+            telemetry::count_assertion_failure(&name);
+            if let Some(to) = claims::successor(view, own.id()) {
+                self.change(handle.key(), async move {
+                    hand_over(registry, &name, own.id(), &to).await;
+                });
             }
         }
     }
@@ -115,7 +144,7 @@ impl<'a> Ownership<'a> {
             if self.sites.verdict(name, listing) != Verdict::Run {
                 continue;
             }
-            let start = || Handle::start(link.clone(), assignment, policy.clone());
+            let start = || Handle::start(&self.threads, link.clone(), assignment, policy.clone());
             let handle = running.entry(name.clone()).or_insert_with(start);
             handle.configure(policy);
             // If the registry was lost, its epochs started again and the ledger's did not.

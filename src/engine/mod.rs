@@ -272,6 +272,7 @@ impl Engine {
             match effect {
                 Effect::Act(action) => cx.act(action),
                 Effect::Deliver(token, tenant, delivery) => {
+                    self.dispatcher.on_committed(delivery.len());
                     let is_sent = self.leases.deliver(cx, token, delivery);
                     self.flow
                         .on_committed(cx, &mut self.scheduler, tenant, is_sent);
@@ -418,6 +419,17 @@ impl Engine {
         self.base.is_draining = is_draining;
     }
 
+    /// How many more bytes of deliveries may be handed out, counting those that wait for their commit.
+    /// The last one may go beyond that. Until this is called, there is no limit.
+    pub fn set_room(&mut self, bytes: usize) {
+        self.dispatcher.set_room(bytes);
+    }
+
+    /// A worker that is clogged has not read what it was sent, and is granted no more.
+    pub fn set_clogged(&mut self, session: Session, is_clogged: bool) {
+        self.leases.set_clogged(session, is_clogged);
+    }
+
     /// Has each [`Attempt`] come with its facts.
     pub fn want_facts(&mut self) {
         self.outcomes.want_facts();
@@ -500,6 +512,11 @@ impl Engine {
 
     pub fn policy(&self) -> &Policy {
         &self.base.policy
+    }
+
+    /// Whether messages are ready, and what `set_room` gave is used up.
+    pub fn lacks_room(&self) -> bool {
+        self.dispatcher.is_out_of_room() && !self.scheduler.table().index().ready.is_empty()
     }
 
     /// With the counts as of the last commit.

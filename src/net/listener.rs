@@ -4,15 +4,19 @@ use std::{
     io::{self, IoSlice},
     net::SocketAddr,
     pin::Pin,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
     task::{Context, Poll, ready},
     time::Duration,
 };
 
+use futures_util::task::AtomicWaker;
 use tokio::{
     io::{AsyncRead, AsyncWrite, ReadBuf},
     net::{TcpListener, TcpStream},
-    sync::{OwnedSemaphorePermit, Semaphore},
+    sync::{OwnedSemaphorePermit, Semaphore, watch},
     task::JoinSet,
     time::{Instant, Sleep, sleep, timeout},
 };
@@ -26,13 +30,13 @@ const SILENCE: Duration = Duration::from_secs(30);
 
 pub struct Listener {
     tcp: TcpListener,
-    tls: Option<TlsAcceptor>,
+    tls: Option<watch::Receiver<TlsAcceptor>>,
     room: Arc<Semaphore>,
     greetings: JoinSet<Option<(Connection, SocketAddr)>>,
 }
 
 impl Listener {
-    pub fn new(tcp: TcpListener, tls: Option<TlsAcceptor>) -> Self {
+    pub fn new(tcp: TcpListener, tls: Option<watch::Receiver<TlsAcceptor>>) -> Self {
         Self {
             tcp,
             tls,
@@ -52,8 +56,8 @@ impl Listener {
             };
             match (accepted, self.room.clone().try_acquire_owned()) {
                 (Ok((socket, peer)), Ok(permit)) => {
-                    let greeting =
-                        timeout(FIRST_BYTES_WITHIN, greet(socket, self.tls.clone(), permit));
+                    let tls = self.tls.as_ref().map(|tls| tls.borrow().clone());
+                    let greeting = timeout(FIRST_BYTES_WITHIN, greet(socket, peer, tls, permit));
                     self.greetings.spawn(async move {
                         let greeted = greeting.await.unwrap_or_else(|late| Err(late.into()));
                         if let Err(error) = &greeted {
@@ -75,6 +79,7 @@ impl Listener {
 
 async fn greet(
     socket: TcpStream,
+    peer: SocketAddr,
     tls: Option<TlsAcceptor>,
     permit: OwnedSemaphorePermit,
 ) -> io::Result<Connection> {
@@ -86,6 +91,10 @@ async fn greet(
     };
     Ok(Connection {
         io,
+        line: Line {
+            peer,
+            switch: Arc::default(),
+        },
         heard: Instant::now(),
         alarm: Box::pin(sleep(SILENCE)),
         _permit: permit,
@@ -105,7 +114,41 @@ impl axum::serve::Listener for Listener {
     }
 }
 
+/// Lets whoever serves a call close the connection that it came on.
+#[derive(Clone)]
+pub struct Line {
+    peer: SocketAddr,
+    switch: Arc<Switch>,
+}
+
+#[derive(Default)]
+struct Switch {
+    is_cut: AtomicBool,
+    connection: AtomicWaker,
+}
+
+impl Line {
+    pub fn peer(&self) -> SocketAddr {
+        self.peer
+    }
+
+    pub fn cut(&self) {
+        self.switch.is_cut.store(true, Ordering::Release);
+        self.switch.connection.wake();
+    }
+
+    /// Fails once the line is cut, which also wakes the task.
+    fn check(&self, cx: &Context<'_>) -> io::Result<()> {
+        self.switch.connection.register(cx.waker());
+        match self.switch.is_cut.load(Ordering::Acquire) {
+            true => Err(io::ErrorKind::ConnectionAborted.into()),
+            false => Ok(()),
+        }
+    }
+}
+
 pub struct Connection {
+    line: Line,
     io: Either<Box<TlsStream<TcpStream>>, TcpStream>,
     heard: Instant,
     alarm: Pin<Box<Sleep>>,
@@ -113,9 +156,11 @@ pub struct Connection {
 }
 
 impl tonic::transport::server::Connected for Connection {
-    type ConnectInfo = ();
+    type ConnectInfo = Line;
 
-    fn connect_info(&self) {}
+    fn connect_info(&self) -> Line {
+        self.line.clone()
+    }
 }
 
 impl AsyncRead for Connection {
@@ -124,6 +169,7 @@ impl AsyncRead for Connection {
         cx: &mut Context<'_>,
         buf: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
+        self.line.check(cx)?;
         if let read @ Poll::Ready(_) = Pin::new(&mut self.io).poll_read(cx, buf) {
             self.heard = Instant::now();
             return read;
@@ -145,6 +191,7 @@ impl AsyncWrite for Connection {
         cx: &mut Context<'_>,
         buf: &[u8],
     ) -> Poll<io::Result<usize>> {
+        self.line.check(cx)?;
         Pin::new(&mut self.io).poll_write(cx, buf)
     }
 
@@ -153,6 +200,7 @@ impl AsyncWrite for Connection {
         cx: &mut Context<'_>,
         bufs: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
+        self.line.check(cx)?;
         Pin::new(&mut self.io).poll_write_vectored(cx, bufs)
     }
 
@@ -161,6 +209,7 @@ impl AsyncWrite for Connection {
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.line.check(cx)?;
         Pin::new(&mut self.io).poll_flush(cx)
     }
 

@@ -6,16 +6,18 @@ use std::{
     time::Duration,
 };
 
+use hyper_rustls::ConfigBuilderExt;
 use tokio_rustls::{
     TlsAcceptor,
     rustls::{
-        RootCertStore, ServerConfig, crypto,
+        ClientConfig, RootCertStore, ServerConfig, crypto,
         pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
         server::WebPkiClientVerifier,
     },
 };
 use tonic::transport::{Certificate, ClientTlsConfig, Endpoint, Identity};
 
+use super::windows;
 use crate::config::TlsSettings;
 
 #[derive(Debug, thiserror::Error)]
@@ -53,27 +55,38 @@ fn key(path: &Path) -> Result<(Vec<u8>, PrivateKeyDer<'static>), TlsError> {
     Ok((pem, key.map_err(about(path))?))
 }
 
+fn roots(path: &Path) -> Result<RootCertStore, TlsError> {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(certificates(path)?.1);
+    let roots = Some(roots).filter(|roots| !roots.is_empty());
+    roots
+        .ok_or("none of its certificates can be read")
+        .map_err(about(path))
+}
+
+#[allow(
+    deprecated,
+    reason = "async-nats and tonic use ring too, and it needs no CMake to build"
+)]
+fn provider() -> Arc<crypto::CryptoProvider> {
+    Arc::new(crypto::ring::default_provider())
+}
+
 /// For a server that speaks `protocol`. With a `client_ca`, it demands a certificate under that.
 pub fn acceptor(
     tls: &TlsSettings,
     protocol: &str,
     client_ca: Option<&Path>,
 ) -> Result<TlsAcceptor, TlsError> {
-    #[allow(
-        deprecated,
-        reason = "async-nats and tonic use ring too, and it needs no CMake to build"
-    )]
-    let provider = Arc::new(crypto::ring::default_provider());
+    let provider = provider();
     let builder =
         ServerConfig::builder_with_provider(provider.clone()).with_safe_default_protocol_versions();
     let builder = builder.map_err(about(&tls.cert_file))?;
     let builder = match client_ca {
         None => builder.with_no_client_auth(),
         Some(path) => {
-            let mut roots = RootCertStore::empty();
-            roots.add_parsable_certificates(certificates(path)?.1);
             let verifier =
-                WebPkiClientVerifier::builder_with_provider(roots.into(), provider).build();
+                WebPkiClientVerifier::builder_with_provider(roots(path)?.into(), provider).build();
             builder.with_client_cert_verifier(verifier.map_err(about(path))?)
         }
     };
@@ -91,6 +104,7 @@ pub fn client(
 ) -> Result<ClientTlsConfig, TlsError> {
     let mut config = match ca_file {
         Some(path) => {
+            roots(path)?;
             ClientTlsConfig::new().ca_certificate(Certificate::from_pem(certificates(path)?.0))
         }
         None => ClientTlsConfig::new().with_native_roots(),
@@ -104,15 +118,39 @@ pub fn client(
     Ok(config.timeout(Duration::from_secs(5)))
 }
 
+/// As [`client`], for HTTP. A system that has no roots trusts nobody, and can still use `http://`.
+pub fn http_client(
+    ca_file: Option<&Path>,
+    identity: Option<(&Path, &Path)>,
+) -> Result<ClientConfig, TlsError> {
+    let builder =
+        ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
+    let builder = builder.expect("ring has the default versions of TLS");
+    let builder = match ca_file {
+        Some(path) => builder.with_root_certificates(roots(path)?),
+        None => (builder.clone().with_native_roots())
+            .unwrap_or_else(|_| builder.with_root_certificates(RootCertStore::empty())),
+    };
+    match identity {
+        Some((certificate, private)) => builder
+            .with_client_auth_cert(certificates(certificate)?.1, key(private)?.1)
+            .map_err(about(private)),
+        None => Ok(builder.with_no_client_auth()),
+    }
+}
+
 /// `address` is a host and a port.
 pub fn endpoint(
     address: &str,
     tls: Option<&ClientTlsConfig>,
 ) -> Result<Endpoint, tonic::transport::Error> {
-    match tls {
+    let endpoint = match tls {
         Some(tls) => Endpoint::from_shared(format!("https://{address}"))?.tls_config(tls.clone()),
         None => Endpoint::from_shared(format!("http://{address}")),
-    }
+    };
+    Ok(endpoint?
+        .initial_stream_window_size(windows::STREAM)
+        .initial_connection_window_size(windows::CONNECTION))
 }
 
 /// The innermost cause, which is the one that says something.

@@ -1,7 +1,7 @@
 //! Feeds an engine all that has happened, then carries out what it decides.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     future::poll_fn,
     pin::pin,
     task::{Context, Poll},
@@ -23,6 +23,7 @@ use crate::{
     ledger::Ticket,
     model::Time,
     nats::{Feed, Outgoing},
+    net::unsent,
     telemetry::{self, Meter},
     translate::Blocker,
 };
@@ -46,6 +47,8 @@ pub(super) struct Driver {
     feed: Feed,
     requests: Requests,
     outboxes: HashMap<Session, Box<Outbox>>,
+    /// The workers that the engine has been told are clogged.
+    clogged: HashSet<Session>,
     /// Operators' changes that wait for their commit.
     changes: Vec<(Ticket, OnCommit)>,
     log: Log,
@@ -70,6 +73,7 @@ impl Driver {
             now,
             feed,
             outboxes: HashMap::new(),
+            clogged: HashSet::new(),
             changes: Vec::new(),
             events: Vec::new(),
             commands: Vec::new(),
@@ -124,7 +128,10 @@ impl Driver {
                 next_wake > now,
                 "an engine that is due again at once would spin"
             );
-            let wake = instant + next_wake.since(now);
+            let mut wake = instant + next_wake.since(now);
+            if self.engine.lacks_room() {
+                wake = wake.min(instant + unsent::ASK_AGAIN);
+            }
             if alarm.is_elapsed() || wake < alarm.deadline() {
                 alarm.as_mut().reset(wake);
             }
@@ -156,7 +163,15 @@ impl Driver {
         self.feed.poll(cx, BURST, &mut self.events);
         self.requests.poll(cx, &mut self.events);
         let _ = queue.poll_recv_many(cx, &mut self.commands, BURST);
-        if self.events.is_empty() && self.commands.is_empty() {
+        let were_clogged = self.clogged.len();
+        self.clogged.retain(|session| {
+            let outbox = self.outboxes.get(session);
+            let is_clogged = outbox.is_some_and(|outbox| outbox.is_still_clogged(cx));
+            self.engine.set_clogged(*session, is_clogged);
+            is_clogged
+        });
+        if self.events.is_empty() && self.commands.is_empty() && self.clogged.len() == were_clogged
+        {
             return Poll::Pending;
         }
         Poll::Ready(())
@@ -187,6 +202,7 @@ impl Driver {
 
     fn obey_engine(&mut self, now: Time) -> Result<(), Exit> {
         let mut actions = std::mem::take(&mut self.actions);
+        self.engine.set_room(unsent::room());
         actions.extend(self.engine.poll(now));
         let (mut outgoing, mut told) = (Vec::new(), Vec::new());
         for action in actions.drain(..) {
@@ -239,6 +255,9 @@ impl Driver {
             return;
         };
         outbox.flush();
+        if outbox.is_clogged() && self.clogged.insert(session) {
+            self.engine.set_clogged(session, true);
+        }
         if outbox.is_overfull() {
             outbox.end(Parting::NotReading);
             self.outboxes.remove(&session);

@@ -2,8 +2,8 @@
 
 use std::{
     sync::{
-        Arc, LazyLock,
-        atomic::{AtomicU64, Ordering},
+        Arc,
+        atomic::{AtomicBool, AtomicU64, Ordering},
     },
     time::Duration,
 };
@@ -12,8 +12,7 @@ use tokio::{
     sync::{mpsc, oneshot, watch},
     time::{Instant, timeout, timeout_at},
 };
-
-use tokio_util::task::LocalPoolHandle;
+use tokio_util::sync::CancellationToken;
 
 use super::{
     clock::wall_clock,
@@ -22,11 +21,13 @@ use super::{
     outbox::{self, Inbox},
     query::{EngineStatus, Query, Reply},
     task,
+    threads::{Thread, Threads},
 };
 use crate::{
     engine::{Event, Fault, Session, Terms},
     model::{Policy, time::duration_to_proto},
     nats::{Consumer, Link},
+    net::unsent,
     proto::api::{SubscriptionStatus, WorkRequest},
     store::{Copies, DeadLetters, Journal, JournalError},
     translate::{self, BlockedBy, Blocker},
@@ -34,12 +35,6 @@ use crate::{
 
 /// How long a status waits for JetStream before it makes do with what it knows.
 const FRESH_WAIT: Duration = Duration::from_millis(500);
-
-/// A subscription's task, with those of its connection, stays on one of these. They hand each other
-/// every message, which costs about half as much again between threads.
-static THREADS: LazyLock<LocalPoolHandle> = LazyLock::new(|| {
-    LocalPoolHandle::new(std::thread::available_parallelism().map_or(1, usize::from))
-});
 
 /// No engine runs at the moment. Holds the reason, if there is one beyond a change of owner.
 #[derive(Debug)]
@@ -51,6 +46,9 @@ pub struct Handle {
     link: Link,
     orders: watch::Sender<Orders>,
     phase: watch::Receiver<Phase>,
+    thread: Arc<Thread>,
+    /// Whether `has_got_stuck` has said so.
+    is_known_stuck: Arc<AtomicBool>,
     /// Held while a repair starts, so that two calls with one `request_id` start one.
     pub starting: Arc<tokio::sync::Mutex<()>>,
     /// As last counted.
@@ -58,13 +56,14 @@ pub struct Handle {
 }
 
 impl Handle {
-    pub fn start(link: Link, assignment: Assignment, policy: Policy) -> Self {
+    pub fn start(threads: &Threads, link: Link, assignment: Assignment, policy: Policy) -> Self {
         let mode = Mode::Run;
         let (orders, obeyed) = watch::channel(Orders { policy, mode });
         let (report, phase) = watch::channel(Phase::Opening(None));
         let run = task::run(link.clone(), assignment.clone(), obeyed, report);
-        THREADS.spawn_pinned(|| run);
         Self {
+            thread: threads.spawn(&assignment.name, run),
+            is_known_stuck: Arc::default(),
             assignment,
             link,
             orders,
@@ -107,14 +106,21 @@ impl Handle {
     pub async fn stopped(&self) {
         let mut phase = self.phase.clone();
         // An error means that the task is gone, which is as good.
-        let _ = phase
-            .wait_for(|phase| matches!(phase, Phase::Stopped))
-            .await;
+        let stopped = phase.wait_for(|phase| matches!(phase, Phase::Stopped));
+        self.thread.given_up.run_until_cancelled(stopped).await;
     }
 
-    /// Also if it has panicked.
+    /// Also if it has panicked, or its thread has been given up.
     pub fn has_stopped(&self) -> bool {
-        self.phase.has_changed().is_err() || matches!(*self.phase.borrow(), Phase::Stopped)
+        self.phase.has_changed().is_err()
+            || matches!(*self.phase.borrow(), Phase::Stopped)
+            || self.thread.given_up.is_cancelled()
+    }
+
+    /// True once, after its thread has been given up, unless another subscription was the cause.
+    pub fn has_got_stuck(&self) -> bool {
+        self.thread.is_lost_to(&self.assignment.name)
+            && !self.is_known_stuck.swap(true, Ordering::Relaxed)
     }
 
     pub fn superseded_by(&self) -> Option<u64> {
@@ -136,7 +142,7 @@ impl Handle {
     pub async fn query<T>(&self, query: impl FnOnce(Reply<T>) -> Query) -> Result<T, Unavailable> {
         let (reply, answer) = oneshot::channel();
         self.send(Mail::Query(Box::new(query(reply)))).await?;
-        answer.await.map_err(|_| Unavailable(None))
+        self.unless_given_up(answer).await
     }
 
     /// Has the engine make a change, as in `handle.command(Command::AcceptLag)`.
@@ -146,21 +152,37 @@ impl Handle {
     ) -> Result<T, Unavailable> {
         let (reply, answer) = oneshot::channel();
         self.send(Mail::Command(Box::new(command(reply)))).await?;
-        answer.await.map_err(|_| Unavailable(None))
+        self.unless_given_up(answer).await
     }
 
     async fn send(&self, mail: Mail) -> Result<(), Unavailable> {
-        let sent = self.queue()?.send(mail).await;
-        sent.map_err(|_| Unavailable(None))
+        self.unless_given_up(self.queue()?.send(mail)).await
+    }
+
+    /// Waits for the task, which never answers if its thread is stuck.
+    async fn unless_given_up<T, E>(
+        &self,
+        wait: impl Future<Output = Result<T, E>>,
+    ) -> Result<T, Unavailable> {
+        let done = self.thread.given_up.run_until_cancelled(wait).await;
+        done.and_then(Result::ok).ok_or(Unavailable(None))
     }
 
     pub async fn attach(&self, terms: Terms) -> Result<(Attachment, Inbox), Unavailable> {
         static SESSIONS: AtomicU64 = AtomicU64::new(0);
         let (queue, session) = (self.queue()?, SESSIONS.fetch_add(1, Ordering::Relaxed));
-        let (outbox, inbox) = outbox::channel(terms.max_frame_bytes);
+        let given_up = self.thread.given_up.child_token();
+        let (outbox, inbox) = outbox::channel(terms.max_frame_bytes, given_up.clone());
         let join = Mail::Join(session, Box::new(terms), Box::new(outbox));
-        queue.send(join).await.map_err(|_| Unavailable(None))?;
-        Ok((Attachment { queue, session }, inbox))
+        self.unless_given_up(queue.send(join)).await?;
+        Ok((
+            Attachment {
+                queue,
+                session,
+                given_up,
+            },
+            inbox,
+        ))
     }
 
     /// Lets a test tell the engine what cannot happen.
@@ -173,7 +195,24 @@ impl Handle {
         self.orders.borrow().policy.clone()
     }
 
+    /// Returns within a few seconds, even if the engine is stuck.
     pub async fn status(&self) -> Result<SubscriptionStatus, Unavailable> {
+        let mut status = tokio::select! {
+            biased;
+            blocker = self.thread.stalled(&self.assignment.name) => Err(Unavailable(Some(blocker))),
+            status = self.read_status() => status,
+        }?;
+        if status.blocked_by == BlockedBy::WorkersBusy.name() && unsent::room() == 0 {
+            status.detail = format!(
+                "workers of this replica read too slowly, and their unsent deliveries fill its \
+                 budget of {} MiB",
+                unsent::BUDGET >> 20
+            );
+        }
+        Ok(status)
+    }
+
+    async fn read_status(&self) -> Result<SubscriptionStatus, Unavailable> {
         self.queue()?;
         let (
             Assignment {
@@ -245,6 +284,7 @@ impl Handle {
 pub struct Attachment {
     queue: mpsc::Sender<Mail>,
     session: Session,
+    given_up: CancellationToken,
 }
 
 impl Attachment {
@@ -253,12 +293,19 @@ impl Attachment {
         if frame == WorkRequest::default() {
             return;
         }
-        let event = Event::Frame(self.session, translate::frame(frame));
-        let _ = self.queue.send(Mail::Event(event)).await;
+        self.tell(Event::Frame(self.session, translate::frame(frame)))
+            .await;
     }
 
     pub async fn leave(self, fault: Fault) {
-        let event = Event::Left(self.session, fault);
-        let _ = self.queue.send(Mail::Event(event)).await;
+        self.tell(Event::Left(self.session, fault)).await;
+    }
+
+    async fn tell(&self, event: Event) {
+        tokio::select! {
+            biased;
+            _ = self.queue.send(Mail::Event(event)) => {}
+            () = self.given_up.cancelled() => {}
+        }
     }
 }

@@ -10,6 +10,7 @@ mod outbox;
 mod query;
 mod requests;
 mod task;
+mod threads;
 
 pub use self::{
     clock::wall_clock,
@@ -18,4 +19,5 @@ pub use self::{
     mailbox::Assignment,
     outbox::{Inbox, Parting},
     query::Query,
+    threads::Threads,
 };

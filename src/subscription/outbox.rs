@@ -1,22 +1,31 @@
 //! Carries the engine's notices to one worker's stream, in frames that it accepts.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicUsize, Ordering},
+use std::{
+    pin::Pin,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+    task::Context,
 };
 
+use futures_util::task::AtomicWaker;
 use prost::Message;
 use tokio::sync::mpsc;
+use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
 
 use crate::{
     engine::{Farewell, Notice},
+    net::unsent::Charge,
     proto::api::WorkResponse,
     translate,
 };
 
 /// A frame is cut here, so that a worker can start on the first of many deliveries.
 const FRAME_BYTES: usize = 256 << 10;
-/// What may wait unread besides deliveries, which the worker's own limits bound.
+/// A worker that has more than this unread is *clogged*, and is granted no lease.
+const CLOGGED_BYTES: usize = 2 << 20;
+/// What may wait unread besides deliveries.
 const UNREAD_BYTES: usize = 16 << 20;
 
 /// Why a stream gets no more frames.
@@ -29,11 +38,22 @@ pub enum Parting {
     OwnerGone,
 }
 
-type Item = Result<(WorkResponse, usize), Parting>;
+/// A frame comes with how much of it is not deliveries.
+type Item = Result<(WorkResponse, usize, Charge), Parting>;
+
+/// What has been put in the outbox, and not taken from the inbox.
+#[derive(Default)]
+struct Unread {
+    bytes: AtomicUsize,
+    /// The part of `bytes` that is not deliveries.
+    control: AtomicUsize,
+    /// Waits for the worker to be clogged no more.
+    driver: AtomicWaker,
+}
 
 pub(super) struct Outbox {
     sender: mpsc::UnboundedSender<Item>,
-    unread: Arc<AtomicUsize>,
+    unread: Arc<Unread>,
     max_frame: usize,
     frame: WorkResponse,
     bytes: usize,
@@ -43,12 +63,14 @@ pub(super) struct Outbox {
 
 pub struct Inbox {
     receiver: mpsc::UnboundedReceiver<Item>,
-    unread: Arc<AtomicUsize>,
+    unread: Arc<Unread>,
+    given_up: Pin<Box<WaitForCancellationFutureOwned>>,
 }
 
-pub(super) fn channel(max_frame: usize) -> (Outbox, Inbox) {
+/// `given_up` ends the inbox of an engine that is stuck, and so cannot drop its outbox.
+pub(super) fn channel(max_frame: usize, given_up: CancellationToken) -> (Outbox, Inbox) {
     let (sender, receiver) = mpsc::unbounded_channel();
-    let unread = Arc::<AtomicUsize>::default();
+    let unread = Arc::<Unread>::default();
     let outbox = Outbox {
         sender,
         unread: unread.clone(),
@@ -57,7 +79,15 @@ pub(super) fn channel(max_frame: usize) -> (Outbox, Inbox) {
         bytes: 0,
         control: 0,
     };
-    (outbox, Inbox { receiver, unread })
+    let given_up = Box::pin(given_up.cancelled_owned());
+    (
+        outbox,
+        Inbox {
+            receiver,
+            unread,
+            given_up,
+        },
+    )
 }
 
 impl Outbox {
@@ -102,18 +132,31 @@ impl Outbox {
 
     pub fn flush(&mut self) {
         if !self.is_empty() {
-            let cost = std::mem::take(&mut self.control) + size_of::<Item>();
-            self.bytes = 0;
-            self.unread.fetch_add(cost, Ordering::Relaxed);
+            let control = std::mem::take(&mut self.control) + size_of::<Item>();
+            let charge = Charge::new(std::mem::take(&mut self.bytes) + size_of::<Item>());
+            self.unread.control.fetch_add(control, Ordering::Relaxed);
+            self.unread
+                .bytes
+                .fetch_add(charge.bytes(), Ordering::Relaxed);
             // If the stream is gone, its `Left` is on the way.
             let _ = self
                 .sender
-                .send(Ok((std::mem::take(&mut self.frame), cost)));
+                .send(Ok((std::mem::take(&mut self.frame), control, charge)));
         }
     }
 
     pub fn is_overfull(&self) -> bool {
-        self.unread.load(Ordering::Relaxed) > UNREAD_BYTES
+        self.unread.control.load(Ordering::Relaxed) > UNREAD_BYTES
+    }
+
+    pub fn is_clogged(&self) -> bool {
+        self.unread.bytes.load(Ordering::Relaxed) > CLOGGED_BYTES
+    }
+
+    /// If it is, the task is woken when that may have changed.
+    pub fn is_still_clogged(&self, cx: &Context<'_>) -> bool {
+        self.unread.driver.register(cx.waker());
+        self.is_clogged()
     }
 
     pub fn end(&mut self, parting: Parting) {
@@ -124,8 +167,21 @@ impl Outbox {
 
 impl Inbox {
     pub async fn next(&mut self) -> Result<WorkResponse, Parting> {
-        let (frame, cost) = self.receiver.recv().await.ok_or(Parting::OwnerGone)??;
-        self.unread.fetch_sub(cost, Ordering::Relaxed);
+        let item = tokio::select! {
+            biased;
+            item = self.receiver.recv() => item,
+            () = &mut self.given_up => None,
+        };
+        let (frame, control, charge) = item.ok_or(Parting::OwnerGone)??;
+        self.unread.control.fetch_sub(control, Ordering::Relaxed);
+        if self
+            .unread
+            .bytes
+            .fetch_sub(charge.bytes(), Ordering::Relaxed)
+            > CLOGGED_BYTES
+        {
+            self.unread.driver.wake();
+        }
         Ok(frame)
     }
 }

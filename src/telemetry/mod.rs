@@ -1,6 +1,7 @@
 //! Prometheus metrics and OpenTelemetry spans. Neither ever holds a payload.
 
 mod counters;
+mod export;
 mod gauges;
 mod spans;
 

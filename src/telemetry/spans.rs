@@ -1,4 +1,4 @@
-//! A span for each attempt, exported by OTLP over gRPC.
+//! A span for each attempt.
 
 use std::{
     collections::HashMap,
@@ -11,14 +11,12 @@ use opentelemetry::{
     propagation::TextMapPropagator,
     trace::{Span, SpanBuilder, SpanKind, Status, TracerProvider},
 };
-use opentelemetry_otlp::{ExporterBuildError, SpanExporter, WithExportConfig, WithTonicConfig};
 use opentelemetry_sdk::{
-    Resource,
     propagation::TraceContextPropagator,
     trace::{SdkTracer, SdkTracerProvider},
 };
-use tonic::transport::ClientTlsConfig;
 
+use super::export;
 use crate::{
     engine::{Attempt, AttemptFacts, Outcome},
     model::Time,
@@ -31,19 +29,11 @@ static TRACER: OnceLock<SdkTracer> = OnceLock::new();
 pub struct Tracing(SdkTracerProvider);
 
 impl Tracing {
-    /// The usual `OTEL_` variables set the rest: headers, sampling, resource and queue.
-    pub fn start(endpoint: &str) -> Result<Self, ExporterBuildError> {
-        let mut exporter = SpanExporter::builder().with_tonic().with_endpoint(endpoint);
-        if endpoint.starts_with("https://") {
-            exporter = exporter.with_tls_config(ClientTlsConfig::new().with_native_roots());
-        }
-        let service = std::env::var("OTEL_SERVICE_NAME").unwrap_or_else(|_| "ackgate".into());
-        let provider = SdkTracerProvider::builder()
-            .with_batch_exporter(exporter.build()?)
-            .with_resource(Resource::builder().with_service_name(service).build())
-            .build();
+    /// `None` unless `endpoint`, or the `OTEL_` variables, ask for spans.
+    pub fn start(endpoint: Option<&str>) -> Option<Self> {
+        let provider = export::provider(endpoint)?;
         TRACER.get_or_init(|| provider.tracer("ackgate"));
-        Ok(Self(provider))
+        Some(Self(provider))
     }
 
     /// Sends what is left, if the collector takes it in time.
@@ -78,6 +68,7 @@ pub fn span(subscription: &str, attempt: Attempt, ended: Time) {
         .collect();
     let attributes = [
         KeyValue::new("messaging.system", "nats"),
+        KeyValue::new("messaging.operation.name", "process"),
         KeyValue::new("messaging.operation.type", "process"),
         KeyValue::new("messaging.destination.name", subject),
         KeyValue::new(
@@ -106,6 +97,7 @@ pub fn span(subscription: &str, attempt: Attempt, ended: Time) {
         Outcome::Nak | Outcome::Terminate | Outcome::Timeout | Outcome::Loss
     ) {
         // Without the worker's reason, which may quote the payload.
+        span.set_attribute(KeyValue::new("error.type", outcome_name(attempt.outcome)));
         span.set_status(Status::error(outcome_name(attempt.outcome)));
     }
     span.end_with_timestamp(system_time(ended));

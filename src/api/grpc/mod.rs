@@ -1,5 +1,6 @@
 //! The gRPC server, and the gRPC client with which one replica calls another.
 
+mod frames;
 mod guard;
 mod peers;
 mod server;

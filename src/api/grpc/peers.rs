@@ -1,11 +1,15 @@
 //! Calls other replicas over gRPC, and tells a replica's answer from a failure to reach it.
 
-use std::{error::Error as StdError, time::Duration};
+use std::{
+    error::Error as StdError,
+    sync::{Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
 
 use bytes::{Buf, BufMut, Bytes};
 use dashmap::DashMap;
 use futures_util::{FutureExt, StreamExt, future::BoxFuture};
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 use tokio_rustls::rustls;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{
@@ -31,19 +35,25 @@ use crate::{
 const MAX_CHANNELS: usize = 256;
 
 pub struct GrpcPeers {
-    tls: Option<ClientTlsConfig>,
+    tls: Option<Mutex<watch::Receiver<ClientTlsConfig>>>,
     /// The connections for admin calls, by address.
     channels: DashMap<String, Channel>,
 }
 
 impl GrpcPeers {
-    pub fn new(tls: Option<ClientTlsConfig>) -> Self {
-        let channels = DashMap::new();
+    pub fn new(tls: Option<watch::Receiver<ClientTlsConfig>>) -> Self {
+        let (tls, channels) = (tls.map(Mutex::new), DashMap::new());
         Self { tls, channels }
     }
 
+    fn tls(&self) -> Option<MutexGuard<'_, watch::Receiver<ClientTlsConfig>>> {
+        let locked = self.tls.as_ref()?.lock();
+        Some(locked.unwrap_or_else(PoisonError::into_inner))
+    }
+
     fn endpoint(&self, address: &str) -> Result<Endpoint, Miss> {
-        let endpoint = tls::endpoint(address, self.tls.as_ref())
+        let config = self.tls().map(|tls| tls.borrow().clone());
+        let endpoint = tls::endpoint(address, config.as_ref())
             .map_err(|error| unreachable(address, &error))?;
         Ok(endpoint
             .connect_timeout(Duration::from_secs(2))
@@ -53,7 +63,11 @@ impl GrpcPeers {
     }
 
     fn channel(&self, address: &str) -> Result<Channel, Miss> {
-        if self.channels.len() >= MAX_CHANNELS {
+        // A channel reconnects with the certificates that it was made with.
+        let has_new_tls = self
+            .tls()
+            .is_some_and(|mut tls| tls.borrow_and_update().has_changed());
+        if has_new_tls || self.channels.len() >= MAX_CHANNELS {
             self.channels.clear();
         }
         let entry = self.channels.entry(address.to_owned());

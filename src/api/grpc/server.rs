@@ -5,10 +5,14 @@ use std::{sync::Arc, time::Duration};
 use futures_util::stream;
 use tonic_health::{ServingStatus, server::HealthReporter};
 
-use super::{guard::Guard, services::Grpc};
+use super::{
+    frames::{Outflows, attach_body},
+    guard::Guard,
+    services::Grpc,
+};
 use crate::{
     api::keyring::Keyring,
-    net::Listener,
+    net::{Listener, windows},
     proto::{
         api::{
             self, admin_service_server as admin, publisher_service_server as publisher,
@@ -53,15 +57,19 @@ impl Server {
                 .register_encoded_file_descriptor_set(api::DESCRIPTOR)
                 .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
         };
-        let (workers, keyring) = (Grpc(self.workers), self.keyring.clone());
+        let outflows = Outflows::default();
+        let (workers, keyring) = (Grpc((self.workers, outflows.clone())), self.keyring.clone());
         let server = tonic::transport::Server::builder()
             .max_concurrent_streams(CALLS_PER_CONNECTION)
+            .initial_stream_window_size(windows::STREAM)
+            .initial_connection_window_size(windows::CONNECTION)
             .http2_keepalive_interval(Some(PING_EVERY))
             .http2_keepalive_timeout(Some(PING_EVERY))
             .layer(tower::layer::layer_fn(move |inner| Guard {
                 inner,
                 keyring: keyring.clone(),
             }))
+            .layer(tower::util::MapResponseLayer::new(attach_body))
             .add_service(health)
             .add_service(reflection().build_v1()?)
             .add_service(reflection().build_v1alpha()?)
@@ -84,6 +92,7 @@ impl Server {
             biased;
             () = report_health(&self.monitor, reporter) => Ok(()),
             () = self.keyring.follow() => Ok(()),
+            () = outflows.cut_the_stalled() => Ok(()),
             served = server.serve_with_incoming_shutdown(incoming, closing) => Ok(served?),
         }
     }

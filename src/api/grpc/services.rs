@@ -1,10 +1,15 @@
 //! The generated gRPC traits, each implemented by calling the service.
 
-use futures_util::{StreamExt, TryStreamExt, stream::BoxStream};
+use futures_util::{StreamExt, TryStreamExt};
 use tonic::{Request, Response, Status, Streaming};
 
-use super::{guard::admitted, status::foreign};
+use super::{
+    frames::{Outflows, Placeholder},
+    guard::admitted,
+    status::foreign,
+};
 use crate::{
+    net::Line,
     proto::{
         api::{
             admin_service_server::AdminService, publisher_service_server::PublisherService,
@@ -21,26 +26,33 @@ type Answer<T> = Result<Response<T>, Status>;
 #[derive(Clone)]
 pub struct Grpc<T>(pub T);
 
+fn line<T>(request: &Request<T>) -> Line {
+    let line = request.extensions().get().cloned();
+    line.expect("every call comes on one of the listener's connections")
+}
+
 #[tonic::async_trait]
-impl WorkerService for Grpc<Workers> {
-    type WorkStream = BoxStream<'static, Result<WorkResponse, Status>>;
+impl WorkerService for Grpc<(Workers, Outflows)> {
+    type WorkStream = Placeholder<WorkResponse>;
 
     async fn work(&self, request: Request<Streaming<WorkRequest>>) -> Answer<Self::WorkStream> {
+        let (Self((workers, outflows)), line) = (self, line(&request));
         let (caller, requests) = admitted(request)?;
-        let frames = self.0.work(caller, requests.map_err(foreign).boxed());
-        Ok(Response::new(frames.err_into().boxed()))
+        let frames = workers.work(caller, requests.map_err(foreign).boxed());
+        Ok(outflows.respond(line, frames.err_into().boxed()))
     }
 }
 
 #[tonic::async_trait]
-impl RelayService for Grpc<Workers> {
-    type RelayStream = BoxStream<'static, Result<RelayResponse, Status>>;
+impl RelayService for Grpc<(Workers, Outflows)> {
+    type RelayStream = Placeholder<RelayResponse>;
 
     async fn relay(&self, request: Request<Streaming<RelayRequest>>) -> Answer<Self::RelayStream> {
+        let (Self((workers, outflows)), line) = (self, line(&request));
         let (caller, requests) = admitted(request)?;
-        let frames = self.0.relay(caller, requests.map_err(foreign).boxed());
+        let frames = workers.relay(caller, requests.map_err(foreign).boxed());
         let responses = frames.map_ok(|frame| RelayResponse { frame: Some(frame) });
-        Ok(Response::new(responses.err_into().boxed()))
+        Ok(outflows.respond(line, responses.err_into().boxed()))
     }
 }
 

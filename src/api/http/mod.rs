@@ -2,6 +2,7 @@
 
 mod admin;
 mod browsers;
+mod exposition;
 mod pages;
 mod probes;
 mod response;

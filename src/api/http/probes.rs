@@ -2,13 +2,14 @@
 
 use axum::{
     extract::State,
-    http::{StatusCode, header::CONTENT_TYPE},
+    http::{
+        HeaderMap, StatusCode,
+        header::{ACCEPT, CONTENT_TYPE, VARY},
+    },
     response::IntoResponse,
 };
 
-use super::site::Site;
-
-const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+use super::{exposition::negotiate, site::Site};
 
 pub(super) async fn ready(State(site): State<Site>) -> (StatusCode, String) {
     match site.monitor.why_not_ready() {
@@ -17,6 +18,9 @@ pub(super) async fn ready(State(site): State<Site>) -> (StatusCode, String) {
     }
 }
 
-pub(super) async fn metrics(State(site): State<Site>) -> impl IntoResponse {
-    ([(CONTENT_TYPE, OPEN_METRICS)], site.monitor.metrics().await)
+pub(super) async fn metrics(State(site): State<Site>, headers: HeaderMap) -> impl IntoResponse {
+    let accept = headers.get_all(ACCEPT).iter();
+    let accept: Vec<_> = accept.filter_map(|value| value.to_str().ok()).collect();
+    let (kind, text) = negotiate(&accept.join(","), site.monitor.metrics().await);
+    ([(CONTENT_TYPE, kind), (VARY, "accept")], text)
 }

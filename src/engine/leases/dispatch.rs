@@ -28,6 +28,8 @@ use crate::{
 /// How many messages that fit nowhere one pass looks past.
 const MAX_PASSED_OVER: usize = 1024;
 const MAX_RUN: usize = 64;
+/// No lease is granted while this many bytes of deliveries wait for their commit.
+const MAX_UNCOMMITTED: usize = 4 << 20;
 /// How many handler versions a repair's report names.
 const MAX_HANDLER_VERSIONS: usize = 16;
 
@@ -41,6 +43,10 @@ struct Needs {
 pub struct Dispatcher {
     encoder: Box<dyn Encoder>,
     granted: u64,
+    /// The bytes of the deliveries that wait for their commit.
+    uncommitted: usize,
+    /// How many bytes of deliveries may yet be made.
+    room: usize,
 }
 
 impl Dispatcher {
@@ -48,7 +54,22 @@ impl Dispatcher {
         Self {
             encoder,
             granted: 0,
+            uncommitted: 0,
+            room: usize::MAX,
         }
+    }
+
+    pub fn set_room(&mut self, bytes: usize) {
+        self.room = bytes.saturating_sub(self.uncommitted);
+    }
+
+    pub fn is_out_of_room(&self) -> bool {
+        self.room == 0
+    }
+
+    /// A delivery of so many bytes waits no more.
+    pub fn on_committed(&mut self, bytes: usize) {
+        self.uncommitted -= bytes;
     }
 
     /// How many leases it has granted.
@@ -79,6 +100,8 @@ impl Dispatcher {
         // For each tenant that has a message which fits nowhere: where its others begin.
         let (mut untried, mut passed_over) = (BTreeMap::<TenantNo, Position>::new(), 0);
         while !candidates.is_empty()
+            && self.room > 0
+            && self.uncommitted < MAX_UNCOMMITTED
             && passed_over < MAX_PASSED_OVER
             && scheduler.table().index().leased() < max_in_flight
             && let Some(grant) = flow.next_grant(cx, scheduler)
@@ -174,6 +197,8 @@ impl Dispatcher {
         ) = (self.next_token(cx), lease);
         self.granted += 1;
         let delivery = self.encoder.finish(body(scheduler.table(), position));
+        self.uncommitted += delivery.len();
+        self.room = self.room.saturating_sub(delivery.len());
         leases.insert(token, lease);
         let terms = &leases.workers()[&session].terms;
         let grace_millis = u32::try_from(terms.grace.as_millis()).unwrap_or(u32::MAX);

@@ -102,6 +102,13 @@ impl Leases {
             .for_each(|worker| worker.cap = cap);
     }
 
+    /// The worker may have left meanwhile.
+    pub fn set_clogged(&mut self, session: Session, is_clogged: bool) {
+        if let Some(worker) = self.workers.get_mut(&session) {
+            worker.is_clogged = is_clogged;
+        }
+    }
+
     pub(super) fn find_worker(&self, worker_id: &str) -> Option<Session> {
         let mut workers = self.workers.iter().filter(|_| !worker_id.is_empty());
         let (&session, _) = workers.find(|(_, worker)| worker.terms.worker_id == worker_id)?;

@@ -377,8 +377,7 @@ fn note_failure(state: &mut MessageState, now: Time, kind: FailureKind, reason: 
 }
 
 fn facts(state: &State, table: &Table, position: Position, by: &Terms) -> Box<AttemptFacts> {
-    let (open, body) = (&state.open[position], table[position].body.as_ref());
-    let header = |name| Some(body?.header(name)?.to_owned());
+    let (open, trace) = (&state.open[position], table[position].trace());
     Box::new(AttemptFacts {
         id: open.admission.id.clone(),
         subject: open.admission.subject.clone(),
@@ -390,7 +389,7 @@ fn facts(state: &State, table: &Table, position: Position, by: &Terms) -> Box<At
             .repairs
             .get(&position.repair)
             .map(|repair| repair.id.clone()),
-        traceparent: header("traceparent"),
-        tracestate: header("tracestate"),
+        traceparent: trace.parent,
+        tracestate: trace.state,
     })
 }

@@ -69,6 +69,8 @@ pub struct Worker {
     pub last_fed: u64,
     /// The subscription's `max_in_flight`, which bounds the worker's own.
     pub(super) cap: u32,
+    /// It has not read what it was sent.
+    pub(super) is_clogged: bool,
     pub(super) load: Load,
     /// The tokens of its leases, among some that have ended since.
     pub(super) given: Vec<Token>,
@@ -84,6 +86,7 @@ impl Worker {
             health: Health::default(),
             last_fed: 0,
             cap,
+            is_clogged: false,
             load: Load::default(),
             given: Vec::new(),
         }
@@ -111,7 +114,7 @@ impl Worker {
     }
 
     pub fn free(&self) -> usize {
-        let free = self.limit().saturating_sub(self.held());
+        let free = usize::from(!self.is_clogged) * self.limit().saturating_sub(self.held());
         match self.health.is_throttled {
             true => free.min(usize::from(
                 self.running() == 0 && self.health.rests_until.is_none(),

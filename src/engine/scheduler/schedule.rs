@@ -325,8 +325,13 @@ impl Scheduler {
         }
     }
 
+    /// While there is room, a leased message keeps its body for its next attempt or its dead letter.
     pub fn start_lease(&mut self, now: Time, position: Position, token: Token) {
+        const MAX_LEASED_BODIES: usize = 8 << 20;
         self.table.set_phase(position, Phase::Leased(token));
+        if self.table.index().leased_body_bytes > MAX_LEASED_BODIES {
+            self.table.drop_leased_body(position);
+        }
         self.last_flow = now;
     }
 

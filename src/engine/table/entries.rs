@@ -113,6 +113,7 @@ impl Table {
                 Parking::Unparked
             },
             body,
+            trace: None,
             consumer_sequence: admission.consumer_sequence,
             bounces: 0,
             has_key_room: false,
@@ -150,6 +151,15 @@ impl Table {
     pub fn set_body(&mut self, position: Position, mut body: Option<Message>) -> Option<Message> {
         self.change(position, |entry| std::mem::swap(&mut entry.body, &mut body));
         body
+    }
+
+    /// Drops the body of a message that is leased.
+    pub fn drop_leased_body(&mut self, position: Position) {
+        self.change(position, |entry| {
+            let trace = entry.trace();
+            entry.trace = trace.parent.is_some().then(|| Box::new(trace));
+            entry.body = None;
+        });
     }
 
     pub fn set_parking(&mut self, position: Position, parking: Parking) {

@@ -116,6 +116,26 @@ pub enum Parking {
     Parked(u64),
 }
 
+/// A message's headers `traceparent` and `tracestate`.
+#[derive(Clone, Default)]
+pub struct Trace {
+    pub parent: Option<String>,
+    pub state: Option<String>,
+}
+
+impl Trace {
+    /// W3C lets a longer header be dropped.
+    const MAX_HEADER: usize = 512;
+
+    pub(super) fn of(body: &Message) -> Self {
+        let header = |name| body.header(name).filter(|it| it.len() <= Self::MAX_HEADER);
+        Self {
+            parent: header("traceparent").map(str::to_owned),
+            state: header("tracestate").map(str::to_owned),
+        }
+    }
+}
+
 /// What the ledger does not store of an open message. Parts get to read an entry, and only the
 /// table changes it.
 pub struct Entry {
@@ -124,8 +144,10 @@ pub struct Entry {
     pub size: u32,
     pub phase: Phase,
     pub parking: Parking,
-    /// A message that has to wait may give up its body, which is then read again.
+    /// A message that waits or is leased may give up its body, which is read again if it is needed.
     pub body: Option<Message>,
+    /// Kept from a body that was given up during a lease, for the span of that attempt.
+    pub trace: Option<Box<Trace>>,
     /// Of JetStream's latest delivery of the message. Zero if there has been none.
     pub consumer_sequence: u64,
     /// How often in a row a worker has asked for it to come back with no delay.
@@ -137,6 +159,11 @@ pub struct Entry {
 impl Entry {
     pub fn is_parked(&self) -> bool {
         matches!(self.parking, Parking::Parked(_))
+    }
+
+    pub fn trace(&self) -> Trace {
+        let kept = || self.trace.as_deref().cloned().unwrap_or_default();
+        self.body.as_ref().map_or_else(kept, Trace::of)
     }
 
     /// What JetStream knows the message by.

@@ -34,8 +34,9 @@ pub struct Index {
     pub parked: usize,
     pub live_delayed: usize,
     pub live_due_bytes: usize,
-    /// Of bodies that are not out on a lease. Those are bounded by their workers' limits.
+    /// Of the bodies of messages that are not leased, and of those that are.
     pub body_bytes: usize,
+    pub leased_body_bytes: usize,
     /// Repairs have limits of their own, so that they take no room from live traffic.
     pub live: Share,
     pub repairs: Share,
@@ -124,6 +125,10 @@ impl Index {
         match entry.phase {
             Phase::Leased(_) => {
                 count(&mut tenant.running, 1);
+                count(
+                    &mut self.leased_body_bytes,
+                    entry.body.as_ref().map_or(0, Message::size),
+                );
                 return count(&mut share.leased, 1);
             }
             phase if phase.is_due() => {

@@ -14,6 +14,7 @@ use super::opening::Opening;
 use crate::{
     cluster::Replica,
     engine::Fault,
+    net::unsent,
     proto::{
         api::{Open, WorkRequest, WorkResponse},
         relay::RelayRequest,
@@ -100,7 +101,16 @@ async fn pump(
     to_worker: mpsc::Sender<Result<WorkResponse, Error>>,
     running: Running,
 ) {
-    while let Some(frame) = from_owner.next().await {
+    loop {
+        // What is not read stays with the owner, which then grants this worker no more. With the worker
+        // gone there is no place, and this reads on until the owner has heard of it.
+        let place = to_worker.reserve().await;
+        if place.is_ok() {
+            unsent::until_room().await;
+        }
+        let Some(frame) = from_owner.next().await else {
+            return;
+        };
         if let (Some(running), Ok(frame)) = (&running, &frame) {
             running.send_modify(|leases| {
                 leases.extend(frame.deliveries().map(|delivery| delivery.lease));
@@ -109,8 +119,9 @@ async fn pump(
                 }
             });
         }
-        // With the worker gone, this reads on until the owner has heard of it.
-        let _ = to_worker.send(frame).await;
+        if let Ok(place) = place {
+            place.send(frame);
+        }
     }
 }
 

@@ -1,7 +1,9 @@
 """`/metrics` and `/v1/subscriptions/NAME`."""
 
+import http.client
 import json
 import re
+import subprocess
 from collections import Counter
 
 from harness import ack, defer, eventually, nak, terminate
@@ -40,6 +42,40 @@ def wait_sums(gateways: list, expected: dict) -> Counter:
         return found
 
     return eventually(probe)
+
+
+def test_the_format_follows_accept(orders, serve):
+    gateway = serve()
+    gateway.worker(lambda _: ack())
+    orders.publish()
+    gateway.wait_counts(succeeded=1)
+
+    def scrape(accept: str) -> tuple[str, str]:
+        connection = http.client.HTTPConnection(gateway.http_address)
+        connection.request("GET", "/metrics", headers={"Accept": accept})
+        with connection.getresponse() as response:
+            kind, text = response.headers.get_content_type(), response.read().decode()
+        connection.close()
+        return kind, text
+
+    plain, full = "text/plain", "application/openmetrics-text"
+    expected = {
+        "*/*": plain,
+        f"{plain};version=0.0.4": plain,
+        f"{full};q=0.2, {plain};q=0.9": plain,
+        f"{full};version=1.0.0;q=0.5,{plain};version=0.0.4;q=0.3,*/*;q=0.2": full,
+        full: full,
+    }
+    assert {accept: scrape(accept)[0] for accept in expected} == expected
+
+    text = scrape(plain)[1]
+    checked = subprocess.run(
+        ["promtool", "check", "metrics"], input=text, capture_output=True, text=True
+    )
+    assert (checked.returncode, checked.stderr) == (0, "")
+    names = {sample.name for family in families(gateway) for sample in family.samples}
+    assert set(re.findall(r"^\w+", text, re.MULTILINE)) == names
+    assert "# TYPE ackgate_received_total counter\n" in text
 
 
 def test_the_manual_lists_every_metric_with_its_type_and_labels(orders, serve):

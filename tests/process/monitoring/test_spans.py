@@ -1,11 +1,16 @@
 """OpenTelemetry spans, as a collector gets them."""
 
+import gzip
+import ssl
+import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import grpc
 import pytest
 from harness import ack, eventually, nak, terminate
+from harness.certificates import Authority
 from harness.commands import ackgate
 from harness.ports import HOST
 from harness.repairs import REDRIVE, repair
@@ -73,6 +78,7 @@ def test_each_attempt_is_a_span_in_the_messages_trace(orders, collector, traced)
 
     common = {
         "messaging.system": "nats",
+        "messaging.operation.name": "process",
         "messaging.operation.type": "process",
         "messaging.destination.name": "orders.new",
         "messaging.destination.subscription.name": "billing",
@@ -82,8 +88,8 @@ def test_each_attempt_is_a_span_in_the_messages_trace(orders, collector, traced)
         "ackgate.handler_version": "v1",
     }
     assert [attributes(span) for span in spans] == [
-        common | {"ackgate.attempt": 1, "ackgate.outcome": "nak"},
-        common | {"ackgate.attempt": 2, "ackgate.outcome": "terminate"},
+        common | {"ackgate.attempt": 1, "ackgate.outcome": "nak", "error.type": "nak"},
+        common | {"ackgate.attempt": 2, "ackgate.outcome": "terminate", "error.type": "terminate"},
         common | {"ackgate.attempt": 1, "ackgate.outcome": "ack", "ackgate.repair_id": id},
     ]
     assert [span.status.code == Status.STATUS_CODE_ERROR for span in spans] == [True, True, False]
@@ -115,23 +121,110 @@ def test_a_message_with_no_usable_parent_starts_a_trace_and_a_shutdown_sends_it(
     assert attributes(collector.resources[0].resource)["service.name"] == "gate"
 
 
-def test_nothing_is_exported_without_the_setting(orders, collector, traced):
-    # An exporter that had been started would send to this.
-    gateway = traced(None, OTEL_EXPORTER_OTLP_TRACES_ENDPOINT=collector.url)
+def run_one(gateway, orders) -> None:
+    """A shutdown sends what is left."""
     worker = gateway.worker(lambda _: ack())
     orders.publish(headers={"traceparent": f"00-{TRACE}-{PARENT}-01"})
     gateway.wait_counts(succeeded=1)
     worker.leave()
-    assert (gateway.terminate(), collector.spans) == (0, [])
+    assert gateway.terminate() == 0
 
 
-def test_a_collector_that_is_away_holds_up_nothing(rig, orders, traced):
-    gateway = traced(f"http://{HOST}:{rig.ports.claim()}", OTEL_BSP_MAX_QUEUE_SIZE="16")
+@pytest.mark.parametrize(
+    "env",
+    [
+        {"OTEL_TRACES_EXPORTER": "none"},
+        {"OTEL_SDK_DISABLED": "TRUE"},
+        {"OTEL_TRACES_SAMPLER": "always_off"},
+    ],
+    ids=lambda env: next(iter(env)),
+)
+def test_a_variable_turns_spans_off(orders, collector, traced, env):
+    run_one(traced(collector.url, **env), orders)
+    assert collector.spans == []
+
+
+def test_the_variables_for_traces_win_and_the_resource_names_the_service(
+    rig, orders, collector, traced
+):
+    gateway = traced(
+        f"http://{HOST}:{rig.ports.claim()}",
+        OTEL_EXPORTER_OTLP_TRACES_ENDPOINT=collector.url.removeprefix("http://"),
+        OTEL_EXPORTER_OTLP_INSECURE="true",
+        OTEL_EXPORTER_OTLP_PROTOCOL="http/protobuf",
+        OTEL_EXPORTER_OTLP_TRACES_PROTOCOL="grpc",
+        OTEL_EXPORTER_OTLP_COMPRESSION="gzip",
+        OTEL_SERVICE_NAME="",
+        OTEL_RESOURCE_ATTRIBUTES="service.name=gate,site=east",
+    )
+    run_one(gateway, orders)
+    resource = attributes(collector.resources[0].resource)
+    assert (resource["service.name"], resource["site"]) == ("gate", "east")
+
+
+@pytest.mark.parametrize("scheme", ["http", "https"])
+def test_spans_go_over_http(rig, tmp_path, orders, traced, scheme):
+    posts = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = gzip.decompress(self.rfile.read(int(self.headers["Content-Length"])))
+            posts.append((self.path, self.headers["Team"], body))
+            self.send_response(200)
+            self.end_headers()
+
+    authority, port = Authority(tmp_path, "ours"), rig.ports.claim()
+    client = authority.issue()
+    with HTTPServer((HOST, port), Handler) as server:
+        if scheme == "https":
+            context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=authority.ca_file)
+            context.load_cert_chain(*authority.issue().files.values())
+            context.verify_mode = ssl.CERT_REQUIRED
+            server.socket = context.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.handle_request, daemon=True).start()
+        gateway = traced(
+            f"{scheme}://{HOST}:{port}/otlp",
+            OTEL_EXPORTER_OTLP_PROTOCOL="http/protobuf",
+            OTEL_EXPORTER_OTLP_HEADERS="team=shop",
+            OTEL_EXPORTER_OTLP_COMPRESSION="gzip",
+            OTEL_EXPORTER_OTLP_CERTIFICATE=authority.ca_file,
+            OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE=client.cert_file,
+            OTEL_EXPORTER_OTLP_CLIENT_KEY=client.key_file,
+        )
+        run_one(gateway, orders)
+
+    ((path, team, body),) = posts
+    assert (path, team) == ("/otlp/v1/traces", "shop")
+    (resource,) = trace_service_pb2.ExportTraceServiceRequest.FromString(body).resource_spans
+    assert resource.scope_spans[0].spans[0].trace_id.hex() == TRACE
+
+
+def test_a_wrong_variable_is_logged_and_stops_nothing(orders, traced):
+    gateway = traced(f"http://user:{SECRET}@no url")
+    run_one(gateway, orders)
+    assert gateway.logged("no spans are exported; check the OTEL_ variables")
+    assert SECRET not in gateway.output()
+
+
+def test_a_message_whose_body_was_dropped_keeps_its_parent(orders, collector, traced):
+    worker = traced(collector.url, OTEL_BSP_SCHEDULE_DELAY="20").worker(slots=12)
+    orders.fill(12, bytes(1_000_000), headers={"traceparent": f"00-{TRACE}-{PARENT}-01"})
+    worker.answer_all(worker.take_many(12), ack())
+    spans = eventually(lambda: collector.spans, lambda spans: len(spans) == 12)
+    assert {span.parent_span_id.hex() for span in spans} == {PARENT}
+
+
+def test_a_collector_that_is_away_is_logged_once_and_holds_up_nothing(rig, orders, traced):
+    url = f"http://{HOST}:{rig.ports.claim()}"
+    gateway = traced(url, OTEL_BSP_MAX_QUEUE_SIZE="16", OTEL_EXPORTER_OTLP_TIMEOUT="50")
     worker = gateway.worker(lambda _: ack(), slots=100)
     orders.fill(1000)
     gateway.wait_counts(succeeded=1000)
+    eventually(lambda: gateway.logged("could not export spans"))
     worker.leave()
     assert gateway.terminate() == 0
+    (line,) = gateway.logged("could not export spans")
+    assert line["spans"] > 0 and "refused" in line["error"]
 
 
 def test_an_endpoint_that_is_no_url_is_refused(nats, tmp_path):
