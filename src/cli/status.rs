@@ -196,6 +196,10 @@ fn describe(s: &SubscriptionStatus) -> std::io::Result<()> {
         ("keys", unless_zero(s.keys, "")),
         ("repairs", s.repairs.join(", ")),
         ("discarded", unless_zero(s.discarded, " of the dead")),
+        (
+            "missed",
+            unless_zero(s.missed, " removed by the stream before they were read"),
+        ),
         ("parked", unless_zero(s.parked, &copies)),
         ("tenants", unless_zero(s.tenants, &held)),
         ("breaker", s.breaker.clone()),

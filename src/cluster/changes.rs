@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{Registry, RegistryError};
 use crate::{
     model::Policy,
-    nats::{self, Consumer},
+    nats::{self, Consumer, Source},
     proto::{api::DeleteResponse, store::SubscriptionEntry},
     store::{Copies, DeadLetters, Journal, Listing, RepairStore},
 };
@@ -29,10 +29,8 @@ impl Registry {
         let consumer = Consumer::new(self.link.clone(), name, policy);
         let started = async {
             while policy.live
-                && let (Ok(Some(_)), Ok(None)) = (
-                    self.link.stream_info(&policy.stream).await,
-                    consumer.backlog().await,
-                )
+                && let (Ok(Some(_)), Ok(None)) =
+                    (consumer.source.look().await, consumer.backlog().await)
             {
                 tokio::time::sleep(Duration::from_millis(20)).await;
             }
@@ -80,21 +78,26 @@ impl Registry {
     pub async fn replace_ledger(&self, name: &str) -> Result<(), RegistryError> {
         let (_, policy) = self.existing(name).await?;
         let keep_copies = async { Ok(()) };
-        self.replace_ledger_and(name, &policy.stream, keep_copies, |_| Ok(()))
-            .await
+        self.replace_ledger_and(
+            name,
+            &Source::of(self.link.clone(), &policy),
+            keep_copies,
+            |_| Ok(()),
+        )
+        .await
     }
 
-    /// Replaces the ledger with one for `stream`, in one write with `change`. `meanwhile` runs
+    /// Replaces the ledger with one for `source`, in one write with `change`. `meanwhile` runs
     /// after the old ledger's owner has been fenced, and before any owner has the new one.
     pub(super) async fn replace_ledger_and(
         &self,
         name: &str,
-        stream: &str,
+        source: &Source,
         meanwhile: impl Future<Output = Result<(), nats::Error>>,
         change: impl Fn(&mut SubscriptionEntry) -> Result<(), RegistryError>,
     ) -> Result<(), RegistryError> {
         let old = self.existing(name).await?.0.incarnation;
-        let new = Journal::create(&self.link, name, stream).await?;
+        let new = Journal::create(&self.link, name, source).await?;
         // First, because this is what fences an owner who has yet to hear of the new one.
         Journal::new(self.link.clone(), name, &old).delete().await?;
         meanwhile.await?;

@@ -89,6 +89,13 @@ impl Members {
         self.peers.insert(id.to_owned(), peer);
     }
 
+    /// A replica that cannot write its entry has shown in another way that it is alive.
+    pub fn heard_from(&mut self, id: &str, now: Instant) {
+        if let Some(peer) = self.peers.get(id) {
+            self.renewed(id, peer.revision, peer.entry.clone(), now);
+        }
+    }
+
     /// Gives an owner that has no entry the same time to show up as one that has.
     pub fn expect(&mut self, id: &str, now: Instant) {
         if !self.peers.contains_key(id) {

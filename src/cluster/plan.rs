@@ -11,7 +11,7 @@ use crate::{
         PARK_AFTER, Policy,
         reset::{Held, LedgerSetting},
     },
-    nats::{Adoption, Consumer, StreamInfo},
+    nats::{Adoption, Consumer, Source, StreamInfo},
     proto::{
         api::{Change, Difference},
         store::SubscriptionEntry,
@@ -102,7 +102,7 @@ impl Registry {
         manager: Manager,
     ) -> Result<Plan, RegistryError> {
         let (names, stream) = (&self.link.names, &policy.stream);
-        let info = self.link.stream_info(stream).await?;
+        let info = Source::of(self.link.clone(), policy).look().await?;
         if names.is_reserved_stream(stream)
             || info
                 .as_ref()
@@ -164,7 +164,11 @@ impl Registry {
         let adopted = plan
             .changes("stream")
             .filter(|_| old.adopt_consumer.is_some());
-        if let Some(difference) = plan.changes("adopt_consumer").or(adopted) {
+        if let Some(difference) = plan
+            .changes("adopt_consumer")
+            .or(plan.changes("api_prefix"))
+            .or(adopted)
+        {
             let change = difference.in_words();
             return refuse(format!(
                 "{change}, but {name} keeps its consumer; delete it first, or use a new name"
@@ -292,6 +296,7 @@ impl Registry {
         );
         let applied = plan.manager == Manager::Apply;
         let (level, _) = config::subscription::level(&plan.policy);
+        let source = Source::of(self.link.clone(), &plan.policy);
         if plan.is_new() {
             let entry = SubscriptionEntry {
                 format: self.view().level().max(level).0,
@@ -300,7 +305,7 @@ impl Registry {
                 adopted_subjects: plan.adopted_subjects.clone(),
                 ..SubscriptionEntry::default()
             };
-            self.create(name, entry, &plan.policy.stream).await?;
+            self.create(name, entry, &source).await?;
         }
         let change = |entry: &mut SubscriptionEntry| {
             let is_done = entry.settings == settings && entry.applied == applied;
@@ -319,7 +324,7 @@ impl Registry {
         // A change that would be refused must be refused before anything is lost.
         change(&mut self.existing(name).await?.0)?;
         let copies = Copies::new(self.link.clone(), name);
-        self.replace_ledger_and(name, &plan.policy.stream, copies.delete(), change)
+        self.replace_ledger_and(name, &source, copies.delete(), change)
             .await
     }
 
@@ -340,7 +345,7 @@ impl Registry {
         &self,
         name: &str,
         mut entry: SubscriptionEntry,
-        source: &str,
+        source: &Source,
     ) -> Result<(), RegistryError> {
         let (registry, link) = (&self.store, &self.link);
         let (revision, None) = registry.read(name).await? else {
@@ -381,6 +386,14 @@ fn warnings(policy: &Policy, info: Option<&StreamInfo>) -> Vec<String> {
              leaves a dead letter without payload; lower `max_attempts` or `backoff`, or raise \
              max_age",
             format_duration(max_age)
+        ));
+    }
+    let idle = Duration::from_nanos(info.config.consumer_limits.inactive_threshold);
+    if !idle.is_zero() && info.deletes_settled() && !info.is_work_queue() {
+        warnings.push(format!(
+            "stream {stream} deletes a consumer that is idle for {}, as while it has no workers, and \
+             then its backlog; unset `consumer_limits.inactive_threshold`",
+            format_duration(idle)
         ));
     }
     if !policy.dead_letter.payload && info.deletes_settled() {

@@ -71,6 +71,7 @@ impl<'a> Presence<'a> {
             };
             while let Some(nudge) = heard {
                 self.announcer.hear(&nudge);
+                self.registry.hear(&nudge);
                 heard = (nudges.as_mut()).and_then(|n| n.next().now_or_never().flatten());
             }
         }

@@ -2,6 +2,7 @@
 //!
 //! Every change to the copy goes through here, and wakes those who watch the copy.
 
+use prost::Message;
 use tokio::{
     sync::{Mutex, watch},
     time::Instant,
@@ -15,6 +16,13 @@ use crate::{
     proto::store::{ReplicaEntry, SubscriptionEntry},
     store::RegistryStore,
 };
+
+/// A nudge. It shares its subject with the `Announcement` of `sites`, so their tags differ.
+#[derive(Message)]
+struct SignOfLife {
+    #[prost(string, tag = 15)]
+    replica: String,
+}
 
 pub struct Registry {
     pub(super) link: Link,
@@ -71,11 +79,31 @@ impl Registry {
     /// which case the view has been emptied.
     pub(super) async fn renew(&self, id: &str, entry: &ReplicaEntry) -> Result<bool, nats::Error> {
         let seen = *self.cursor.lock().await;
-        let replaced = self.store.put_replica(id, entry).await? <= seen;
+        let is_news = (self.view().members().get_live(id)).is_none_or(|own| own.entry() != entry);
+        let replaced = match self.store.put_replica(id, entry, is_news).await {
+            Err(error) if error.is_full() && !is_news => {
+                let sign = SignOfLife {
+                    replica: id.to_owned(),
+                };
+                self.store.nudge(sign.encode_to_vec().into()).await;
+                false
+            }
+            revision => revision? <= seen,
+        };
         if replaced {
             self.start_over().await;
         }
         Ok(replaced)
+    }
+
+    /// Takes a nudge. While storage is full, replicas show by those that they are alive.
+    pub(super) fn hear(&self, nudge: &[u8]) {
+        if let Some(sign) = SignOfLife::decode(nudge)
+            .ok()
+            .filter(|it| !it.replica.is_empty())
+        {
+            self.change_view(|view| view.heard_from(&sign.replica, Instant::now()));
+        }
     }
 
     /// Has the next refresh read the registry from its start.

@@ -27,6 +27,7 @@ use crate::{
     config::Config,
     model::Policy,
     nats::{Link, Unfit},
+    store::keep_reserves,
     subscription::Handle,
     translate::{BlockedBy, Blocker},
 };
@@ -95,6 +96,7 @@ impl Replica {
         let (provide_again, again) = watch::channel(());
         let provision = provision::run(registry.clone(), self.file.clone(), config, again);
         let provision = AbortOnDropHandle::new(tokio::spawn(provision));
+        let _reserves = AbortOnDropHandle::new(tokio::spawn(keep_reserves(self.link.clone())));
         let presence = Presence::new(own, registry, &self.health, &self.sites);
         let mut ownership = Ownership::new(own, registry, &self.sites, &self.running);
         let take_part = async {

@@ -100,7 +100,13 @@ impl Awaited {
         for (name, listing) in view.subscriptions() {
             streams.push(names.ledger_stream(name, &listing.entry.incarnation));
             streams.push(names.dead_stream(name));
-            streams.extend(listing.policy.iter().map(|policy| policy.stream.clone()));
+            streams.extend(
+                listing
+                    .policy
+                    .iter()
+                    .filter(|policy| policy.api_prefix.is_none())
+                    .map(|policy| policy.stream.clone()),
+            );
         }
         Self {
             streams,

@@ -112,6 +112,10 @@ impl View {
         }
     }
 
+    pub fn heard_from(&mut self, id: &str, now: Instant) {
+        self.members.heard_from(id, now);
+    }
+
     /// After each reading, decides which other replicas are alive. Returns the ids of those that
     /// have been forgotten, whose entries should be removed.
     pub fn judge(&mut self, own_id: &str, own_place: &str, reading: Reading) -> Vec<String> {

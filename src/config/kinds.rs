@@ -60,6 +60,16 @@ pub fn stream_name() -> Kind<String> {
     )
 }
 
+pub fn api_prefix() -> Kind<String> {
+    let form = "the subject under which the other account's API is imported, like \"JS.shop.API\"";
+    let fits =
+        |prefix: &str| subjects::check_filter(prefix).is_ok() && !prefix.contains(['*', '>']);
+    Kind::new(
+        move |v| v.string_that(fits, form),
+        |prefix| Toml::String(prefix.clone()),
+    )
+}
+
 pub fn consumer_name() -> Kind<String> {
     let form = "a consumer's name, with no space, dot, slash, `*` or `>`";
     Kind::new(

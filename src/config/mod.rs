@@ -28,7 +28,7 @@ pub use self::{
     forms::{Expected, format_duration, parse_address, parse_duration},
     limits::Limits,
     mistake::Mistake,
-    nats::{Login, NatsSettings, parse_servers},
+    nats::{Login, NatsSettings, Placement, parse_servers},
     security::{Permission, Secret, TlsSettings, Token},
     service::{Config, MAX_SUBSCRIPTIONS, load_subscriptions},
     streams::StreamSettings,

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use async_nats::ServerAddr;
 use percent_encoding::percent_decode_str;
+use serde::{Deserialize, Serialize};
 use smart_default::SmartDefault;
 use toml::de::DeValue;
 
@@ -24,6 +25,19 @@ pub struct NatsSettings {
     pub login: Option<Login>,
     pub tls: Option<NatsTls>,
     pub domain: Option<String>,
+    /// The size of the reserve of storage.
+    pub reserve: Option<u64>,
+    /// The `max_bytes` that Ackgate's own streams start with.
+    pub stream_bytes: Option<u64>,
+    pub placement: Option<Placement>,
+}
+
+/// Where a stream's replicas are put. The server spells it in the same way.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Placement {
+    pub cluster: String,
+    pub tags: Vec<String>,
 }
 
 #[derive(Clone)]
@@ -81,6 +95,26 @@ fn keys() -> Keys<NatsSettings> {
         .optional("token", |v| v.secret().map(Login::Token), |n| &mut n.login)
         .key("tls", tls, |n| &mut n.tls)
         .optional("domain", domain, |n| &mut n.domain)
+        .optional("reserve", |v| size(v, 256 << 20), |n| &mut n.reserve)
+        .optional("stream_bytes", |v| size(v, 1 << 40), |n| &mut n.stream_bytes)
+        .optional("placement", placement, |n| &mut n.placement)
+}
+
+fn size(value: &Value, most: u64) -> Result<u64> {
+    let form = format!("a size from 64 KiB to {}", bytesize::ByteSize(most));
+    let size = Some(value.bytes()?).filter(|size| (64 << 10..=most).contains(size));
+    size.ok_or_else(|| value.expected(&*form))
+}
+
+fn placement(value: &Value) -> Result<Placement> {
+    Keys::<Placement>::new()
+        .key("cluster", |v| v.string(), |p| &mut p.cluster)
+        .key(
+            "tags",
+            |v| v.filled_list(|tag| tag.string()),
+            |p| &mut p.tags,
+        )
+        .read(value)
 }
 
 pub(super) fn read(value: &Value) -> Result<NatsSettings> {

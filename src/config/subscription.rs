@@ -8,8 +8,8 @@ use toml::de::DeTable;
 use super::{
     flow::{self, MAX_IN_FLIGHT, breaker, overrides, per_tenant, rate},
     kinds::{
-        MILLISECOND, SECOND, backoff, boolean, bytes, choice, consumer_name, duration, filters,
-        integer, selector, start, stream_name,
+        MILLISECOND, SECOND, api_prefix, backoff, boolean, bytes, choice, consumer_name, duration,
+        filters, integer, selector, start, stream_name,
     },
     limits::Limits,
     reader::{Document, Result, Table, Value},
@@ -66,6 +66,7 @@ fn keys() -> StoredKeys<Policy> {
         .key("tenants", overrides(), |p| &mut p.tenants)
         .key("on_dead", choice(ON_DEAD), |p| &mut p.on_dead)
         .key("max_parked_bytes", bytes(), |p| &mut p.max_parked_bytes)
+        .key("api_prefix", api_prefix().optional(), |p| &mut p.api_prefix)
 }
 
 fn dead_letter_keys() -> StoredKeys<DeadLetterPolicy> {

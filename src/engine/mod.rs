@@ -58,7 +58,7 @@ pub use self::{
 };
 use crate::{
     ledger::{Counts, Ledger, Ticket},
-    model::{Policy, Time},
+    model::{Policy, Spare, Time},
     proto::store::RepairProgress,
 };
 
@@ -145,6 +145,9 @@ impl Engine {
 
     pub fn handle(&mut self, now: Time, event: Event) {
         self.set_time(now);
+        if let Event::Probed(_, Ok(view)) = &event {
+            self.base.policy.caps = view.caps;
+        }
         let (cx, consumer) = (&mut self.base.context(), &mut self.consumer);
         let (leases, outcomes) = (&mut self.leases, &mut self.outcomes);
         let mut sessions = Sessions {
@@ -160,6 +163,7 @@ impl Engine {
             Event::Delivered(pulled) => consumer.on_delivered(cx, scheduler, pulled),
             Event::PullAlive(number) => consumer.on_pull_alive(cx.now, number),
             Event::PullEnded(number) => consumer.on_pull_ended(number),
+            Event::PullRefused(why) => consumer.on_pull_refused(cx, why),
             Event::Disturbed => consumer.restart(cx),
             Event::Probed(round, view) => consumer.on_probed(cx, scheduler, round, view),
             Event::ConsumerChanged(round, done) => consumer.on_consumer_changed(cx, round, done),
@@ -169,6 +173,9 @@ impl Engine {
             Event::Copies(reply) => self.copies.on_reply(cx, scheduler, reply),
             Event::LettersGone(holds) => self.holds.on_letters_gone(cx, scheduler, holds),
             Event::LetterStored(position, done) => {
+                if done.is_err() {
+                    self.bodies.recalls.add(cx, scheduler.table(), position);
+                }
                 self.dead_letters.on_stored(cx, scheduler, position, done);
             }
             Event::Repair(number, reply) => self.repairs.on_reply(cx, scheduler, number, reply),
@@ -339,7 +346,7 @@ impl Engine {
         self.copies
             .poll(cx, scheduler, self.consumer.do_acks_delete());
         if self.copies.is_in_step() {
-            self.consumer.begin(cx, scheduler.parked(cx.state()) > 0);
+            self.consumer.begin(cx, cx.state().parked() > 0);
         }
         self.repairs.poll(cx, scheduler);
     }
@@ -383,9 +390,13 @@ impl Engine {
         if is_too_far_ahead || self.copies.is_backed_up() {
             room.for_pull = 0;
         }
-        self.consumer.poll(cx, room);
         let may_read_live = !(cx.policy.live && self.consumer.may_ledger_be_behind());
         self.bodies.poll(cx, scheduler, credit, may_read_live);
+        if self.consumer.is_flowing() && !self.bodies.recalls.is_empty() {
+            self.bodies.recalls.poll(cx, scheduler.table());
+            room.for_pull = room.for_pull.max(self.bodies.recalls.len());
+        }
+        self.consumer.poll(cx, room);
         self.dead_letters.poll(cx, scheduler.table());
         self.flow.settle(cx, scheduler);
         while let Some(request) = cx.ledger.poll(cx.now) {
@@ -398,7 +409,8 @@ impl Engine {
 impl Engine {
     /// Goes on under another policy for the same stream, disturbing no running work.
     pub fn configure(&mut self, policy: Policy) {
-        let old = std::mem::replace(&mut self.base.policy, policy);
+        let caps = self.base.policy.caps;
+        let old = std::mem::replace(&mut self.base.policy, Policy { caps, ..policy });
         self.leases.set_cap(self.base.policy.max_in_flight);
         self.flow
             .configure(self.base.facts(), &mut self.scheduler, &old);
@@ -430,6 +442,11 @@ impl Engine {
         self.leases.set_clogged(session, is_clogged);
     }
 
+    /// With what is left of the reserve, while storage is full.
+    pub fn set_tight(&mut self, spare: Option<Spare>) {
+        self.base.ledger.set_tight(spare);
+    }
+
     /// Has each [`Attempt`] come with its facts.
     pub fn want_facts(&mut self) {
         self.outcomes.want_facts();
@@ -447,7 +464,7 @@ impl Engine {
 
     pub fn forget(&mut self, what: &Forget, dry_run: bool) -> Forgotten {
         let state = self.base.ledger.state();
-        let forgotten = what.count(state, self.scheduler.parked(state));
+        let forgotten = what.count(state, state.parked());
         if !dry_run {
             what.carry_out(&mut self.base.ledger);
             self.adopt_settings();

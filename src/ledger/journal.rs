@@ -60,6 +60,7 @@ pub enum AppendError {
 pub struct Committed {
     pub counts: Counts,
     pub open: u64,
+    pub parked: u64,
 }
 
 /// A record that is ready to be appended.

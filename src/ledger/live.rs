@@ -23,7 +23,7 @@ use super::{
     versions::Versioned,
 };
 use crate::{
-    model::Time,
+    model::{Spare, Time},
     proto::store::{Hold, LedgerRecord, Position, RepairProgress, RepairResult, Settings},
 };
 
@@ -111,13 +111,7 @@ impl Ledger {
 
     /// Opens a live message, and moves the high-water mark up to it.
     pub fn admit(&mut self, position: Position, open: Open) {
-        // The mark's time never falls, though a new leader's clock may be behind the old one's.
-        let old = self.state.high_water.unwrap_or_default();
-        let new = Position::new(
-            position.sequence.max(old.sequence),
-            position.time.max(old.time),
-        );
-        self.change(Change::HighWater(Some(new)));
+        self.raise_high_water(position);
         self.change(Change::Remember(position));
         // A stream restored from a backup may bring back a message that is still open.
         if !self.state.is_open(position) {
@@ -125,6 +119,33 @@ impl Ledger {
             self.change(Change::Open(position, open));
         }
         self.end_step();
+    }
+
+    /// Moves the high-water mark up to a message that is not to be run.
+    pub fn pass_over(&mut self, position: Position) {
+        self.raise_high_water(position);
+        self.prove_fence();
+    }
+
+    #[inline]
+    fn raise_high_water(&mut self, position: Position) {
+        // The mark's time never falls, though a new leader's clock may be behind the old one's.
+        let old = self.state.high_water.unwrap_or_default();
+        let new = Position::new(
+            position.sequence.max(old.sequence),
+            position.time.max(old.time),
+        );
+        self.change(Change::HighWater(Some(new)));
+    }
+
+    /// Counts messages up to a sequence that the stream has removed before they were admitted.
+    pub fn count_missed(&mut self, messages: u64, up_to: u64) {
+        let missed = self.state.counts.missed.saturating_add(messages);
+        self.change(Change::Counts(Counts {
+            missed,
+            ..self.state.counts
+        }));
+        self.update_continuity(|continuity| continuity.missed_up_to = up_to);
     }
 
     pub fn update(&mut self, position: Position, update: impl FnOnce(&mut MessageState)) {
@@ -385,6 +406,18 @@ impl Ledger {
         &self.state
     }
 
+    /// With what is left of the reserve, while storage is full.
+    pub fn set_tight(&mut self, spare: Option<Spare>) {
+        self.compaction.set_tight(spare);
+        if let Some(spare) = spare.filter(|spare| spare.target > 0) {
+            self.writer.record_bytes = self.writer.record_bytes.min(spare.target as usize / 8);
+        }
+    }
+
+    pub fn tight(&self) -> Option<Spare> {
+        self.compaction.tight()
+    }
+
     pub fn writer(&self) -> &Writer {
         &self.writer
     }
@@ -486,5 +519,6 @@ fn committed(state: &State) -> Committed {
     Committed {
         counts: state.counts,
         open: state.open_live(),
+        parked: state.parked() as u64,
     }
 }

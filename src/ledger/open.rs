@@ -24,6 +24,7 @@ pub type MessageState = Standing;
 pub struct OpenMessages {
     messages: Window<Position, Open>,
     order: BTreeSet<Position>,
+    parked: usize,
 }
 
 impl OpenMessages {
@@ -52,18 +53,31 @@ impl OpenMessages {
             .filter_map(|position| Some((position, self.get(*position)?)))
     }
 
-    pub(super) fn get_mut(&mut self, position: Position) -> Option<&mut Open> {
-        self.messages.get_mut(position)
+    /// How many of them are parked.
+    pub fn parked(&self) -> usize {
+        self.parked
+    }
+
+    /// Does nothing if the message is not here.
+    pub(super) fn set_state(&mut self, position: Position, state: MessageState) {
+        if let Some(open) = self.messages.get_mut(position) {
+            self.parked = self.parked + usize::from(state.parked) - usize::from(open.state.parked);
+            open.state = state;
+        }
     }
 
     pub(super) fn insert(&mut self, position: Position, open: Open) {
-        self.messages.insert(position, open);
+        self.parked += usize::from(open.state.parked);
+        let old = self.messages.insert(position, open);
+        self.parked -= usize::from(old.is_some_and(|old| old.state.parked));
         self.order.insert(position);
     }
 
     pub(super) fn remove(&mut self, position: Position) -> Option<Open> {
         self.order.remove(&position);
-        self.messages.remove(position)
+        let open = self.messages.remove(position)?;
+        self.parked -= usize::from(open.state.parked);
+        Some(open)
     }
 }
 

@@ -123,6 +123,7 @@ fn read_summary(stored: Books, apply: &mut impl FnMut(Change<'_>)) {
         dead: stored.dead,
         expired: stored.expired,
         discarded: stored.discarded,
+        missed: stored.missed,
     }));
     apply(Change::Copies(KnownCopies {
         store: stored.copy_store,
@@ -135,6 +136,7 @@ fn read_summary(stored: Books, apply: &mut impl FnMut(Change<'_>)) {
         repeated_spans: stored.repeated_spans,
         exempt_up_to: stored.exempt_up_to,
         lag_accepted_up_to: stored.lag_accepted_up_to,
+        missed_up_to: stored.missed_up_to,
     }));
 }
 
@@ -165,6 +167,8 @@ pub fn summary(state: &State) -> Books {
         copies_known_up_to: state.copies.up_to,
         copy_store: state.copies.store,
         discarded: counts.discarded,
+        missed: counts.missed,
+        missed_up_to: continuity.missed_up_to,
     }
 }
 

@@ -57,12 +57,8 @@ impl State {
             Change::Remember(position) => self.recent.push(position),
             Change::RememberUpTo(sequence) => self.recent.keep_up_to(sequence),
             Change::Open(position, open) => self.open.insert(position, open),
-            Change::Update(position, state) => {
-                // On load, a message that ended during a snapshot may be missing from it.
-                if let Some(open) = self.open.get_mut(position) {
-                    open.state = state;
-                }
-            }
+            // On load, a message that ended during a snapshot may be missing from it.
+            Change::Update(position, state) => self.open.set_state(position, state),
             Change::Close(position) => match self.open.remove(position) {
                 // On load: it was unpacked and closed within one record.
                 None => self.packed.remove(position),
@@ -130,6 +126,10 @@ impl State {
     pub fn open_live(&self) -> u64 {
         let in_repairs: u64 = self.repairs.values().map(RepairProgress::open).sum();
         (self.open.len() + self.packed.len()) as u64 - in_repairs
+    }
+
+    pub fn parked(&self) -> usize {
+        self.open.parked() + self.packed.len()
     }
 
     /// Packed or not.

@@ -26,6 +26,8 @@ pub struct Counts {
     pub expired: u64,
     /// A part of `dead`.
     pub discarded: u64,
+    /// Never admitted, because the stream removed them first.
+    pub missed: u64,
 }
 
 impl Counts {
@@ -51,6 +53,7 @@ pub struct Continuity {
     pub repeated_spans: Vec<Span>,
     pub exempt_up_to: u64,
     pub lag_accepted_up_to: u64,
+    pub missed_up_to: u64,
 }
 
 impl Continuity {

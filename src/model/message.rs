@@ -119,6 +119,11 @@ impl Message {
         Some(text(value))
     }
 
+    /// Whether it tells the server to publish a copy later, on a stream that allows that.
+    pub fn is_schedule(&self) -> bool {
+        self.headers().any(|(name, _)| name == "Nats-Schedule")
+    }
+
     /// Of its subject, headers and payload.
     pub fn size(&self) -> usize {
         self.size

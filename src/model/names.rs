@@ -39,6 +39,16 @@ impl Names {
         format!("{}.ledger.{subscription}.parked.{store:016x}", self.prefix)
     }
 
+    /// It sorts before the ledgers, so the restore of an account brings it back before a ledger asks for it.
+    pub fn reserve_stream(&self, replicas: u8) -> String {
+        format!("{}_emergency_reserve_R{replicas}", self.prefix)
+    }
+
+    /// It is among the ledgers' subjects too. No subscription has such a name.
+    pub fn reserve_subject(&self, id: &str) -> String {
+        format!("{}.ledger.~reserve.{id}", self.prefix)
+    }
+
     pub fn dead_stream(&self, subscription: &str) -> String {
         format!("{}_dead_{subscription}", self.prefix)
     }

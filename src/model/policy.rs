@@ -12,6 +12,7 @@ use smart_default::SmartDefault;
 use super::{
     backoff::Backoff,
     flow::{BreakerPolicy, OnDead, Rate, TenantLimits, TenantOverride},
+    room::Caps,
     selector::Selector,
     time::Time,
 };
@@ -70,6 +71,10 @@ pub struct Policy {
     pub on_dead: OnDead,
     #[default(1 << 30)]
     pub max_parked_bytes: u64,
+    /// Where the API of the stream's account is, if that is another account.
+    pub api_prefix: Option<String>,
+    /// Not a key of the file: the engine learns them from its consumer.
+    pub caps: Caps,
     /// Not a key of the file: `pause` and `resume` set it.
     pub paused_tenants: BTreeSet<String>,
     /// Not a key of the file: [`PARK_AFTER`], or `None` while a replica that knows no parking may
@@ -108,15 +113,28 @@ impl Policy {
         }
     }
 
+    /// How many messages wait before more are parked, if any may be.
+    pub fn park_threshold(&self) -> Option<u32> {
+        let most = self
+            .caps
+            .pending_acks
+            .map_or(u32::MAX, |cap| (cap / 4).max(1));
+        self.park_after.map(|after| after.min(most))
+    }
+
     /// The most messages that may wait without being parked.
     pub fn max_unparked(&self) -> usize {
-        let most = self.park_after.map_or(u32::MAX, |after| 2 * after);
+        let most = self.park_threshold().map_or(u32::MAX, |after| 2 * after);
         self.max_waiting.min(most) as usize
     }
 
     /// The most messages that may be open and not parked: the consumer's `MaxAckPending`.
     pub fn capacity(&self) -> usize {
-        self.max_in_flight as usize + self.max_unparked()
+        let cap = self
+            .caps
+            .pending_acks
+            .map_or(usize::MAX, |cap| cap as usize);
+        cap.min(self.max_in_flight as usize + self.max_unparked())
     }
 
     /// Whether a dead letter keeps the later messages of its key waiting.

@@ -12,12 +12,18 @@ pub enum Error {
     TimedOut,
     #[error("JetStream is not enabled, or has no leader for it")]
     NoResponders,
+    /// JetStream has turned the request away for now, and has done nothing.
+    #[error("JetStream is busy, which will pass: {0}")]
+    Busy(String),
     /// JetStream has refused the request. Code acts on `code`; `description` is only for people.
-    #[error("{description} (error {code})")]
+    #[error("{description} (error {code}){}", code.advice())]
     Api {
         code: ErrorCode,
         description: String,
     },
+    /// The user lacks a permission. It has the server's words.
+    #[error("{0}")]
+    Forbidden(String),
     /// A limit that the gateway keeps itself has refused a write.
     #[error("{0}")]
     Full(String),
@@ -32,9 +38,15 @@ pub struct ErrorCode(u32);
 
 impl ErrorCode {
     pub const ACCOUNT_LIMIT_EXCEEDED: Self = Self(10002);
+    pub const NO_SUITABLE_PEERS: Self = Self(10005);
+    pub const UNAVAILABLE: Self = Self(10008);
     pub const CONSUMER_NOT_FOUND: Self = Self(10014);
     pub const INSUFFICIENT_RESOURCES: Self = Self(10023);
+    pub const TOO_MANY_CONSUMERS: Self = Self(10026);
+    pub const TOO_MANY_STREAMS: Self = Self(10027);
+    pub const INSUFFICIENT_MEMORY: Self = Self(10028);
     pub const MESSAGE_NOT_FOUND: Self = Self(10037);
+    pub const NOT_ENABLED_FOR_ACCOUNT: Self = Self(10039);
     pub const INSUFFICIENT_STORAGE: Self = Self(10047);
     /// A stream of this name exists, with other settings.
     pub const STREAM_EXISTS: Self = Self(10058);
@@ -45,8 +57,52 @@ impl ErrorCode {
     pub const NOT_CLUSTERED: Self = Self(10074);
     /// The stream did not store the message, as when it has reached one of its limits.
     pub const STORE_FAILED: Self = Self(10077);
+    pub const MAX_BYTES_REQUIRED: Self = Self(10113);
+    /// The account has no tier for this number of replicas.
+    pub const NO_TIER: Self = Self(10120);
+    pub const TOO_MANY_PENDING_ACKS: Self = Self(10121);
+    pub const STREAM_TOO_LARGE: Self = Self(10122);
+    pub const IDLE_TOO_LONG: Self = Self(10153);
     /// Another message with this id is being stored.
     pub const ID_IN_FLIGHT: Self = Self(10158);
+    /// Another conditional write to the subject is being stored.
+    pub const WRITE_IN_FLIGHT: Self = Self(10164);
+    pub const TOO_MANY_REQUESTS: Self = Self(10167);
+
+    /// Whether the same request may well succeed in a moment.
+    pub(super) fn is_passing(self) -> bool {
+        matches!(
+            self,
+            Self::UNAVAILABLE | Self::WRITE_IN_FLIGHT | Self::TOO_MANY_REQUESTS
+        )
+    }
+
+    /// The setting to change, for a refusal that comes from a limit.
+    fn advice(self) -> &'static str {
+        match self {
+            Self::ACCOUNT_LIMIT_EXCEEDED => {
+                "; free some storage, or raise the account's `max_file`"
+            }
+            Self::INSUFFICIENT_RESOURCES => {
+                "; free some storage, or raise the server's `max_file_store`"
+            }
+            Self::INSUFFICIENT_STORAGE => {
+                "; lower the `max_bytes` of other streams, or raise the account's `max_file` or the \
+                 server's `max_file_store`"
+            }
+            Self::INSUFFICIENT_MEMORY => {
+                "; raise the account's `max_mem` or the server's `max_memory_store`"
+            }
+            Self::NO_SUITABLE_PEERS => "; see `nats.replicas` and `nats.placement`",
+            Self::TOO_MANY_CONSUMERS => "; raise `max_consumers`, of the stream or the account",
+            Self::TOO_MANY_STREAMS => "; raise the account's `max_streams`",
+            Self::NOT_ENABLED_FOR_ACCOUNT => "; set `jetstream` in the account",
+            Self::MAX_BYTES_REQUIRED => "; give the stream a `max_bytes`",
+            Self::NO_TIER => "; set `nats.replicas` to a tier that the account has",
+            Self::STREAM_TOO_LARGE => "; raise the account's `disk_max_stream_bytes`",
+            _ => "",
+        }
+    }
 }
 
 impl fmt::Display for ErrorCode {
@@ -66,13 +122,19 @@ impl Error {
 
     /// Whether a limit of a stream, an account or a disk has refused a write.
     pub fn is_full(&self) -> bool {
+        matches!(self, Self::Full(_))
+            || self.is(ErrorCode::STORE_FAILED)
+            || self.is_out_of_storage()
+    }
+
+    /// Whether room that any other stream gives up would help.
+    pub fn is_out_of_storage(&self) -> bool {
         let codes = [
             ErrorCode::ACCOUNT_LIMIT_EXCEEDED,
             ErrorCode::INSUFFICIENT_RESOURCES,
             ErrorCode::INSUFFICIENT_STORAGE,
-            ErrorCode::STORE_FAILED,
         ];
-        matches!(self, Self::Full(_)) || codes.into_iter().any(|code| self.is(code))
+        codes.into_iter().any(|code| self.is(code))
     }
 }
 

@@ -15,7 +15,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::{
     Consumer, Error, Link,
     ack_subject::{AckSubjects, Delivered},
-    api::{Pull, PullStatus, nanos, to_json},
+    api::{Pull, PullStatus, is_refused_pull, nanos, to_json},
     raw,
 };
 use crate::engine::{Coordinates, Event, Pulled, Reply};
@@ -112,7 +112,10 @@ impl Feed {
             (PullStatus::CutShort, _) | (_, None) => {
                 let description = message.description.as_deref().unwrap_or_default();
                 tracing::debug!(status = ?message.status, description, "a pull was cut short");
-                Event::Disturbed
+                match is_refused_pull(description) {
+                    true => Event::PullRefused(description.to_owned()),
+                    false => Event::Disturbed,
+                }
             }
             (PullStatus::Heartbeat, Some(number)) => Event::PullAlive(number),
             (_, Some(number)) => Event::PullEnded(number),

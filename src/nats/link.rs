@@ -29,6 +29,10 @@ pub struct Link {
     pub site: Arc<Site>,
     pub per_stream: Arc<PerStream>,
     events: Events,
+    /// Where the API is, if it is that of another account.
+    api_prefix: Option<Arc<str>>,
+    /// If it stands in for a connection that could not be had: why that could not.
+    pub stands_in: Option<Arc<str>>,
 }
 
 impl Link {
@@ -41,6 +45,8 @@ impl Link {
             settings,
             site: Arc::default(),
             per_stream: Arc::default(),
+            api_prefix: None,
+            stands_in: None,
             events,
         })
     }
@@ -53,6 +59,59 @@ impl Link {
             events,
             ..self.clone()
         })
+    }
+
+    /// The same connection, in place of another that could not be had.
+    pub fn in_place_of(&self, why: String) -> Self {
+        Self {
+            stands_in: Some(why.into()),
+            ..self.clone()
+        }
+    }
+
+    /// As `open_another`, for a link that is kept in `per_stream`, and so must not hold that.
+    pub(super) async fn open_detached(&self, name: &str) -> Result<Self, Error> {
+        Ok(Self {
+            per_stream: Arc::default(),
+            ..self.open_another(name).await?
+        })
+    }
+
+    /// The same connection, for the streams of the account whose API is imported under a prefix.
+    pub(super) fn into_account(self, api_prefix: &str) -> Self {
+        Self {
+            api_prefix: Some(api_prefix.into()),
+            site: Arc::default(),
+            ..self
+        }
+    }
+
+    pub fn api_prefix(&self) -> Option<&str> {
+        self.api_prefix.as_deref()
+    }
+
+    /// Whether JetStream may be behind a leaf link, which a reply above `max_payload` would close.
+    pub fn crosses_leaf(&self) -> bool {
+        let domain = match self.api_prefix() {
+            Some(prefix) => prefix
+                .strip_prefix("$JS.")
+                .and_then(|rest| rest.strip_suffix(".API")),
+            None => self.settings.domain.as_deref(),
+        };
+        self.client.try_server_info().is_some_and(|server| {
+            !server.jetstream
+                || domain.is_some_and(|domain| server.domain.as_deref() != Some(domain))
+        })
+    }
+
+    /// The largest message whose reading has a reply within `max_payload`. That reply is in base64.
+    pub fn readable_bytes(&self) -> usize {
+        (self.max_payload() / 4 * 3).saturating_sub(1024)
+    }
+
+    /// The cluster of the server that it is connected to.
+    pub fn cluster(&self) -> Option<String> {
+        self.client.try_server_info()?.cluster
     }
 
     pub fn is_connected(&self) -> bool {
@@ -101,12 +160,12 @@ impl Link {
         Some(format!("cannot reach NATS at {servers}{why}; still trying"))
     }
 
-    /// What NATS has last refused for want of a permission.
+    /// What NATS has last refused for want of a permission that Ackgate cannot do without.
     pub fn refusal(&self) -> Option<String> {
         self.events
             .borrow()
             .clone()
-            .filter(|text| is_refused_permission(text))
+            .filter(|text| is_refused_permission(text) && !text.contains(&self.api_subject("INFO")))
     }
 
     /// Passes while there is no connection, since the server is not known then.
@@ -124,9 +183,10 @@ impl Link {
 
     /// A subject of JetStream's API, in the configured domain if there is one.
     pub fn api_subject(&self, rest: &str) -> String {
-        match &self.settings.domain {
-            Some(domain) => format!("$JS.{domain}.API.{rest}"),
-            None => format!("$JS.API.{rest}"),
+        match (&self.api_prefix, &self.settings.domain) {
+            (Some(prefix), _) => format!("{prefix}.{rest}"),
+            (None, Some(domain)) => format!("$JS.{domain}.API.{rest}"),
+            (None, None) => format!("$JS.API.{rest}"),
         }
     }
 

@@ -3,6 +3,7 @@
 //! It speaks JetStream's JSON API directly, with the types in `api/`. The client's own helpers hide
 //! what Ackgate has to tell apart: a refusal from a timeout, and one header from its repeats.
 
+mod account;
 pub mod ack_subject;
 mod api;
 mod complaint;
@@ -11,6 +12,7 @@ mod consumer;
 mod credentials;
 mod error;
 mod feed;
+mod leaf;
 mod link;
 mod per_stream;
 mod publish;
@@ -19,14 +21,20 @@ mod reader;
 mod reading;
 mod requests;
 mod rereader;
+mod reserve;
 mod site;
+mod sizing;
 mod source;
 mod stream_info;
 mod streams;
 mod version;
+mod writes;
 
 pub use self::{
-    api::{Discard, Get, NO_LIMIT, PublishAck, StreamConfig, StreamInfo, StreamState, nanos},
+    api::{
+        Account, AccountLimits, Discard, Get, NO_LIMIT, PublishAck, StreamConfig, StreamInfo,
+        StreamState, Tier, nanos,
+    },
     consumer::{Adoption, Consumer},
     error::{Error, ErrorCode, unless},
     feed::{Feed, Outgoing},
@@ -36,6 +44,8 @@ pub use self::{
     reader::Reader,
     reading::{STRETCH_BYTES, Stretch},
     rereader::{Bounds, Rereader},
+    reserve::{Draw, FILLER_BYTES, Reserve, ReserveStream},
     source::{Found, Sighting, Source},
     version::{Unfit, check_version},
+    writes::Write,
 };

@@ -127,6 +127,22 @@ pub fn header_block(headers: &[Header]) -> Bytes {
     format!("NATS/1.0\r\n{}\r\n", lines.collect::<String>()).into()
 }
 
+/// A delivery in the place of a read. The bytes of its headers may differ from the stored ones.
+pub(super) fn as_stored(message: async_nats::Message, position: Position) -> Raw {
+    let headers = delivered(&message, position);
+    let headers = headers.headers().map(|(name, value)| Header {
+        name: name.into(),
+        value: value.into(),
+    });
+    Raw {
+        subject: message.subject.to_string(),
+        sequence: position.sequence,
+        headers: header_block(&headers.collect::<Vec<_>>()),
+        payload: message.payload,
+        time: Time(position.time),
+    }
+}
+
 pub(super) fn delivered(message: &async_nats::Message, position: Position) -> Message {
     let mut headers = Vec::new();
     for (name, values) in message.headers.iter().flat_map(|map| map.iter()) {

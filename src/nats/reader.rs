@@ -7,9 +7,12 @@ use bytes::Bytes;
 use futures_util::StreamExt;
 
 use super::{
-    Error, Link,
+    Error, ErrorCode, Link,
     ack_subject::Delivered,
-    api::{AckPolicy, ConsumerConfig, CreateConsumer, DeleteConsumer, Pull, PullStatus, to_json},
+    api::{
+        AckPolicy, ConsumerConfig, CreateConsumer, DeleteConsumer, GetConsumerInfo, Pull,
+        PullStatus, to_json,
+    },
     feed::pull,
     requests::API_TIMEOUT,
 };
@@ -28,7 +31,9 @@ pub struct Reader {
     inbox: String,
     messages: Subscriber,
     /// How many messages the consumer had before it when it was made.
-    pending: u64,
+    pub(super) pending: u64,
+    /// The most messages that the server lets one pull ask for.
+    max_batch: usize,
     /// What the pull under way may still bring. A pull that uses up its bytes exactly ends without
     /// a word, so the reader has to count.
     messages_left: usize,
@@ -86,13 +91,28 @@ impl Reader {
         config.num_replicas = Some(1);
         config.rules.inactive_threshold = Some(IDLE_LIMIT.into());
         let name = format!("load_{:016x}", fastrand::u64(..));
-        let create = CreateConsumer {
-            stream,
-            name: &name,
-            config: &config,
-            action: None,
+        let created = loop {
+            let create = CreateConsumer {
+                stream,
+                name: &name,
+                config: &config,
+                action: None,
+            };
+            // What is left out follows the stream, and so is always allowed.
+            match link.call(create).await {
+                Err(error)
+                    if error.is(ErrorCode::NO_TIER) && config.num_replicas.take().is_some() => {}
+                Err(error)
+                    if error.is(ErrorCode::IDLE_TOO_LONG)
+                        && config.rules.inactive_threshold.take().is_some() => {}
+                created => break created?,
+            }
         };
-        let created = link.call(create).await?;
+        let max_batch = created
+            .config
+            .rules
+            .max_batch
+            .and_then(|most| usize::try_from(most).ok());
         let inbox = link.client.new_inbox();
         let messages = link.client.subscribe(inbox.clone()).await;
         Ok(Self {
@@ -102,6 +122,7 @@ impl Reader {
             inbox,
             messages: messages.map_err(Error::other)?,
             pending: created.num_pending,
+            max_batch: max_batch.unwrap_or(BATCH).min(BATCH),
             messages_left: 0,
             bytes_left: 0,
         })
@@ -120,12 +141,11 @@ impl Reader {
     ) -> Result<Option<(Position, Message)>, Error> {
         loop {
             if self.messages_left == 0 || self.bytes_left == 0 {
-                self.pull(expected.min(BATCH)).await?;
+                self.pull(expected).await?;
             }
             let message = self.receive().await?;
             if let Some(delivered) = Delivered::of(&message) {
-                self.messages_left -= 1;
-                self.bytes_left = self.bytes_left.saturating_sub(message.length);
+                self.count_off(&message);
                 return Ok(Some((delivered.position, message)));
             }
             match PullStatus::of(&message) {
@@ -138,8 +158,52 @@ impl Reader {
         }
     }
 
+    /// Has the next messages delivered, as far as they take at most `bytes` together, and drops them.
+    /// Returns the sequence of the last, if there was any. It is for a reader that is new.
+    pub(super) async fn pass_small(
+        &mut self,
+        most: usize,
+        bytes: usize,
+    ) -> Result<Option<u64>, Error> {
+        let batch = most.min(self.max_batch).min(self.pending as usize);
+        self.send(Pull {
+            max_bytes: bytes,
+            ..pull(&self.link, batch)
+        })
+        .await?;
+        let mut last = None;
+        while self.messages_left > 0 && self.bytes_left > 0 {
+            let message = self.receive().await?;
+            let Some(delivered) = Delivered::of(&message) else {
+                break;
+            };
+            self.count_off(&message);
+            last = Some(delivered.position.sequence);
+        }
+        self.messages_left = 0;
+        Ok(last)
+    }
+
+    /// Whether the server has sent anything, whether or not it has arrived.
+    pub(super) async fn has_delivered(&self) -> Result<bool, Error> {
+        let info = self.link.call(GetConsumerInfo {
+            stream: &self.stream,
+            name: &self.name,
+        });
+        Ok(info.await?.delivered.consumer_seq > 0)
+    }
+
+    fn count_off(&mut self, message: &Message) {
+        self.messages_left -= 1;
+        self.bytes_left = self.bytes_left.saturating_sub(message.length);
+    }
+
     async fn pull(&mut self, batch: usize) -> Result<(), Error> {
-        let (link, request) = (&self.link, pull(&self.link, batch));
+        self.send(pull(&self.link, batch.min(self.max_batch))).await
+    }
+
+    async fn send(&mut self, request: Pull) -> Result<(), Error> {
+        let link = &self.link;
         (self.messages_left, self.bytes_left) = (request.batch, request.max_bytes);
         let subject = link.api_subject(&Pull::subject(&self.stream, &self.name));
         let sent = link

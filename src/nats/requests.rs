@@ -1,110 +1,88 @@
-//! Requests that have one answer: calls to JetStream's API, and writes of Ackgate's own records.
+//! Requests that have one answer.
 //!
 //! No request waits for a connection, and each has a time limit.
 
 use std::time::Duration;
 
-use async_nats::{
-    HeaderMap, HeaderName, RequestErrorKind,
-    header::{NATS_EXPECTED_LAST_SEQUENCE, NATS_EXPECTED_LAST_SUBJECT_SEQUENCE},
-};
+use async_nats::{HeaderMap, RequestErrorKind, Subject};
 use bytes::Bytes;
 use serde::de::DeserializeOwned;
+use tokio::time::{Instant, sleep, timeout_at};
 
 use super::{
-    Error, ErrorCode, Link,
-    api::{PublishAck, Request, read_answer},
-    unless,
+    Error, Link,
+    api::{Request, is_refused_permission, read_answer},
 };
 
 pub(super) const API_TIMEOUT: Duration = Duration::from_secs(5);
-const WRITE_TIMEOUT: Duration = Duration::from_secs(2);
+/// For this long, a request that finds JetStream busy is sent again.
+const PATIENCE: Duration = Duration::from_millis(1500);
+
+/// A request as it is sent.
+pub(super) struct Envelope {
+    pub subject: Subject,
+    pub headers: Option<HeaderMap>,
+    pub payload: Bytes,
+}
 
 impl Link {
     pub(super) async fn call<R: Request>(&self, request: R) -> Result<R::Answer, Error> {
-        let subject = self.api_subject(&request.subject());
-        let request = async_nats::Request::new().payload(request.body());
-        self.request(subject, request, API_TIMEOUT).await
+        let subject = self.api_subject(&request.subject()).into();
+        let envelope = Envelope {
+            subject,
+            headers: None,
+            payload: request.body(),
+        };
+        self.request(&envelope, API_TIMEOUT).await
     }
 
-    /// Stores a record, and returns its sequence.
-    pub async fn publish(&self, subject: String, payload: Bytes) -> Result<u64, Error> {
-        self.write(subject, async_nats::Request::new().payload(payload))
-            .await
-    }
-
-    /// Stores a record only if its subject's last sequence is `last`, which is zero for a subject
-    /// that has no message. Returns the record's sequence if it has been stored.
-    pub async fn publish_if(
+    pub(super) async fn request<T: DeserializeOwned>(
         &self,
-        subject: String,
-        last: u64,
-        payload: Bytes,
-    ) -> Result<Option<u64>, Error> {
-        self.write_if(subject, NATS_EXPECTED_LAST_SUBJECT_SEQUENCE, last, payload)
-            .await
-    }
-
-    /// Like `publish_if`, but `last` is the last sequence of the whole stream.
-    pub async fn append_after(
-        &self,
-        subject: String,
-        last: u64,
-        payload: Bytes,
-    ) -> Result<Option<u64>, Error> {
-        self.write_if(subject, NATS_EXPECTED_LAST_SEQUENCE, last, payload)
-            .await
-    }
-
-    async fn write_if(
-        &self,
-        subject: String,
-        condition: HeaderName,
-        last: u64,
-        payload: Bytes,
-    ) -> Result<Option<u64>, Error> {
-        let headers = HeaderMap::from_iter([(condition, last.into())]);
-        let request = async_nats::Request::new().payload(payload).headers(headers);
-        unless(
-            ErrorCode::WRONG_SEQUENCE,
-            self.write(subject, request).await,
-        )
-    }
-
-    async fn write(&self, subject: String, request: async_nats::Request) -> Result<u64, Error> {
-        let ack: PublishAck = self.request(subject, request, WRITE_TIMEOUT).await?;
-        Ok(ack.sequence)
-    }
-
-    async fn request<T: DeserializeOwned>(
-        &self,
-        subject: String,
-        request: async_nats::Request,
+        envelope: &Envelope,
         timeout: Duration,
     ) -> Result<T, Error> {
+        let (start, mut most_millis) = (Instant::now(), 4);
+        loop {
+            match read_answer(&self.exchange(envelope, Instant::now() + timeout).await?) {
+                Err(Error::Busy(_)) if start.elapsed() < PATIENCE => {}
+                answer => return answer,
+            }
+            sleep(Duration::from_millis(fastrand::u64(..most_millis))).await;
+            most_millis = 200.min(2 * most_millis);
+        }
+    }
+
+    async fn exchange(&self, envelope: &Envelope, deadline: Instant) -> Result<Bytes, Error> {
         // The client would queue the request for as long as the outage lasts.
         if !self.is_connected() {
             return Err(Error::Disconnected);
         }
-        let subject = async_nats::Subject::from(subject);
-        let sent = self
-            .client
-            .send_request(subject.clone(), request.timeout(None));
-        let answer = tokio::time::timeout(timeout, sent).await;
-        let answer = answer
-            .map_err(|_| self.explain_silence(&subject))?
-            .map_err(|error| match error.kind() {
-                RequestErrorKind::NoResponders => Error::NoResponders,
+        let mut request = async_nats::Request::new()
+            .payload(envelope.payload.clone())
+            .timeout(None);
+        if let Some(headers) = &envelope.headers {
+            request = request.headers(headers.clone());
+        }
+        let sent = self.client.send_request(envelope.subject.clone(), request);
+        let answer = timeout_at(deadline, sent).await;
+        let answer = answer.map_err(|_| self.explain_silence(&envelope.subject))?;
+        answer.map(|answer| answer.payload).map_err(|error| {
+            match (error.kind(), self.api_prefix()) {
+                (RequestErrorKind::NoResponders, Some(prefix)) => Error::Other(format!(
+                    "nothing answers under `api_prefix`, {prefix}; see the account's imports"
+                )),
+                (RequestErrorKind::NoResponders, None) => Error::NoResponders,
                 _ => Error::other(error),
-            })?;
-        read_answer(&answer.payload)
+            }
+        })
     }
 
     /// A request gets no answer if the user may not publish it, or may not read its answer.
     fn explain_silence(&self, subject: &str) -> Error {
-        let refusal = self
-            .refusal()
-            .filter(|text| text.contains(subject) || text.contains("_INBOX"));
-        refusal.map_or(Error::TimedOut, Error::Other)
+        let complaint = self.events().borrow().clone();
+        let refusal = complaint.filter(|text| {
+            is_refused_permission(text) && (text.contains(subject) || text.contains("_INBOX"))
+        });
+        refusal.map_or(Error::TimedOut, Error::Forbidden)
     }
 }

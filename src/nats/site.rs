@@ -5,7 +5,7 @@ use std::sync::{PoisonError, RwLock};
 
 use tokio::sync::watch;
 
-use super::ack_subject::SHORT_ROOT;
+use super::{ack_subject::SHORT_ROOT, reserve::Reserve};
 use crate::ledger::Level;
 
 pub struct Site {
@@ -13,6 +13,7 @@ pub struct Site {
     level: RwLock<Level>,
     /// How the server's ack subjects start.
     pub(super) ack_root: watch::Sender<String>,
+    pub reserve: Reserve,
 }
 
 impl Default for Site {
@@ -21,6 +22,7 @@ impl Default for Site {
             domain: RwLock::default(),
             level: RwLock::new(Level::FIRST),
             ack_root: watch::Sender::new(SHORT_ROOT.to_owned()),
+            reserve: Reserve::default(),
         }
     }
 }

@@ -4,10 +4,10 @@ use std::ops::RangeInclusive;
 
 use futures_util::future::try_join_all;
 
-use super::{Error, ErrorCode, Get, Link, Raw, StreamInfo, Stretch, unless};
+use super::{Error, ErrorCode, Get, Link, Raw, STRETCH_BYTES, StreamInfo, Stretch, unless};
 use crate::{
     engine::Read,
-    model::{Message, Time, subjects},
+    model::{Message, Policy, Time, subjects},
     proto::store::Position,
 };
 
@@ -23,6 +23,15 @@ pub struct Source {
     stream: String,
 }
 
+/// How a message may be read, so that the reply closes no leaf link.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Way {
+    Directly,
+    ThroughConsumer,
+    /// A work queue allows no second consumer. Only a message that is known to be small is safe.
+    Warily,
+}
+
 pub enum Found {
     Message(Raw),
     /// The message is not there, and this is the stream's last sequence.
@@ -35,6 +44,23 @@ impl Source {
         Self { link, stream }
     }
 
+    /// A stream of the account whose API is under a prefix, or of our own if that is empty.
+    pub fn at(link: Link, api_prefix: &str, stream: &str) -> Self {
+        match api_prefix {
+            "" => Self::new(link, stream),
+            prefix => Self::new(link.into_account(prefix), stream),
+        }
+    }
+
+    /// A subscription's stream.
+    pub fn of(link: Link, policy: &Policy) -> Self {
+        Self::at(
+            link,
+            policy.api_prefix.as_deref().unwrap_or_default(),
+            &policy.stream,
+        )
+    }
+
     pub fn link(&self) -> &Link {
         &self.link
     }
@@ -43,13 +69,119 @@ impl Source {
         &self.stream
     }
 
-    pub async fn scan(&self, range: RangeInclusive<u64>, limit: usize, filter: &str) -> Vec<Read> {
+    pub async fn look(&self) -> Result<Option<StreamInfo>, Error> {
+        self.link.stream_info(&self.stream).await
+    }
+
+    pub(super) fn way_for(&self, info: &StreamInfo) -> Way {
+        let most = self.link.readable_bytes() as u64;
+        match self.link.crosses_leaf() && info.allows_more_than(most) && info.state.bytes > most {
+            false => Way::Directly,
+            true if info.is_work_queue() => Way::Warily,
+            true => Way::ThroughConsumer,
+        }
+    }
+
+    async fn way(&self) -> Result<Way, Error> {
+        match self.link.crosses_leaf() {
+            true => Ok(self.way_for(&self.info().await?)),
+            false => Ok(Way::Directly),
+        }
+    }
+
+    /// Whether a message of this size that is still in its stream can only be had as a delivery.
+    pub async fn is_out_of_reach(&self, position: Position, size: u32) -> Result<bool, Error> {
+        if size as usize <= self.link.readable_bytes() || !self.link.crosses_leaf() {
+            return Ok(false);
+        }
+        let info = self.look().await?;
+        Ok(info.is_some_and(|info| {
+            self.way_for(&info) == Way::Warily && info.state.first_seq <= position.sequence
+        }))
+    }
+
+    async fn read_filter(
+        &self,
+        way: Way,
+        filter: &str,
+        next: u64,
+        last: u64,
+        limit: usize,
+    ) -> Result<Stretch<Raw>, Error> {
+        let (link, stream) = (&self.link, &self.stream);
+        match way {
+            Way::ThroughConsumer if next <= last => {
+                link.read_across_leaf(stream, filter, next, last, limit)
+                    .await
+            }
+            _ => link.read_on(stream, filter, next, last, limit).await,
+        }
+    }
+
+    /// One message, with no proof if there is none.
+    pub(super) async fn get(&self, way: Way, get: Get<'_>) -> Result<Option<Raw>, Error> {
+        let (filter, next, last) = match get {
+            Get::At(sequence) if way == Way::ThroughConsumer => (">", sequence, sequence),
+            Get::From(next, filter) if way == Way::ThroughConsumer => (filter, next, u64::MAX - 1),
+            get => return self.link.get(&self.stream, get).await,
+        };
+        let mut found = self.read_filter(way, filter, next, last, 1).await?;
+        Ok(found.items.pop().map(|(_, raw)| raw))
+    }
+
+    /// Reads at most `limit` messages on `filters`, from `next` towards `last`.
+    ///
+    /// A request takes one filter, so it reads under one that covers them all. Where that finds only
+    /// other subjects, it asks each filter for its next message, and jumps there.
+    async fn read(
+        &self,
+        filters: &[String],
+        mut next: u64,
+        last: u64,
+        limit: usize,
+    ) -> Result<Stretch<Raw>, Error> {
+        let (way, cover) = (self.way().await?, subjects::cover(filters));
+        if filters.len() <= 1 {
+            return self.read_filter(way, &cover, next, last, limit).await;
+        }
+        let (mut items, mut bytes, mut step) = (Vec::new(), 0, filters.len());
+        while next <= last && items.len() < limit && bytes < STRETCH_BYTES {
+            let mut found = self
+                .read_filter(way, &cover, next, last, step.min(limit - items.len()))
+                .await?;
+            found
+                .items
+                .retain(|(_, raw)| subjects::any_matches(filters, &raw.subject));
+            (next, step) = (found.next, limit.min(2 * step));
+            if found.items.is_empty() && next <= last {
+                let mut first = last + 1;
+                for filter in filters {
+                    let own = self.read_filter(way, filter, next, first - 1, 1).await?;
+                    first = own
+                        .items
+                        .first()
+                        .map_or(own.next.min(first), |&(place, _)| place);
+                }
+                (next, step) = (first, filters.len());
+            }
+            bytes += found
+                .items
+                .iter()
+                .map(|(_, raw)| raw.payload.len())
+                .sum::<usize>();
+            items.append(&mut found.items);
+        }
+        Ok(Stretch { items, next })
+    }
+
+    pub async fn scan(
+        &self,
+        range: RangeInclusive<u64>,
+        limit: usize,
+        filters: &[String],
+    ) -> Vec<Read> {
         let (next, last) = range.into_inner();
-        match self
-            .link
-            .read_on(&self.stream, filter, next, last, limit)
-            .await
-        {
+        match self.read(filters, next, last, limit).await {
             Ok(Stretch { items, next }) => {
                 let found = items.into_iter().map(|(_, raw)| raw.into_message());
                 found
@@ -75,13 +207,18 @@ impl Source {
     /// "Not found" proves nothing by itself: a leader that is cut off says it too, and so does one
     /// that cannot read its store. So the stream's state has to agree.
     pub async fn find(&self, sequence: u64) -> Result<Found, Error> {
-        let get = |get| self.link.get(&self.stream, get);
+        let way = self.way().await?;
+        let get = |get| self.get(way, get);
         if let Some(raw) = get(Get::At(sequence)).await? {
             return Ok(Found::Message(raw));
         }
         let state = self.info().await?.state;
         let none = Ok(Found::NoneUpTo(state.last_seq));
         if state.messages == 0 || !(state.first_seq..=state.last_seq).contains(&sequence) {
+            return none;
+        }
+        // Its neighbours may be too large to read.
+        if way != Way::Directly && state.num_deleted > 0 {
             return none;
         }
         // It may lie in a gap. A message beyond it, or a newest one before it, shows that it does.
@@ -124,7 +261,8 @@ impl Source {
         )
     }
 
-    /// Reads the messages on `filters` from `next` towards `last`, looking at `limit` at most.
+    /// Reads at most `limit` messages on `filters`, from `next` towards `last`. Schedules are left
+    /// out, since only the copies that they fire are to be run.
     pub async fn read_on(
         &self,
         filters: &[String],
@@ -132,21 +270,39 @@ impl Source {
         last: u64,
         limit: usize,
     ) -> Result<Stretch<Sighting>, Error> {
-        self.readable().await?;
-        let filter = subjects::cover(filters);
-        let Stretch { items, next } = self
-            .link
-            .read_on(&self.stream, &filter, next, last, limit)
-            .await?;
+        let has_schedules = self.browsable().await?.config.allow_msg_schedules;
+        let Stretch { items, next } = self.read(filters, next, last, limit).await?;
         let items = items
             .into_iter()
-            .filter(|(_, raw)| subjects::any_matches(filters, &raw.subject));
+            .map(|(place, raw)| (place, raw.into_message()));
+        let items = items.filter(|(_, (message, _))| !(has_schedules && message.is_schedule()));
         Ok(Stretch {
-            items: items
-                .map(|(place, raw)| (place, raw.into_message()))
-                .collect(),
+            items: items.collect(),
             next,
         })
+    }
+
+    /// Fails if reading a message of unknown size is likely to close a leaf link.
+    pub async fn check_browsable(&self) -> Result<(), Error> {
+        match self.link.crosses_leaf() {
+            true => unless(ErrorCode::STREAM_NOT_FOUND, self.browsable().await).map(drop),
+            false => Ok(()),
+        }
+    }
+
+    /// As `readable`, for a caller that does not know how large the messages are.
+    async fn browsable(&self) -> Result<StreamInfo, Error> {
+        let (info, most) = (self.readable().await?, self.link.readable_bytes() as u64);
+        // Small messages must not become unreadable because there are many.
+        if self.way_for(&info) == Way::Warily && info.state.bytes > info.state.messages * most / 64
+        {
+            return Err(Error::Other(format!(
+                "work queue {} is behind a leaf link, which reading a message of over {most} bytes \
+                 would close; set the stream's `max_msg_size` below that",
+                self.stream
+            )));
+        }
+        Ok(info)
     }
 
     /// When the first message on `filters` at or after `from` was published. With many filters,
@@ -156,9 +312,14 @@ impl Source {
             1..=8 => filters.iter().map(String::as_str).collect(),
             _ => vec![">"],
         };
+        let way = self.way().await?;
+        if way == Way::Warily {
+            let state = self.info().await?.state;
+            return Ok((state.first_seq >= from).then_some(state.first_ts));
+        }
         let firsts = filters
             .into_iter()
-            .map(|filter| self.link.get(&self.stream, Get::From(from, filter)));
+            .map(|filter| self.get(way, Get::From(from, filter)));
         Ok(try_join_all(firsts)
             .await?
             .into_iter()
@@ -183,8 +344,7 @@ impl Source {
     }
 
     pub(super) async fn info(&self) -> Result<StreamInfo, Error> {
-        let info = self.link.stream_info(&self.stream).await?;
-        info.ok_or_else(|| Error::Api {
+        self.look().await?.ok_or_else(|| Error::Api {
             code: ErrorCode::STREAM_NOT_FOUND,
             description: "stream not found".into(),
         })
@@ -192,10 +352,10 @@ impl Source {
 
     /// The first sequence stored at or after `time`, by bisection; `last + 1` if there is none.
     pub async fn first_since(&self, time: Time, last: u64) -> Result<u64, Error> {
-        let (mut low, mut high) = (1, last + 1);
+        let (mut low, mut high, way) = (1, last + 1, self.way().await?);
         while low < high {
             let middle = low + (high - low) / 2;
-            match self.link.get(&self.stream, Get::From(middle, ">")).await? {
+            match self.get(way, Get::From(middle, ">")).await? {
                 Some(raw) if raw.time < time => low = (raw.sequence + 1).min(high),
                 _ => high = middle,
             }

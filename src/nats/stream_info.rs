@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::api::{Discard, Retention, StreamInfo};
-use crate::model::{Names, Time};
+use crate::model::{Names, Time, subjects};
 
 impl StreamInfo {
     pub fn is_work_queue(&self) -> bool {
@@ -46,6 +46,25 @@ impl StreamInfo {
             return Err("it holds subjects that belong to NATS or to Ackgate");
         }
         Ok(())
+    }
+
+    /// Whether it takes a message that is larger than this.
+    pub(super) fn allows_more_than(&self, bytes: u64) -> bool {
+        !(1..=bytes as i64).contains(&self.config.max_msg_size)
+    }
+
+    /// Whether these filters take every message that it can hold.
+    pub(super) fn is_covered_by(&self, filters: &[String]) -> bool {
+        let config = &self.config;
+        let is_taken = |subject: &String| {
+            filters
+                .iter()
+                .any(|filter| subjects::covers(filter, subject))
+        };
+        filters.is_empty()
+            || (config.mirror.is_none()
+                && config.sources.is_empty()
+                && config.subjects.iter().all(is_taken))
     }
 
     /// Whether an ack or a term removes the message.

@@ -16,6 +16,9 @@ use super::{
 };
 use crate::config::StreamSettings;
 
+/// For a stream of the file, where the account demands a size and its quota is not known.
+const UNBOUNDED_BYTES: u64 = 1 << 30;
+
 impl Link {
     pub async fn stream_info(&self, stream: &str) -> Result<Option<StreamInfo>, Error> {
         unless(
@@ -85,19 +88,27 @@ impl Link {
         if self.stream_info(name).await?.is_some() {
             return Ok(false);
         }
+        let replicas = settings.replicas.or(self.settings.replicas);
         let config = StreamConfig {
             name: name.to_owned(),
+            placement: self.settings.placement.clone(),
             subjects: settings.subjects.clone(),
             retention: Some(from_word::<Retention>(settings.retention)?),
             storage: Some(from_word::<Storage>(settings.storage)?),
-            num_replicas: settings.replicas.or(self.settings.replicas).unwrap_or(1),
+            num_replicas: replicas.unwrap_or(1),
             max_age: settings.max_age.map_or(0, nanos),
             max_bytes: settings.max_bytes.map_or(NO_LIMIT, |bytes| bytes as i64),
             // A full stream refuses the publisher, who can tell, and drops nothing unseen.
             discard: Some(Discard::New),
             ..StreamConfig::default()
         };
-        self.create_stream(&config).await.map(|()| true)
+        let size = |config: &mut StreamConfig| {
+            let room = self.site.reserve.room(config.num_replicas);
+            config.max_bytes = room.map_or(UNBOUNDED_BYTES, |room| room / 4) as i64;
+        };
+        self.create_fitting(config, replicas.is_none(), size)
+            .await
+            .map(|()| true)
     }
 
     /// Changes some of a stream's settings, and leaves the others as the server has them.

@@ -80,7 +80,7 @@ impl Error {
             Self::Replaced => Kind::Aborted,
             Self::RowsRemoved => Kind::DataLoss,
             Self::NoSuchCall => Kind::Unimplemented,
-            Self::Nats(nats::Error::Other(_)) => Kind::Refused,
+            Self::Nats(nats::Error::Other(_) | nats::Error::Forbidden(_)) => Kind::Refused,
             Self::Nats(_) => Kind::Unavailable,
             Self::Registry(RegistryError::NotFound(_)) => Kind::NotFound,
             Self::Registry(RegistryError::Refused(_)) => Kind::Refused,

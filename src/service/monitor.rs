@@ -34,7 +34,13 @@ impl Monitor {
             .map(async |name| Some((name, self.read(name, cut_off.as_ref()).await?)))
             .collect();
         let readings: Vec<_> = join_all(readings).await.into_iter().flatten().collect();
-        telemetry::scrape(self.why_not_ready().is_none(), &names, &readings)
+        let reserve = &self.replica.link.site.reserve;
+        telemetry::scrape(
+            self.why_not_ready().is_none(),
+            (reserve.spare(), &reserve.quotas()),
+            &names,
+            &readings,
+        )
     }
 
     /// `None` for a subscription that another replica reports on.

@@ -16,7 +16,8 @@ use crate::{
     ledger::{self, KnownCopies, Stored},
     model::Message,
     nats::{
-        Discard, Error, ErrorCode, Found, Get, Link, Raw, Source, StreamConfig, StreamState, unless,
+        Discard, Draw, Error, ErrorCode, Found, Get, Link, Raw, Source, StreamConfig, StreamState,
+        Write, unless,
     },
     proto::store::{Copy, CopyRecord, Position},
 };
@@ -135,7 +136,7 @@ impl Copies {
             discard: Some(Discard::New),
             ..StreamConfig::own(&self.stream, "copies of parked messages", subject)
         };
-        create_own_stream(&self.link, config, Some(source.stream())).await?;
+        create_own_stream(&self.link, config, Some(source)).await?;
         let foreign = || Error::Other(format!("stream {} is not Ackgate's own", self.stream));
         self.look().await?.map(drop).ok_or_else(foreign)
     }
@@ -195,7 +196,11 @@ impl Copies {
         source: &Source,
         mut written: WrittenCopies,
     ) -> (Vec<CopyRecord>, WrittenCopies) {
-        let most = self.link.max_payload().saturating_sub(RECORD_OVERHEAD);
+        let most = match self.link.crosses_leaf() {
+            true => self.link.readable_bytes(),
+            false => self.link.max_payload(),
+        };
+        let most = most.saturating_sub(RECORD_OVERHEAD);
         let (mut records, mut room) = (Vec::new(), 0);
         for copy in copies {
             let size = copy.encoded_len() + 8;
@@ -234,7 +239,12 @@ impl Copies {
                 written.trouble = Some(full(max_bytes));
                 break;
             }
-            publications.push(self.link.publish(subject.clone(), encoded.into()));
+            publications.push(self.link.publish(Write {
+                stream: &self.stream,
+                subject: subject.clone(),
+                payload: encoded.into(),
+                draw: Draw::Nothing,
+            }));
         }
         for (record, result) in records.iter().zip(join_all(publications).await) {
             match result {

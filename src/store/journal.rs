@@ -5,7 +5,10 @@ use std::time::Duration;
 use super::own_stream::create_own_stream;
 use crate::{
     ledger::{LoadError, Loaded, Loader, Reply, Request},
-    nats::{Discard, Error, Get, Link, Reader, StreamConfig, StreamState},
+    nats::{
+        Discard, Draw, Error, Get, Link, Reader, Source, StreamConfig, StreamInfo, StreamState,
+        Write,
+    },
 };
 
 const BETWEEN_PURGES: Duration = Duration::from_millis(50);
@@ -40,7 +43,7 @@ impl Journal {
     }
 
     /// Makes an empty ledger, and returns its incarnation.
-    pub async fn create(link: &Link, subscription: &str, source: &str) -> Result<String, Error> {
+    pub async fn create(link: &Link, subscription: &str, source: &Source) -> Result<String, Error> {
         let incarnation = format!("{:016x}", fastrand::u64(..));
         let journal = Self::new(link.clone(), subscription, &incarnation);
         let config = StreamConfig {
@@ -70,19 +73,43 @@ impl Journal {
     }
 
     pub async fn state(&self) -> Result<StreamState, JournalError> {
+        Ok(self.info().await?.state)
+    }
+
+    /// How many bytes the ledger should get by with, if its stream or its account sets a bound.
+    pub async fn room(&self) -> Result<Option<u64>, JournalError> {
+        let config = self.info().await?.config;
+        let own = u64::try_from(config.max_bytes)
+            .ok()
+            .filter(|&bytes| bytes > 0);
+        Ok(own.or(self
+            .link
+            .site
+            .reserve
+            .room(config.num_replicas)
+            .map(|room| room / 4)))
+    }
+
+    async fn info(&self) -> Result<StreamInfo, JournalError> {
         if let Some(info) = self.link.stream_info(&self.stream).await? {
-            return Ok(info.state);
+            return Ok(info);
         }
         // A node that has just started may not know of it yet.
         let listed = self.link.streams_on(&self.subject).await?.pop();
         let missing = || JournalError::Missing(self.stream.clone());
-        listed.map(|info| info.state).ok_or_else(missing)
+        listed.ok_or_else(missing)
     }
 
     pub async fn serve(&self, request: Request) -> Option<Reply> {
         let reply = match request {
             Request::Append { after, record } => {
-                let stored = self.link.append_after(self.subject.clone(), after, record);
+                let write = Write {
+                    stream: &self.stream,
+                    subject: self.subject.clone(),
+                    payload: record,
+                    draw: Draw::All,
+                };
+                let stored = self.link.append_after(write, after);
                 stored
                     .await
                     .map(|sequence| match sequence == Some(after + 1) {
@@ -130,7 +157,8 @@ impl Journal {
     }
 
     pub async fn load(&self, max_ids: usize) -> Result<Loaded, JournalError> {
-        let state = self.state().await?;
+        let StreamInfo { state, config, .. } = self.info().await?;
+        self.link.site.reserve.want(config.num_replicas);
         let mut loader = Loader::new(max_ids);
         let read = match state.last_seq {
             0 => 0,
@@ -145,7 +173,11 @@ impl Journal {
 
     /// Returns how many it has read of the records that `state` counts.
     async fn read(&self, loader: &mut Loader, state: &StreamState) -> Result<u64, JournalError> {
-        let mut reader = Reader::open(&self.link, &self.stream).await?;
+        let mut reader = match Reader::open(&self.link, &self.stream).await {
+            // The account may allow no more consumers.
+            Err(Error::Api { .. }) => return self.read_slowly(loader, state).await,
+            reader => reader?,
+        };
         let mut read = 0;
         // If the records end early, the loader will say what is missing.
         while let Some((sequence, record)) = reader.next().await? {
@@ -158,6 +190,26 @@ impl Journal {
                 // Other subscriptions share this thread.
                 tokio::task::yield_now().await;
             }
+        }
+        Ok(read)
+    }
+
+    async fn read_slowly(
+        &self,
+        loader: &mut Loader,
+        state: &StreamState,
+    ) -> Result<u64, JournalError> {
+        let (mut next, mut read) = (state.first_seq, 0);
+        while next <= state.last_seq {
+            let stretch = self
+                .link
+                .read_on(&self.stream, ">", next, state.last_seq, 256)
+                .await?;
+            for (sequence, raw) in stretch.items {
+                loader.feed(sequence, &raw.payload)?;
+                read += 1;
+            }
+            next = stretch.next;
         }
         Ok(read)
     }

@@ -13,6 +13,7 @@ mod own_stream;
 mod records;
 mod registry;
 pub mod repairs;
+mod reserve;
 
 pub use self::{
     audit::AuditLog,
@@ -22,4 +23,5 @@ pub use self::{
     journal::{Journal, JournalError},
     registry::{Listing, RegistryStore, Update, name_hash},
     repairs::RepairStore,
+    reserve::{keep_reserves, storage_warning},
 };

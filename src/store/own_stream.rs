@@ -1,32 +1,54 @@
-//! Creates Ackgate's own streams, with as many replicas as their contents need.
+//! Creates Ackgate's own streams, where and with as many replicas as their contents need.
 
-use crate::nats::{Error, ErrorCode, Link, StreamConfig};
+use crate::{
+    config::Placement,
+    nats::{Error, Link, Source, StreamConfig, StreamInfo},
+};
+
+/// The size that a stream starts with, where its account demands one.
+const FIRST_BYTES: u64 = 1 << 20;
 
 /// Creates a stream that must survive what its source does. It gets `nats.replicas` replicas, else
 /// as many as `source` has, else three on a cluster. Succeeds also if the stream exists.
 pub(super) async fn create_own_stream(
     link: &Link,
     mut config: StreamConfig,
-    source: Option<&str>,
+    source: Option<&Source>,
 ) -> Result<(), Error> {
+    // A server looks at its limits before it sees that there is nothing to do.
+    if link.stream_info(&config.name).await?.is_some() {
+        return Ok(());
+    }
     let registry = link.names.bucket_stream();
     if config.name != registry && link.stream_info(&registry).await?.is_none() {
         let why = "nothing is made while the registry is missing, so that a backup can be restored";
         return Err(Error::other(why));
     }
-    let mut replicas = link.settings.replicas;
-    if let (None, Some(source)) = (replicas, source) {
-        let info = link.stream_info(source).await?;
-        replicas = info.map(|info| info.config.num_replicas);
+    let settings = &link.settings;
+    let source = match source {
+        Some(source) => source.look().await?,
+        None => None,
+    };
+    let replicas = source.as_ref().map(|info| info.config.num_replicas);
+    config.num_replicas = settings.replicas.or(replicas).unwrap_or(3);
+    config.placement = (settings.placement.clone()).or_else(|| beside(link, source.as_ref()?));
+    if let Some(bytes) = settings.stream_bytes.filter(|_| config.max_bytes <= 0) {
+        config.start_at(bytes);
     }
-    config.num_replicas = replicas.unwrap_or(3);
-    match link.create_stream(&config).await {
-        Err(error) if replicas.is_none() && error.is(ErrorCode::NOT_CLUSTERED) => {
-            config.num_replicas = 1;
-            link.create_stream(&config).await
-        }
-        result => result,
+    let size = |config: &mut StreamConfig| config.start_at(FIRST_BYTES);
+    link.create_fitting(config, settings.replicas.is_none(), size)
+        .await
+}
+
+/// A placement that puts a stream where its source is. A cluster is named only where the stream
+/// would go to another, since a backup of it could then be restored to no other.
+fn beside(link: &Link, source: &StreamInfo) -> Option<Placement> {
+    let mut placement = source.config.placement.clone().unwrap_or_default();
+    let is_elsewhere = link.cluster().is_some_and(|own| own != source.cluster.name);
+    if placement.cluster.is_empty() && is_elsewhere && !link.crosses_leaf() {
+        placement.cluster.clone_from(&source.cluster.name);
     }
+    Some(placement).filter(|placement| *placement != Placement::default())
 }
 
 /// Runs `write`, and again if its stream had to be made first.

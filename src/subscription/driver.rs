@@ -143,7 +143,7 @@ impl Driver {
         exit
     }
 
-    fn follow(&mut self, Orders { policy, mode }: Orders) -> Result<(), Exit> {
+    fn follow(&mut self, Orders { mut policy, mode }: Orders) -> Result<(), Exit> {
         if mode == Mode::Stop {
             return Err(Exit::Stopped);
         }
@@ -151,6 +151,7 @@ impl Driver {
         if (&policy.stream, &policy.adopt_consumer) != (&old.stream, &old.adopt_consumer) {
             return Err(Exit::Reopen);
         }
+        policy.caps = old.caps;
         if policy != *old {
             self.engine.configure(policy);
             self.requests.configure_dead_letters(self.engine.policy());
@@ -179,6 +180,7 @@ impl Driver {
 
     fn tell_engine(&mut self, now: Time) {
         let engine = &mut self.engine;
+        engine.set_tight(self.requests.tight());
         self.events
             .drain(..)
             .for_each(|event| engine.handle(now, event));

@@ -29,7 +29,7 @@ use crate::{
     nats::{Consumer, Link},
     net::unsent,
     proto::api::{SubscriptionStatus, WorkRequest},
-    store::{Copies, DeadLetters, Journal, JournalError},
+    store::{Copies, DeadLetters, Journal, JournalError, storage_warning},
     translate::{self, BlockedBy, Blocker},
 };
 
@@ -223,12 +223,12 @@ impl Handle {
         let consumer = Consumer::new(self.link.clone(), name, &policy);
         let journal = Journal::new(self.link.clone(), name, incarnation);
         let letters = DeadLetters::new(self.link.clone(), name);
-        let (backlog, ledger, letters) = tokio::join!(
+        let (backlog, ledger, counted) = tokio::join!(
             timeout(FRESH_WAIT, consumer.backlog()),
             timeout(FRESH_WAIT, journal.state()),
             timeout(FRESH_WAIT, letters.count()),
         );
-        if let Ok(Ok(count)) = letters {
+        if let Ok(Ok(count)) = counted {
             self.dead_letters.store(count, Ordering::Relaxed);
         }
         let backlog = backlog
@@ -261,21 +261,34 @@ impl Handle {
             status.backlog_age = first.map(|first| duration_to_proto(wall_clock().since(first)));
         }
         let own = match &*self.phase.borrow() {
-            Phase::Running(_, own) if status.blocked_by == BlockedBy::Consumer.name() => {
-                Some(own.clone())
-            }
-            _ => None,
+            Phase::Running(_, own) => own.link().clone(),
+            _ => self.link.clone(),
         };
-        if let Some(own) = own
-            && let Ok(Some(why)) = timeout(FRESH_WAIT, own.hindrance()).await
+        if let Some(why) = own
+            .refusal()
+            .filter(|_| status.blocked_by == BlockedBy::Consumer.name())
         {
             status.detail = why;
         }
-        if let Some(outage) = self.link.outage() {
+        if let Some(outage) = self
+            .link
+            .outage()
+            .or_else(|| own.outage().filter(|_| status.state == "blocked"))
+        {
             Blocker::new(BlockedBy::Nats, outage).show(&mut status);
         } else if let Ok(Err(error @ JournalError::Missing(_))) = ledger {
             task::lost(name, &error).show(&mut status);
         }
+        let remarks = [
+            Some(std::mem::take(&mut status.detail)).filter(|detail| !detail.is_empty()),
+            (letters.refusal().await)
+                .map(|why| format!("its dead-letter stream cannot be set up: {why}")),
+            own.stands_in.map(|why| {
+                format!("it shares the replica's connection, for want of its own: {why}")
+            }),
+            storage_warning(&self.link),
+        ];
+        status.detail = remarks.into_iter().flatten().collect::<Vec<_>>().join("; ");
         Ok(status)
     }
 }

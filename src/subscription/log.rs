@@ -92,6 +92,12 @@ impl Log {
                 omitted,
                 "lost a worker"
             ),
+            Note::Missed(messages) => {
+                warn!(
+                    subscription,
+                    messages, omitted, "the stream has removed messages before they were admitted"
+                )
+            }
             Note::LedgerPurged => {
                 warn!(subscription, "the ledger has been purged; writing it again")
             }

@@ -4,7 +4,7 @@ use std::{
     collections::HashMap,
     sync::Arc,
     task::{Context, Poll},
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use futures_util::{
@@ -19,11 +19,13 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::{
     engine::{Action, Engine, Event, NewLetter, ParkedBody, Read, RepairReply, Scanned},
     ledger,
-    model::{DeadLetterPolicy, Policy, RepairId, Time},
+    model::{DeadLetterPolicy, Policy, RepairId, Spare, Time},
     nats::{Bounds, Consumer, Error, Link, Outgoing, Rereader},
     proto::store::{Admission, Hold, Position},
     store::{Collector, Copies, DeadLetters, Journal, JournalError, Lookup, repairs::Runner},
 };
+
+const SET_UP_AGAIN_AFTER: Duration = Duration::from_secs(2);
 
 pub(super) struct Stores {
     pub name: String,
@@ -107,6 +109,8 @@ pub(super) struct Requests {
     commits: Histogram,
     /// The dead letters' collector, which runs for as long as the engine does.
     _collector: AbortOnDropHandle<()>,
+    /// The task that sets up the dead-letter stream.
+    set_up: Option<AbortOnDropHandle<()>>,
 }
 
 impl Requests {
@@ -114,6 +118,7 @@ impl Requests {
         let collector = tokio::spawn(Collector::run(stores.dead_letters.clone()));
         Self {
             _collector: AbortOnDropHandle::new(collector),
+            set_up: None,
             rereader: Arc::new(Rereader::new(stores.consumer.source.clone()).into()),
             stores: Arc::new(stores),
             under_way: FuturesUnordered::new(),
@@ -165,10 +170,10 @@ impl Requests {
                 round,
                 range,
                 limit,
-                filter,
+                filters,
                 then,
             } => self.push(async move {
-                let reads = stores.consumer.source.scan(range, limit, &filter).await;
+                let reads = stores.consumer.source.scan(range, limit, &filters).await;
                 let view = stores.consumer.probe(then).await.map_err(|e| e.to_string());
                 Event::Scanned(round, view.map(|view| Scanned { reads, view }))
             }),
@@ -254,19 +259,31 @@ impl Requests {
         }
     }
 
-    /// If this fails, the first dead letter tries again.
+    /// What is left of the reserve, while storage is full.
+    pub fn tight(&self) -> Option<Spare> {
+        self.stores.link.site.reserve.tight()
+    }
+
+    /// Tries again while JetStream refuses. After any other failure, the first dead letter does.
     pub fn configure_dead_letters(&mut self, policy: &Policy) {
-        let (store, limits, stream) = (
-            self.stores.dead_letters.clone(),
-            policy.dead_letter,
-            policy.stream.clone(),
-        );
-        self.under_way.push(Box::pin(async move {
-            if let Err(error) = store.configure(limits, &stream).await {
-                tracing::warn!(stream, %error, "the dead-letter stream is not set up yet");
+        let (stores, limits) = (self.stores.clone(), policy.dead_letter);
+        let set_up = async move {
+            let mut last = None;
+            while let Err(error) = stores
+                .dead_letters
+                .configure(limits, &stores.consumer.source)
+                .await
+            {
+                if last.as_ref() != Some(&error) {
+                    tracing::warn!(subscription = stores.name, %error, "the dead-letter stream is not set up yet");
+                }
+                if !matches!(last.insert(error), Error::Api { .. }) {
+                    return;
+                }
+                tokio::time::sleep(SET_UP_AGAIN_AFTER).await;
             }
-            None
-        }));
+        };
+        self.set_up = Some(AbortOnDropHandle::new(tokio::spawn(set_up)));
     }
 
     fn runner(&mut self, number: u64) -> Arc<Runner> {

@@ -23,7 +23,7 @@ use crate::{
     engine::Engine,
     ledger::{FormatError, Ledger, LoadError, Loaded, Writer},
     model::Policy,
-    nats::{Consumer, Feed, Link},
+    nats::{self, Consumer, Feed, Link},
     store::{Copies, DeadLetters, Journal, JournalError},
     telemetry,
     translate::{BlockedBy, Blocker, DeliveryEncoder},
@@ -32,6 +32,7 @@ use crate::{
 const RECORD_BYTES: usize = 256 << 10;
 const COMPACT_AFTER: usize = 4 << 20;
 const BODY_BUDGET: usize = 8 << 20;
+const CONNECT_WITHIN: Duration = Duration::from_secs(3);
 /// Frames and requests that wait for the task. Beyond it, their senders wait.
 const QUEUED_COMMANDS: usize = 64;
 /// The wait before a load after a failed assertion. It doubles while the failures keep coming.
@@ -84,11 +85,27 @@ pub(super) async fn run(
     report.send_replace(Phase::Stopped);
 }
 
+/// All that an engine starts on.
+struct Opened {
+    loaded: Loaded,
+    /// How many bytes the ledger should get by with.
+    room: usize,
+    feed: Feed,
+    consumer: Consumer,
+    policy: Policy,
+}
+
 /// Runs one engine, from its load to its end.
 async fn drive(
     link: &Link,
     assignment: &Assignment,
-    (loaded, feed, consumer, policy): (Loaded, Feed, Consumer, Policy),
+    Opened {
+        loaded,
+        room,
+        feed,
+        consumer,
+        policy,
+    }: Opened,
     orders: &mut watch::Receiver<Orders>,
     report: &watch::Sender<Phase>,
 ) -> Exit {
@@ -100,8 +117,8 @@ async fn drive(
     let writer = Writer {
         epoch: *epoch,
         run: fastrand::u64(..),
-        record_bytes: RECORD_BYTES.min(link.max_payload() / 2),
-        compact_after: COMPACT_AFTER,
+        record_bytes: RECORD_BYTES.min(link.max_payload() / 2).min(room / 16),
+        compact_after: COMPACT_AFTER.min(room / 4),
     };
     let (open, ids) = (
         loaded.state.open.len() + loaded.state.packed.len(),
@@ -146,7 +163,7 @@ async fn open(
     assignment: &Assignment,
     orders: &watch::Receiver<Orders>,
     report: &watch::Sender<Phase>,
-) -> (Loaded, Feed, Consumer, Policy) {
+) -> Opened {
     let name = &assignment.name;
     let journal = Journal::new(link.clone(), name, &assignment.incarnation);
     let mut log = Log::new(name);
@@ -158,14 +175,22 @@ async fn open(
                 report.send_replace(Phase::Superseded(loaded.epoch));
                 std::future::pending::<()>().await;
             }
-            // A message that breaks this connection disturbs no other subscription.
-            let own = link.open_another(&format!("ackgate {name}")).await?;
-            own.connected(Duration::from_secs(5)).await?;
-            let consumer = Consumer::new(own, name, &policy);
-            Ok((loaded, Feed::open(consumer.clone()).await?, consumer))
+            let room = journal
+                .room()
+                .await?
+                .map_or(usize::MAX, |room| room as usize);
+            let consumer = Consumer::new(own_link(link, name).await?, name, &policy);
+            let feed = Feed::open(consumer.clone()).await?;
+            Ok(Opened {
+                loaded,
+                room,
+                feed,
+                consumer,
+                policy,
+            })
         };
         let (blocker, pause) = match attempt.await {
-            Ok((loaded, feed, consumer)) => return (loaded, feed, consumer, policy),
+            Ok(opened) => return opened,
             Err(error @ (JournalError::Nats(_) | JournalError::Incomplete(..))) => {
                 (unreachable(link, &error), 200)
             }
@@ -174,6 +199,23 @@ async fn open(
         log.trouble(Some(blocker.clone()));
         report.send_replace(Phase::Opening(Some(blocker)));
         tokio::time::sleep(Duration::from_millis(pause)).await;
+    }
+}
+
+/// A connection for one subscription, so that a message which breaks it disturbs no other. Where the
+/// server allows no more, it is the replica's.
+async fn own_link(link: &Link, name: &str) -> Result<Link, nats::Error> {
+    let own = link.open_another(&format!("ackgate {name}")).await?;
+    match (own.connected(CONNECT_WITHIN).await, own.outage()) {
+        (Err(_), Some(why)) if link.is_connected() && own.has_tried() => {
+            tracing::warn!(
+                subscription = name,
+                why,
+                "it shares the replica's connection to NATS"
+            );
+            Ok(link.in_place_of(why))
+        }
+        (connected, _) => connected.map(|()| own),
     }
 }
 

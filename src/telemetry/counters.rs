@@ -48,6 +48,7 @@ struct Families {
     endings: Family<Labels, Counter>,
     attempts: Family<Labels, Counter>,
     retries: Family<Labels, Counter>,
+    missed: Family<Labels, Counter>,
     timeouts: Family<Labels, Counter>,
     losses: Family<Labels, Counter>,
     assertion_failures: Family<Labels, Counter>,
@@ -61,6 +62,7 @@ static FAMILIES: LazyLock<Families> = LazyLock::new(|| Families {
     endings: Family::default(),
     attempts: Family::default(),
     retries: Family::default(),
+    missed: Family::default(),
     timeouts: Family::default(),
     losses: Family::default(),
     assertion_failures: Family::default(),
@@ -107,6 +109,11 @@ pub(super) fn register(registry: &mut Registry, existing: &BTreeSet<String>) {
             "Attempts that have run out of time",
             &all.timeouts,
         ),
+        (
+            "missed",
+            "Messages that the stream removed before they were admitted",
+            &all.missed,
+        ),
         ("losses", "Attempts whose worker was lost", &all.losses),
         (
             "assertion_failures",
@@ -134,6 +141,7 @@ impl Families {
         for family in [
             &self.received,
             &self.retries,
+            &self.missed,
             &self.timeouts,
             &self.losses,
             &self.assertion_failures,
@@ -172,10 +180,11 @@ pub struct Meter {
     pub commit: Histogram,
 }
 
-fn totals((tally, c): (Tally, Counts)) -> [u64; 8] {
+fn totals((tally, c): (Tally, Counts)) -> [u64; 9] {
     [
         c.received,
         tally.retries,
+        c.missed,
         c.succeeded,
         c.duplicate,
         c.stale,
@@ -197,7 +206,8 @@ impl Meter {
             all.endings
                 .get_or_create_owned(&with(name, "ending", ending))
         });
-        let counters = [&all.received, &all.retries].map(|family| family.get_or_create_owned(&own));
+        let counters = [&all.received, &all.retries, &all.missed]
+            .map(|family| family.get_or_create_owned(&own));
         Self {
             totals: counters
                 .into_iter()

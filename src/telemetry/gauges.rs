@@ -4,12 +4,20 @@ use std::{collections::BTreeSet, sync::atomic::AtomicU64};
 
 use prometheus_client::{
     encoding::text::encode,
-    metrics::{family::Family, gauge::Gauge, info::Info},
+    metrics::{
+        family::Family,
+        gauge::{ConstGauge, Gauge},
+        info::Info,
+    },
     registry::Registry,
 };
 
 use super::counters::{self, Labels, of, with};
-use crate::{model::time::duration_from_proto, proto::api::SubscriptionStatus, translate::Blocker};
+use crate::{
+    model::{Quota, Spare, time::duration_from_proto},
+    proto::api::SubscriptionStatus,
+    translate::Blocker,
+};
 
 type Gauges = Family<Labels, Gauge<f64, AtomicU64>>;
 type Read = fn(&SubscriptionStatus) -> f64;
@@ -110,7 +118,12 @@ const OF_STATUS: [(&str, &str, Read); 19] = [
 ];
 
 /// All metrics, as OpenMetrics text. `existing` names all subscriptions of the cluster.
-pub fn scrape(ready: bool, existing: &BTreeSet<String>, readings: &[(&String, Reading)]) -> String {
+pub fn scrape(
+    ready: bool,
+    storage: (Spare, &[Quota]),
+    existing: &BTreeSet<String>,
+    readings: &[(&String, Reading)],
+) -> String {
     let mut registry = Registry::with_prefix("ackgate");
     registry.register(
         "build",
@@ -120,6 +133,8 @@ pub fn scrape(ready: bool, existing: &BTreeSet<String>, readings: &[(&String, Re
     let is_ready = Gauge::<i64>::default();
     is_ready.set(ready.into());
     registry.register("ready", "1 if this replica should be sent calls", is_ready);
+
+    register_storage(&mut registry, storage);
 
     let mut family = |name: &str, help: &str| {
         let family = Gauges::default();
@@ -152,4 +167,39 @@ pub fn scrape(ready: bool, existing: &BTreeSet<String>, readings: &[(&String, Re
     // A string takes all that is written to it.
     let _ = encode(&mut text, &registry);
     text
+}
+
+fn register_storage(registry: &mut Registry, (spare, quotas): (Spare, &[Quota])) {
+    let reserve = [
+        (
+            "reserve_bytes",
+            "What is left of the reserve of storage",
+            spare.left,
+        ),
+        (
+            "reserve_target_bytes",
+            "The size of the reserve while none of it is in use",
+            spare.target,
+        ),
+    ];
+    for (name, help, bytes) in reserve {
+        registry.register(name, help, ConstGauge::new(bytes as f64));
+    }
+    let [used, limit] =
+        [(); 2].map(|()| Family::<[(&str, String); 1], Gauge<f64, AtomicU64>>::default());
+    for quota in quotas {
+        let tier = [("tier", quota.tier.clone())];
+        used.get_or_create(&tier).set(quota.used as f64);
+        limit.get_or_create(&tier).set(quota.limit as f64);
+    }
+    registry.register(
+        "storage_used_bytes",
+        "File storage that the NATS account uses",
+        used,
+    );
+    registry.register(
+        "storage_limit_bytes",
+        "File storage that the NATS account may use",
+        limit,
+    );
 }

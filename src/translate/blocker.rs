@@ -145,7 +145,8 @@ fn cause(obstacle: &Obstacle) -> BlockedBy {
         StreamMissing | StreamUnreachable(_) | StreamUnreadable(_) | StreamTooShort => {
             BlockedBy::Stream
         }
-        ConsumerRefused(_) | ConsumerSilent | SubjectsLeaveOut(_) => BlockedBy::Consumer,
+        ConsumerRefused(_) | ConsumerFull(_) | ConsumerPaused | PullsRefused(_)
+        | PullsUnanswered | SubjectsLeaveOut(_) => BlockedBy::Consumer,
         StartSequenceAhead(_) | StartTimeAhead(_) => BlockedBy::Start,
         DeadLetterStore(_) => BlockedBy::DeadLetterStore,
         Paused => BlockedBy::Paused,
@@ -198,10 +199,14 @@ pub(super) fn detail(obstacle: &Obstacle, policy: &Policy) -> String {
         ),
         StreamRecreated(reset) => halted_on_recreated_stream(*reset),
         ConsumerRefused(why) => format!("the consumer cannot be set up: {why}"),
-        ConsumerSilent => String::from(
-            "the consumer delivers nothing; acks that were lost may fill it until its ack wait of \
-             30 s has passed",
+        ConsumerFull(unacked) => format!(
+            "the consumer awaits {}, which is its `max_ack_pending`. Messages whose acks were lost \
+             leave it within 30 s; schedules stay until they fire, unless `subjects` leaves them out",
+            count(*unacked, "ack")
         ),
+        ConsumerPaused => "the consumer is paused in JetStream; resume it there".into(),
+        PullsRefused(why) => format!("the consumer refuses pulls: {why}"),
+        PullsUnanswered => "the consumer does not answer pulls".into(),
         SubjectsWidened => String::from(
             "`subjects` is wider than before, and a work queue would delete the older messages \
              that it now matches; reset the ledger to run them",

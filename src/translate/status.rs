@@ -26,13 +26,14 @@ pub fn status(engine: Queries<'_>) -> SubscriptionStatus {
         oldest_open_age: facts.oldest_open_age.map(duration_to_proto),
         repairs: facts.repairs.into_iter().map(String::from).collect(),
         failed_attempts: facts.failed_attempts,
-        parked: facts.parked as u64,
+        parked: facts.committed.parked,
         tenants: facts.tenants as u64,
         held_tenants: facts.held_tenants as u64,
         breaker: facts.breaker.map_or("", flow::breaker_name).into(),
         holds: facts.holds as u64,
         throttled_workers: facts.throttled_workers as u64,
         discarded: facts.committed.counts.discarded,
+        missed: facts.committed.counts.missed,
         ..SubscriptionStatus::default()
     };
     match facts.condition {
@@ -55,12 +56,21 @@ pub fn status(engine: Queries<'_>) -> SubscriptionStatus {
             let queued = count(messages, "message");
             status.detail = format!("{queued} queued behind another with the same key or id");
         }
+        Condition::Scanning => {
+            status.detail = "reading the stream for deliveries that went astray".into()
+        }
+        Condition::Recalling(messages) => {
+            status.detail = format!(
+                "too large to read across a leaf link, and waiting to be delivered again: {}",
+                count(messages, "message")
+            );
+        }
         Condition::Flowing => {}
     }
     status
 }
 
-fn counts(Committed { counts, open }: Committed) -> Counts {
+fn counts(Committed { counts, open, .. }: Committed) -> Counts {
     Counts {
         received: counts.received,
         succeeded: counts.succeeded,

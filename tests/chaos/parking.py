@@ -15,7 +15,8 @@ def judge(history: History) -> Iterator[Breach]:
     # The consumer passes sequences that hold no message, too.
     skipped = history.last_sequence - len(history.messages)
     for index in _with_a_steady_owner(history.gauges):
-        gauges, accounted = history.gauges[index], _ended_or_parked(history.gauges[index:])
+        gauges = history.gauges[index]
+        accounted = gauges.ended + gauges.parked
         if (acked := gauges.settled - skipped) > accounted:
             text = f"JetStream had {acked} acks, and only {accounted} had ended or were parked"
             yield "G1", None, f"at {gauges.time:.1f}, {text}"
@@ -36,18 +37,3 @@ def _with_a_steady_owner(samples: list[Gauges]) -> Iterator[int]:
         end = bisect.bisect_right(times, time + STALE_READS)
         if len({each.owner for each in samples[max(0, index - 1) : end]}) == 1:
             yield index
-
-
-def _ended_or_parked(samples: list[Gauges]) -> int:
-    """At least as many as had ended or were parked at the first sample.
-
-    A message leaves status's `parked` when it ends, and enters the counts only once that is
-    committed. So this reads on until the counts have risen twice: a commit may be under way.
-    """
-    most, endings = 0, set()
-    for gauges in samples:
-        most = max(most, gauges.ended + gauges.parked)
-        endings.add(gauges.ended)
-        if len(endings) > 2:
-            break
-    return most

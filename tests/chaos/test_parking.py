@@ -29,12 +29,13 @@ def test_g1_an_open_message_is_acked_only_if_parked(story, settled, parked, next
     assert story.broken(succeeded=2) == broken
 
 
-@pytest.mark.parametrize(("later", "broken"), [((1, 2, 9), set()), ((2, 3, 9), {"G1"})])
-def test_g1_the_endings_of_parked_messages_may_be_counted_two_commits_late(story, later, broken):
-    story.history.gauges = [Gauges(5, "one", settled=9, ended=1, parked=0, holds=0)]
-    story.history.gauges += [Gauges(6, "one", 0, ended, parked=0, holds=0) for ended in later]
+def test_g1_an_ending_that_is_counted_later_does_not_excuse_an_ack(story):
+    story.history.gauges = [
+        Gauges(5, "one", settled=2, ended=1, parked=0, holds=0),
+        Gauges(6, "one", settled=2, ended=2, parked=0, holds=0),
+    ]
     story.lease(2, 30, "ack")
-    assert story.broken(succeeded=2) == broken
+    assert story.broken(succeeded=2) == {"G1"}
 
 
 @pytest.mark.parametrize("final", [{"succeeded": 1}, {"succeeded": 1, "duplicate": 1}])

@@ -57,6 +57,8 @@ class Rule:
             and len(self.caught) != self.times
             and self.inbound == pipe.inbound
             and matches(self.subject, frame.subject)
+            # The reserve's filler travels among the ledgers' subjects, at any time.
+            and not (self.subject == LEDGER and "~reserve" in frame.subject)
             and self.containing in frame.payload
             and (self.where is None or self.where(frame))
         )

@@ -291,7 +291,7 @@ impl World {
                 round,
                 range,
                 limit,
-                filter,
+                filters,
                 then,
             } => {
                 let failed = Event::Scanned(round, Err(LOST.into()));
@@ -301,7 +301,7 @@ impl World {
                         .take()
                         .filter(|from| range.contains(from) && reads.len() < limit)
                     {
-                        let read = w.read(from, Some(filter.clone()));
+                        let read = w.read(from, Some(&filters));
                         if let Read::Found(message, _) = &read {
                             w.count("scan found a message");
                             next = Some(message.position.sequence + 1);
@@ -316,6 +316,11 @@ impl World {
                 let failed = Event::Fetched(position, Read::Failed(LOST.into()));
                 self.request(id, failed, move |w| {
                     let read = if position.is_live() {
+                        let found = w.jetstream.message(position).map_or(0, |body| body.size());
+                        assert!(
+                            w.jetstream.caps.can_read(found as u32) || !w.is_calm() || w.loss > 0.0,
+                            "a leaf link has closed"
+                        );
                         w.read(position.sequence, None)
                     } else {
                         w.fetch_for_repair(position)
@@ -398,10 +403,10 @@ impl World {
         Ok(Box::new(view))
     }
 
-    pub fn read(&mut self, sequence: u64, filter: Option<String>) -> Read {
+    pub fn read(&mut self, sequence: u64, filters: Option<&[String]>) -> Read {
         match self.goes_wrong() {
             true => Read::NoneUpTo((sequence - 1).min(self.jetstream.last_sequence)),
-            false => self.jetstream.read(sequence, filter),
+            false => self.jetstream.read(sequence, filters),
         }
     }
 

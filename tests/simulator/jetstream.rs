@@ -12,7 +12,7 @@ use ackgate::{
         Reply, View,
     },
     ledger,
-    model::{Message, Time, subjects},
+    model::{Caps, Message, Time, subjects},
     proto::store::{DeadLetter, Position},
 };
 use bytes::Bytes;
@@ -46,6 +46,7 @@ pub struct JetStream {
     /// With whether it has the payload.
     pub letters: BTreeMap<Position, (DeadLetter, bool)>,
     pub letters_full: bool,
+    pub caps: Caps,
     /// The dead letters that an operator has discarded.
     pub discarded: BTreeSet<Position>,
     pub copies: CopyStore,
@@ -55,8 +56,8 @@ pub struct JetStream {
 
 #[derive(Clone)]
 pub struct Consumer {
-    settings: ConsumerSettings,
-    delivered: u64,
+    pub settings: ConsumerSettings,
+    pub delivered: u64,
     sequence: u64,
     /// When each unacked message is delivered again.
     pub pending: BTreeMap<u64, Time>,
@@ -84,6 +85,7 @@ impl JetStream {
             ledger: BTreeMap::new(),
             letters: BTreeMap::new(),
             letters_full: false,
+            caps: Caps::default(),
             discarded: BTreeSet::new(),
             copies: CopyStore::default(),
             repairs: BTreeMap::new(),
@@ -233,6 +235,7 @@ impl JetStream {
             unacked: consumer.pending.len() as u64,
             stamp: consumer.settings.stamp,
             parked_from: consumer.settings.parked_from,
+            is_paused: false,
         });
         View {
             work_queue: self.retention == Retention::WorkQueue,
@@ -254,6 +257,10 @@ impl JetStream {
                 .map(time_of),
             first_since: probe.first_since.map(first_since),
             consumer,
+            caps: self.caps,
+            may_hold_large: self.caps.readable_bytes.is_some()
+                && self.messages.values().any(|m| m.nature == Nature::Big),
+            ..View::default()
         }
     }
 
@@ -289,16 +296,15 @@ impl JetStream {
     }
 
     /// With a filter, the first match from `sequence` on. Without, that very sequence.
-    pub fn read(&self, sequence: u64, filter: Option<String>) -> Read {
+    pub fn read(&self, sequence: u64, filters: Option<&[String]>) -> Read {
         if !self.exists {
             return Read::Failed("no stream".into());
         }
-        let found = match filter {
+        let found = match filters {
             None => self.messages.get(&sequence),
-            Some(filter) => {
-                let (filter, mut later) =
-                    ([filter], self.messages.range(sequence..).map(|(_, m)| m));
-                later.find(|m| subjects::any_matches(&filter, m.subject()))
+            Some(filters) => {
+                let mut later = self.messages.range(sequence..).map(|(_, m)| m);
+                later.find(|m| subjects::any_matches(filters, m.subject()))
             }
         };
         found.map_or(Read::NoneUpTo(self.last_sequence), |m| {

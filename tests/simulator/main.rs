@@ -5,6 +5,7 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod causes;
 mod checker;
 mod copies;
 mod faults;

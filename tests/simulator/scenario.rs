@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use ackgate::{
     model::{
-        Backoff, BreakerPolicy, Message, NOT_BEFORE_HEADER, OnDead, Policy, Rate, TenantOverride,
-        Time,
+        Backoff, BreakerPolicy, Caps, Message, NOT_BEFORE_HEADER, OnDead, Policy, Rate,
+        TenantOverride, Time,
     },
     proto::store::Position,
 };
@@ -110,6 +110,18 @@ fn control_flow(policy: &mut Policy, rng: &mut Rng) {
             weight: rng.u32(1..4),
         };
         policy.tenants.insert("large".into(), own);
+    }
+}
+
+/// In a few seeds the server has limits, or a work queue is behind a leaf link.
+pub fn caps(rng: &mut Rng, retention: Retention) -> Caps {
+    let is_behind_leaf = retention == Retention::WorkQueue && rng.u32(..4) == 0;
+    Caps {
+        pending_acks: rng
+            .choice([None, None, None, None, Some(1), Some(8)])
+            .unwrap(),
+        batch: (rng.u32(..6) == 0).then_some(2),
+        readable_bytes: is_behind_leaf.then_some(SMALL_FRAME as u32),
     }
 }
 

@@ -45,12 +45,14 @@ pub struct World {
     pub skews: [i64; 2],
     clock: Clock,
     pub sessions: u64,
+    /// For how many looks in a row status has named a cause that is not so.
+    pub false_causes: u32,
     /// Workers ack everything after this many milliseconds, in place of all that they might do.
     pub steady_millis: Option<u64>,
     /// No fault begins after this.
     pub calm_from: Time,
     /// How likely a request, an answer or a delivery is to go wrong.
-    loss: f64,
+    pub loss: f64,
     published: u64,
     steps: BTreeMap<(Time, u64), Step>,
     scheduled: u64,
@@ -62,12 +64,14 @@ impl World {
         let mut rng = Rng::with_seed(seed);
         let policy = scenario::policy(&mut rng);
         let retention = rng.choice([Retention::Limits, Retention::Interest, Retention::WorkQueue]);
+        let mut jetstream = JetStream::new(retention.unwrap());
+        jetstream.caps = scenario::caps(&mut rng, jetstream.retention);
         Self {
             now: START,
             checker: Checker::new(&policy, START),
             fingerprint: Fingerprint::default(),
             policy,
-            jetstream: JetStream::new(retention.unwrap()),
+            jetstream,
             gateways: Vec::new(),
             workers: Vec::new(),
             flushed_consumer: None,
@@ -76,6 +80,7 @@ impl World {
             skews: [0; 2],
             clock: Clock::new(START),
             sessions: 0,
+            false_causes: 0,
             steady_millis: None,
             calm_from: START + Duration::from_secs(rng.u64(2..40)),
             loss: rng.choice([0.0, 0.01, 0.05, 0.15]).unwrap(),
@@ -92,6 +97,7 @@ impl World {
         let mut world = Self::new(seed, false);
         change(&mut world.policy);
         world.checker = Checker::new(&world.policy, START);
+        world.jetstream.caps = Default::default();
         (world.jetstream.retention, world.calm_from) = (retention, START);
         world.start_gateway();
         world.add_worker();
@@ -200,6 +206,7 @@ impl World {
     fn look(&mut self) {
         self.checker.on_status(self.now, self.status());
         self.check_answers();
+        self.check_cause();
         if self.rng.bool() {
             self.flushed_consumer.clone_from(&self.jetstream.consumer);
         }

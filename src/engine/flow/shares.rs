@@ -35,7 +35,7 @@ impl Window {
     /// That of all tenants together.
     pub fn whole(policy: &Policy, table: &Table) -> Self {
         let park_after = policy
-            .park_after
+            .park_threshold()
             .unwrap_or(PARK_AFTER)
             .min(policy.max_waiting);
         Self {

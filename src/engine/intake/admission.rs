@@ -1,5 +1,6 @@
 //! Opens each message in the ledger once, and recognises those that come again.
 
+use super::keep_alive::MAX_NAK;
 use crate::{
     engine::{
         commit::Effect,
@@ -118,6 +119,29 @@ pub(super) fn readmit(
         cx.after_commit(Effect::Settle(to, Reply::Ack));
     }
     Ok(())
+}
+
+/// Takes a schedule, which is not to be run: the server publishes a copy when it is due. Where an
+/// ack `deletes`, it would cancel that.
+pub(super) fn pass_schedule(
+    cx: &mut Context<'_>,
+    position: Position,
+    consumer_sequence: u64,
+    deletes: bool,
+) {
+    if position.sequence > cx.state().admitted_to() {
+        cx.ledger.pass_over(position);
+    }
+    let reply = if deletes {
+        Reply::Nak(MAX_NAK)
+    } else {
+        Reply::Ack
+    };
+    let to = Coordinates {
+        sequence: position.sequence,
+        consumer_sequence,
+    };
+    cx.after_commit(Effect::Settle(to, reply));
 }
 
 /// Whether the ledger shows that a message which is not open has been open before.

@@ -70,6 +70,11 @@ impl Arrivals {
         }
     }
 
+    /// Whether every delivery up to this one has arrived.
+    pub fn has_seen(&self, consumer_sequence: u64) -> bool {
+        consumer_sequence <= self.seen
+    }
+
     /// Returns whether a check is to be sent now. With `is_urgent`, acks wait for one.
     pub fn start_check(&mut self, now: Time, is_urgent: bool) -> bool {
         let is_due = self.checking.is_none() && (is_urgent || now >= self.next_check);

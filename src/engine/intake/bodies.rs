@@ -3,6 +3,7 @@
 
 use std::{ops::RangeInclusive, time::Duration};
 
+use super::recalls::Recalls;
 use crate::{
     engine::{
         context::Context,
@@ -26,6 +27,7 @@ const MAX_BATCHES: usize = 2;
 #[derive(Default)]
 pub struct BodyReader {
     reading: Transfers,
+    pub recalls: Recalls,
     batches: usize,
     /// No request starts before this.
     resume: Time,
@@ -95,6 +97,8 @@ impl BodyReader {
                 }
                 bytes += size;
                 batch.push(ParkedBody { position, copy });
+            } else if self.recalls.add(cx, table, position) {
+                // It comes as a delivery.
             } else if self.reading.start(position, size) {
                 cx.act(Action::Fetch(position));
             } else {

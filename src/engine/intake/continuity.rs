@@ -59,6 +59,8 @@ pub(super) struct Doubts {
     differs_at: Option<u64>,
     /// The mark has gone back, and the consumer has yet to.
     is_consumer_ahead: bool,
+    /// This engine has deleted the consumer, and the new one has yet to come as far as the mark.
+    is_remaking: bool,
 }
 
 fn owns_consumer(state: &State, view: &View) -> bool {
@@ -89,6 +91,10 @@ impl Doubts {
         self.is_consumer_ahead
     }
 
+    pub fn note_remaking(&mut self) {
+        self.is_remaking = true;
+    }
+
     pub fn note_consumer_gone(&mut self) {
         self.is_consumer_ahead = false;
     }
@@ -112,6 +118,7 @@ impl Doubts {
             .consumer
             .as_ref()
             .is_none_or(|c| c.delivered >= mark.sequence);
+        self.is_remaking &= view.consumer.is_none() || !has_come_as_far;
         let only_says_where_to_start =
             mark.sequence == 0 || (state.counts.received == 0 && !is_restored);
 
@@ -123,6 +130,14 @@ impl Doubts {
             }
             _ if view.last_sequence < mark.sequence => self.note_difference(view.last_sequence + 1),
             None if only_says_where_to_start => return Finding::Same,
+            // A search could close a leaf link. A work queue delivers all that it holds, so a message
+            // that is not the ledger's still shows.
+            None if view.may_hold_large
+                && !self.is_unproven
+                && ((is_ours && has_come_as_far) || (self.is_remaking && !is_restored)) =>
+            {
+                return Finding::Same;
+            }
             None if is_ours && has_come_as_far && !self.is_unproven => {
                 return Finding::NeedsSearch(spot_check(state, view));
             }
@@ -257,6 +272,9 @@ impl Doubts {
         let (mut continuity, stamp) = (cx.state().continuity.clone(), cx.rng.u64(1..));
         continuity.unreadable.retain(|&kept| kept <= proven);
         continuity.exempt_up_to = continuity.exempt_up_to.min(proven);
+        continuity.missed_up_to = view
+            .first
+            .map_or(view.last_sequence, |first| first.sequence - 1);
         (continuity.stamp, continuity.former_stamp) = (stamp, view.stamp().unwrap_or(stamp));
         cx.ledger.rewind(proven, mark, continuity);
         Ok(Some(orphans.len()))

@@ -16,7 +16,7 @@ use crate::{
 /// A third of the consumer's ack wait.
 const IN_PROGRESS_EVERY: Duration = Duration::from_secs(10);
 /// A message that waits longer is naked again when it returns. The server's sums must not overflow.
-const MAX_NAK: Duration = Duration::from_secs(7 * 24 * 3600);
+pub(super) const MAX_NAK: Duration = Duration::from_secs(7 * 24 * 3600);
 
 #[derive(Default)]
 pub struct KeepAlive {
@@ -37,6 +37,9 @@ impl KeepAlive {
         let entries = open.map(|(&position, _)| (position, &table[position]));
         // In-progress would cut a nak's delay short.
         let held = entries.filter(|(_, entry)| entry.phase.delayed_until().is_none());
+        // One that cannot be read has to be delivered again.
+        let held =
+            held.filter(|(_, entry)| entry.body.is_some() || cx.policy.caps.can_read(entry.size));
         let held: Vec<_> = held
             .map(|(position, entry)| entry.coordinates(position))
             .collect();

@@ -6,13 +6,20 @@
 use std::time::Duration;
 
 use crate::{
-    engine::{context::Context, io::Action, leases::Credit, scheduler::Scheduler},
+    engine::{
+        context::Context,
+        io::{Action, Obstacle},
+        leases::Credit,
+        scheduler::Scheduler,
+    },
     model::Time,
 };
 
 /// The server sends a heartbeat every second on a pull that has nothing.
 const SILENCE: Duration = Duration::from_millis(2500);
 const MAX_BATCH: usize = 2048;
+/// About what a message takes in the ledger, from its admission to its end.
+const LEDGER_BYTES: u64 = 256;
 
 /// How many messages may come in now.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -33,7 +40,7 @@ impl Room {
         let unused = policy.capacity().saturating_sub(live.open());
         let left = (policy.max_waiting as usize).saturating_sub(scheduler.waiting(cx.state()));
         // Topping up a few at a time would cost a request for every few messages.
-        let wanted = if policy.tenant.is_some() {
+        let wanted = if policy.tenant.is_some() && cx.ledger.tight().is_none() {
             let left = left.min(policy.max_unparked().saturating_sub(live.waiting));
             Some(left.min(MAX_BATCH))
         } else {
@@ -45,10 +52,15 @@ impl Room {
         let is_full =
             left == 0 || live.waiting >= policy.max_unparked() || !table.has_room_for_bodies();
         let most_open = policy.max_in_flight as usize + policy.max_waiting as usize;
+        // What is admitted must be able to end on a part of the reserve.
+        let affordable = cx.ledger.tight().map_or(usize::MAX, |spare| {
+            ((spare.target / 4 / LEDGER_BYTES).max(16) as usize)
+                .saturating_sub(live.due + live.leased)
+        });
         Self {
             for_pull: wanted
                 .filter(|_| !is_full)
-                .map_or(0, |wanted| wanted.min(unused)),
+                .map_or(0, |wanted| wanted.min(unused).min(affordable)),
             for_scan: unused.min(most_open.saturating_sub(live.open() + cx.state().packed.len())),
         }
     }
@@ -65,6 +77,8 @@ pub(super) struct Pulls {
     /// The number of the latest pull.
     number: u64,
     open: Option<Pull>,
+    /// What has gone wrong with the pulls since one was last answered.
+    trouble: Option<Obstacle>,
 }
 
 impl Pulls {
@@ -74,7 +88,8 @@ impl Pulls {
 
     pub fn poll(&mut self, cx: &mut Context<'_>, room: usize) {
         if self.open.is_none() && room > 0 {
-            let batch = room.min(MAX_BATCH);
+            let cap = cx.policy.caps.batch.map_or(MAX_BATCH, |cap| cap as usize);
+            let batch = room.min(MAX_BATCH).min(cap);
             self.number += 1;
             self.open = Some(Pull {
                 left: batch,
@@ -87,7 +102,16 @@ impl Pulls {
         }
     }
 
+    pub fn trouble(&self) -> Option<&Obstacle> {
+        self.trouble.as_ref()
+    }
+
+    pub fn on_failed(&mut self, trouble: Obstacle) {
+        self.trouble = Some(trouble);
+    }
+
     pub fn on_delivery(&mut self, now: Time) {
+        self.trouble.take();
         if let Some(pull) = &mut self.open {
             (pull.left, pull.deadline) = (pull.left - 1, now + SILENCE);
         }
@@ -96,7 +120,7 @@ impl Pulls {
 
     pub fn on_heartbeat(&mut self, now: Time, number: u64) {
         if let Some(pull) = self.open.as_mut().filter(|_| number == self.number) {
-            pull.deadline = now + SILENCE;
+            (pull.deadline, self.trouble) = (now + SILENCE, None);
         }
     }
 

@@ -19,6 +19,7 @@ use super::{
     continuity::{Doubts, Finding},
     floor::Floor,
     lag::Lag,
+    missed::Missed,
     pull::{Pulls, Room},
     scan::Scan,
     search::Search,
@@ -29,17 +30,20 @@ use crate::{
         commit::Effect,
         context::Context,
         io::{
-            Action, ConsumerChange, Coordinates, Note, Obstacle, Probe, ProbeError, Pulled, Read,
-            Reply, Round, Scanned, View,
+            Action, ConsumerChange, ConsumerView, Coordinates, Note, Obstacle, Probe, ProbeError,
+            Pulled, Read, Reply, Round, Scanned, View,
         },
     },
-    model::{Start, Time, subjects},
+    model::{Message, Start, Time, subjects},
     proto::store::Position,
 };
 
 /// Between the probes of two rounds, so that a lasting fault is not a busy loop.
 const ROUND_GAP: Duration = Duration::from_millis(50);
 const RETRY: Duration = Duration::from_millis(500);
+/// Deliveries that go astray again within this time of a new consumer, with none admitted, are
+/// taken for a message that the client cannot parse.
+const REMAKE_EVERY: Duration = Duration::from_secs(5);
 
 enum Step {
     /// For a commit, or for the answer to a change of the consumer.
@@ -68,6 +72,12 @@ pub struct ConsumerSync {
     doubts: Doubts,
     lag: Lag,
     floor: Floor,
+    missed: Missed,
+    /// What kept the consumer from delivering, at the last look.
+    hindrance: Option<Obstacle>,
+    has_schedules: bool,
+    /// When the consumer was last made anew in place of a scan, and the high-water mark then.
+    remade: Option<(Time, u64)>,
     /// No round starts before `begin`.
     has_begun: bool,
 }
@@ -89,6 +99,10 @@ impl ConsumerSync {
             doubts: Doubts::default(),
             lag: Lag::default(),
             floor: Floor::default(),
+            missed: Missed::default(),
+            hindrance: None,
+            has_schedules: false,
+            remade: None,
             has_begun: false,
         }
     }
@@ -126,6 +140,11 @@ impl ConsumerSync {
 
     pub fn trouble(&self) -> Option<&Obstacle> {
         self.trouble.as_ref()
+    }
+
+    /// What is known to keep the consumer from delivering.
+    pub fn hindrance(&self) -> Option<&Obstacle> {
+        self.hindrance.as_ref().or(self.pulls.trouble())
     }
 
     pub fn backlog(&self) -> u64 {
@@ -227,12 +246,21 @@ impl ConsumerSync {
     /// Starts a new round if the pull has been silent for too long.
     pub fn fire_timers(&mut self, cx: &mut Context<'_>) {
         if self.pulls.deadline() <= cx.now {
+            self.pulls.on_failed(Obstacle::PullsUnanswered);
             self.restart(cx);
         }
     }
 
     /// Sends the request that the round needs next.
     pub fn poll(&mut self, cx: &mut Context<'_>, room: Room) {
+        let is_search = matches!(self.step, Step::Searching(..));
+        // The next message may be too large to read.
+        let most = cx
+            .policy
+            .caps
+            .readable_bytes
+            .and(self.remade)
+            .map_or(Scan::MAX_READ, |_| 1);
         let (range, limit, time_of) = match &mut self.step {
             Step::Resting if cx.now >= self.not_before => return self.probe(cx),
             Step::Flowing(arrivals) => {
@@ -245,7 +273,7 @@ impl ConsumerSync {
             Step::Searching(search, _) => (search.range(), Search::MAX_READ, None),
             Step::Scanning(scan) if room.for_scan > 0 => (
                 scan.range(),
-                room.for_scan.min(Scan::MAX_READ),
+                room.for_scan.min(most),
                 high_water_sequence(cx),
             ),
             // No read is coming whose probe would let the acks go.
@@ -253,7 +281,13 @@ impl ConsumerSync {
             _ => return,
         };
         self.is_reading = true;
-        let (round, filter) = (self.round, subjects::cover(cx.state().subjects()));
+        let (round, own) = (self.round, cx.state().subjects());
+        // A search also looks at what has taken the place of one of our messages.
+        let filters = if is_search {
+            vec![subjects::cover(own)]
+        } else {
+            own.to_vec()
+        };
         let then = Probe {
             time_of,
             standby: true,
@@ -263,7 +297,7 @@ impl ConsumerSync {
             round,
             range,
             limit,
-            filter,
+            filters,
             then,
         });
     }
@@ -307,6 +341,8 @@ impl ConsumerSync {
             }
         };
         self.acks.set_deletes(!view.keeps_messages);
+        self.has_schedules = view.has_schedules;
+        self.hindrance = view.consumer.as_ref().and_then(hindrance);
         match (&self.step, cx.state().high_water) {
             (Step::Flowing(_), _) => self.on_checked(cx, &view),
             (Step::Probing, None) => self.start_ledger(cx, &view),
@@ -360,11 +396,17 @@ impl ConsumerSync {
     pub fn on_delivered(&mut self, cx: &mut Context<'_>, inlet: &mut impl Inlet, pulled: Pulled) {
         self.pulls.on_delivery(cx.now);
         self.backlog = pulled.pending;
+        self.hindrance.take();
         self.take(cx, inlet, pulled);
     }
 
     pub fn on_pull_alive(&mut self, now: Time, number: u64) {
         self.pulls.on_heartbeat(now, number);
+    }
+
+    pub fn on_pull_refused(&mut self, cx: &mut Context<'_>, why: String) {
+        self.pulls.on_failed(Obstacle::PullsRefused(why));
+        self.restart(cx);
     }
 
     pub fn on_pull_ended(&mut self, number: u64) {
@@ -379,6 +421,7 @@ impl ConsumerSync {
             Ok(FirstStep::StartAfter(sequence)) => {
                 consumer::adopt_subjects(cx);
                 self.lag.settle(cx.ledger, view.delivered());
+                Missed::start(cx, view);
                 cx.ledger
                     .set_high_water(Position::new(sequence, view.now.0));
                 consumer::follow_stamp(cx, view.stamp());
@@ -415,6 +458,7 @@ impl ConsumerSync {
                 Ok(None) => self.restart(cx),
                 Ok(Some(open)) => {
                     self.floor.rewind(cx.state().admitted_to());
+                    self.missed = Missed::default();
                     self.lag.settle(cx.ledger, view.delivered());
                     cx.after_commit(Effect::DropHeldAcks);
                     cx.note(Note::StreamRecreated { open });
@@ -451,7 +495,12 @@ impl ConsumerSync {
         } else if self.acks.deletes() && admission::note_repeated_span(cx, found) {
             // The span must be in the ledger before the consumer moves on, and shows it no more.
             self.restart(cx);
+        } else if self.should_remake(cx, view, found) {
+            self.remade = Some((cx.now, cx.state().admitted_to()));
+            self.doubts.note_remaking();
+            self.change_consumer(cx, ConsumerChange::MakeWay);
         } else {
+            self.missed.look(cx.state(), view, true);
             (self.step, self.trouble) = (Step::Scanning(Scan::new(cx.state(), found)), None);
             self.floor.on_found(found);
             self.acks.confirm(cx);
@@ -459,6 +508,37 @@ impl ConsumerSync {
             self.end_reading_if_done(cx, inlet);
         }
         Ok(())
+    }
+
+    /// A scan could come upon a message that is too large to read. A new consumer of a work queue
+    /// delivers again all that has gone astray.
+    fn should_remake(&self, cx: &Context<'_>, view: &View, consumer: &ConsumerView) -> bool {
+        let mark = cx.state().admitted_to();
+        let was_in_vain = (self.remade)
+            .is_some_and(|(time, then)| then == mark && cx.now.since(time) < REMAKE_EVERY);
+        view.may_hold_large && consumer.delivered > mark && !was_in_vain
+    }
+
+    fn is_schedule(&self, cx: &Context<'_>, message: &Message) -> bool {
+        // 0.1.0 may have admitted it.
+        self.has_schedules && message.is_schedule() && !cx.state().is_open(message.position)
+    }
+
+    /// Takes a message above the high-water mark. Returns whether it could.
+    fn admit(
+        &mut self,
+        cx: &mut Context<'_>,
+        inlet: &mut impl Inlet,
+        message: Message,
+        consumer_sequence: u64,
+        unreadable: Option<&str>,
+    ) -> bool {
+        self.missed.before(cx, message.position.sequence);
+        if self.is_schedule(cx, &message) {
+            admission::pass_schedule(cx, message.position, consumer_sequence, self.acks.deletes());
+            return true;
+        }
+        admission::admit(cx, inlet, message, consumer_sequence, unreadable).is_ok()
     }
 
     fn wanted_floor(&mut self, cx: &Context<'_>, view: &View) -> Option<u64> {
@@ -486,7 +566,7 @@ impl ConsumerSync {
                 let position = message.position;
                 scan.pass(position.sequence);
                 if is_ours && position.sequence <= *scan.range().end() {
-                    if admission::admit(cx, inlet, message, 0, unreadable).is_err() {
+                    if !self.admit(cx, inlet, message, 0, unreadable) {
                         self.restart(cx);
                     }
                     if cx.state().open.get(position).is_some() {
@@ -517,6 +597,7 @@ impl ConsumerSync {
                     return self.restart(cx);
                 }
                 self.step = Step::Flowing(Arrivals::new(cx.now, scan.consumer_sequence()));
+                self.missed.count(cx);
                 for pulled in self.held.take() {
                     self.take(cx, inlet, pulled);
                 }
@@ -533,7 +614,12 @@ impl ConsumerSync {
         let is_in_step = match arrivals.judge(cx.state(), &pulled) {
             Arrival::New => {
                 self.acks.confirm(cx);
-                admission::admit(cx, inlet, pulled.message, pulled.consumer_sequence, None).is_ok()
+                self.admit(cx, inlet, pulled.message, pulled.consumer_sequence, None)
+            }
+            Arrival::Again { after_gap } if self.is_schedule(cx, &pulled.message) => {
+                let (position, deletes) = (pulled.message.position, self.acks.deletes());
+                admission::pass_schedule(cx, position, pulled.consumer_sequence, deletes);
+                !after_gap
             }
             Arrival::Again { after_gap } => {
                 admission::readmit(cx, inlet, pulled).is_ok() && !after_gap
@@ -558,6 +644,10 @@ impl ConsumerSync {
             && consumer::is_as_wanted(cx.facts(), found, floor)
             && let Some(is_regular) = arrivals.end_check(cx.now, cx.state(), view, found)
         {
+            if arrivals.has_seen(found.consumer_sequence) {
+                self.missed.look(cx.state(), view, false);
+                self.missed.count(cx);
+            }
             self.backlog = found.pending;
             self.acks.confirm(cx);
             admission::forget_passed_spans(cx, found.ack_floor);
@@ -567,6 +657,14 @@ impl ConsumerSync {
         } else {
             self.restart(cx);
         }
+    }
+}
+
+fn hindrance(consumer: &ConsumerView) -> Option<Obstacle> {
+    let is_full = consumer.unacked >= consumer.max_ack_pending as u64;
+    match consumer.is_paused {
+        true => Some(Obstacle::ConsumerPaused),
+        false => is_full.then_some(Obstacle::ConsumerFull(consumer.unacked)),
     }
 }
 

@@ -27,7 +27,9 @@ pub enum Event {
     PullAlive(u64),
     /// That pull has expired, or has reached its limit in bytes.
     PullEnded(u64),
-    /// A reconnect, a leader change or a refused pull: deliveries may have gone astray.
+    /// A limit has refused a pull. It has the server's words.
+    PullRefused(String),
+    /// A reconnect or a leader change: deliveries may have gone astray.
     Disturbed,
     Probed(Round, Result<Box<View>, ProbeError>),
     ConsumerChanged(Round, Result<(), String>),
@@ -71,7 +73,8 @@ pub enum Action {
         round: Round,
         range: RangeInclusive<u64>,
         limit: usize,
-        filter: String,
+        /// None means all subjects.
+        filters: Vec<String>,
         then: Probe,
     },
     /// Read this very message, from its repair's source if it is in one. Answered with
@@ -131,6 +134,8 @@ pub enum Note {
     StreamRecreated {
         open: usize,
     },
+    /// The stream has removed so many messages before they were admitted.
+    Missed(u64),
     LedgerPurged,
     /// By so many messages, which is few enough to go on.
     LedgerBehind {

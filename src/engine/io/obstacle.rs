@@ -34,8 +34,11 @@ pub enum Obstacle {
     StreamRecreated(Reset),
 
     ConsumerRefused(String),
-    /// The consumer delivers nothing, though it has messages and there is room for them.
-    ConsumerSilent,
+    /// The consumer awaits so many acks, which is its limit.
+    ConsumerFull(u64),
+    ConsumerPaused,
+    PullsRefused(String),
+    PullsUnanswered,
     /// `subjects` is wider than before, on a work queue.
     SubjectsWidened,
     /// The new `subjects` leave out so many open messages, which an interest stream would delete.

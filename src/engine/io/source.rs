@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::{
-    model::{Message, Time},
+    model::{Caps, Message, Time},
     proto::store::Position,
 };
 
@@ -79,6 +79,14 @@ pub struct View {
     pub consumer: Option<ConsumerView>,
     /// The stamp of the standby, if there is one. See [`ConsumerChange::MakeWay`].
     pub standby: Option<u64>,
+    pub caps: Caps,
+    /// It may hold a message above `caps.readable_bytes` now, so `time_of` has not been looked for.
+    pub may_hold_large: bool,
+    pub has_schedules: bool,
+    /// The consumer's filter takes every message of the stream.
+    pub is_whole: bool,
+    /// Messages may be missing between others, though nothing has gone wrong.
+    pub has_holes: bool,
 }
 
 impl View {
@@ -111,6 +119,8 @@ pub struct ConsumerView {
     /// Zero if it has none.
     pub stamp: u64,
     pub parked_from: Option<u64>,
+    /// In JetStream, by somebody else.
+    pub is_paused: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

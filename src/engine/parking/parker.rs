@@ -10,7 +10,7 @@ use crate::{
         intake::ConsumerSync,
         io::{Action, Reply},
         scheduler::{SLICE, Scheduler},
-        table::{Parking, Table},
+        table::{Entry, Parking, Table},
     },
     model::Time,
     proto::store::Position,
@@ -39,21 +39,22 @@ impl Parker {
             .live
             .waiting
             .saturating_sub(copies.under_way());
-        let excess = unpacked.saturating_sub(cx.policy.park_after.unwrap_or(u32::MAX) as usize);
+        let excess =
+            unpacked.saturating_sub(cx.policy.park_threshold().unwrap_or(u32::MAX) as usize);
         if excess == 0 || cx.now < self.resume || cx.is_halted() || cx.ledger.is_congested() {
             return false;
         }
         let needs_copies = consumer.do_acks_delete();
-        let may_park = consumer.is_verified() && (!needs_copies || copies.has_room(cx.now));
-        let chosen = last_to_run(
-            scheduler.table(),
-            excess.min(SLICE),
-            |parking| match parking {
+        let may_park = consumer.is_verified()
+            && cx.ledger.tight().is_none()
+            && (!needs_copies || copies.has_room(cx.now));
+        let chosen = last_to_run(scheduler.table(), excess.min(SLICE), |entry| {
+            match entry.parking {
                 Parking::Parked(_) => true,
-                Parking::Unparked => may_park,
+                Parking::Unparked => may_park && cx.policy.caps.can_read(entry.size),
                 Parking::Copying | Parking::Unfit => false,
-            },
-        );
+            }
+        });
         let (mut moved, mut has_packed) = (0, false);
         for position in chosen {
             let entry = &scheduler.table()[position];
@@ -100,9 +101,9 @@ impl Parker {
 
 /// Takes from the larger of two groups: the delayed messages, the latest due first, and those that
 /// wait behind others, the newest first. Returns them oldest first.
-fn last_to_run(table: &Table, wanted: usize, is_fit: impl Fn(Parking) -> bool) -> Vec<Position> {
+fn last_to_run(table: &Table, wanted: usize, is_fit: impl Fn(&Entry) -> bool) -> Vec<Position> {
     let index = table.index();
-    let is_fit = |position: &Position| position.is_live() && is_fit(table[*position].parking);
+    let is_fit = |position: &Position| position.is_live() && is_fit(&table[*position]);
     let mut delayed = index
         .delayed
         .iter()

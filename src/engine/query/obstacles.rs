@@ -52,7 +52,7 @@ impl<'a> Queries<'a> {
         let is_needed = self
             .facts
             .policy
-            .park_after
+            .park_threshold()
             .is_some_and(|after| waiting > after as usize);
         self.copies.trouble().filter(|_| is_needed)
     }
@@ -138,7 +138,7 @@ impl<'a> Queries<'a> {
         } else if index.live.waiting >= policy.max_unparked() {
             Obstacle::MaxUnparked
         } else {
-            Obstacle::ConsumerSilent
+            self.consumer.hindrance()?.clone()
         })
     }
 

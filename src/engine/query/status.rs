@@ -32,7 +32,6 @@ pub struct Status<'a> {
     /// The ids of the repairs that run.
     pub repairs: Vec<&'a str>,
     pub failed_attempts: u64,
-    pub parked: usize,
     pub tenants: usize,
     pub held_tenants: usize,
     pub breaker: Option<BreakerState>,
@@ -57,6 +56,10 @@ pub enum Condition<'a> {
     ParkingFails(&'a str),
     /// So many workers are fed less.
     Throttled(usize),
+    /// It reads the stream for messages whose deliveries went astray.
+    Scanning,
+    /// So many messages that are too large to read are to be delivered again.
+    Recalling(usize),
     /// So many messages wait for a lock.
     Queued(usize),
     Flowing,
@@ -108,7 +111,6 @@ impl<'a> Queries<'a> {
             oldest_open_age: self.oldest_open().map(|since| self.facts.now.since(since)),
             repairs: state.repairs.values().map(|repair| &*repair.id).collect(),
             failed_attempts: self.outcomes.tally().failed_attempts,
-            parked: self.scheduler.parked(state),
             tenants,
             held_tenants,
             breaker: self.flow.breaker(),
@@ -169,6 +171,10 @@ impl<'a> Queries<'a> {
             Condition::ParkingFails(why)
         } else if let throttled @ 1.. = self.throttled_workers() {
             Condition::Throttled(throttled)
+        } else if self.consumer.is_scanning() {
+            Condition::Scanning
+        } else if !self.bodies.recalls.is_empty() {
+            Condition::Recalling(self.bodies.recalls.len())
         } else if delayed > 0 {
             let next = index.delayed.first().map_or(Time::NEVER, |&(due, _)| due);
             Condition::Delayed {

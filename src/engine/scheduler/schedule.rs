@@ -219,10 +219,6 @@ impl Scheduler {
         self.table.index().live.waiting + state.packed.len() + state.holds.len()
     }
 
-    pub fn parked(&self, state: &State) -> usize {
-        self.table.index().parked + state.packed.len()
-    }
-
     /// How many live messages lack only their turn.
     pub fn without_turn(&self) -> usize {
         self.table.index().without_turn.len() + self.lot().runnable()

@@ -30,8 +30,6 @@ pub struct Index {
     /// Of those: the ones whose dead letter is on its way.
     pub dying: usize,
     pub key_room_taken: usize,
-    /// Those that are parked and have an entry.
-    pub parked: usize,
     pub live_delayed: usize,
     pub live_due_bytes: usize,
     /// Of the bodies of messages that are not leased, and of those that are.
@@ -115,7 +113,6 @@ impl Index {
     ) {
         let count = |total: &mut usize, n| *total = if ADD { *total + n } else { *total - n };
         count(&mut self.key_room_taken, entry.has_key_room.into());
-        count(&mut self.parked, entry.is_parked().into());
         let is_live = position.is_live();
         let share = if is_live {
             &mut self.live

@@ -57,6 +57,9 @@ pub fn read_answer<T: DeserializeOwned>(answer: &[u8]) -> Result<T, Error> {
     let strange = |_| Error::other("the answer was not one of JetStream's");
     match serde_json::from_slice(answer).map_err(strange)? {
         Envelope { error: None } => serde_json::from_slice(answer).map_err(strange),
+        Envelope { error: Some(error) } if error.err_code.is_passing() => Err(Error::Busy(
+            format!("{} (error {})", error.description, error.err_code),
+        )),
         Envelope { error: Some(error) } => Err(Error::Api {
             code: error.err_code,
             description: error.description,

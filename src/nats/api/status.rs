@@ -1,4 +1,5 @@
-//! What the server says only in words: why a pull has ended, and that a permission is lacking.
+//! What the server says only in words: why a pull has ended, that a permission is lacking, and
+//! how high a limit is.
 
 use async_nats::{Message, StatusCode};
 
@@ -32,4 +33,14 @@ impl PullStatus {
 /// Whether an `-ERR` line, which has no code, says that the user lacks a permission.
 pub fn is_refused_permission(complaint: &str) -> bool {
     complaint.to_lowercase().contains("permissions violation")
+}
+
+/// The number at the end of a refusal such as "max ack pending exceeds system limit of 1000".
+pub fn limit_in(description: &str) -> Option<u32> {
+    description.rsplit(' ').next()?.parse().ok()
+}
+
+/// Whether a pull has been cut short by a limit, as in "Exceeded MaxWaiting".
+pub fn is_refused_pull(description: &str) -> bool {
+    description.starts_with("Exceeded")
 }

@@ -1,15 +1,20 @@
 //! A stream's configuration.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::values::is_unset;
+use crate::config::Placement;
 
 /// For a limit on bytes or messages. The server reads zero in the same way.
 pub const NO_LIMIT: i64 = -1;
 
 /// What the descriptions of Ackgate's own streams start with, under any prefix.
 const OWN_STREAM: &str = "Ackgate's own:";
+/// The key of the metadata of a stream whose `max_bytes` is raised whenever it is full.
+const GROWS: &str = "ackgate.grows";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -46,9 +51,34 @@ pub struct StreamConfig {
     pub mirror: Option<Origin>,
     #[serde(skip_serializing_if = "is_unset")]
     pub sources: Vec<Origin>,
+    #[serde(skip_serializing_if = "is_unset")]
+    pub max_consumers: i64,
+    #[serde(skip_serializing_if = "is_unset")]
+    pub max_msg_size: i64,
+    #[serde(skip_serializing_if = "is_unset")]
+    pub allow_msg_schedules: bool,
+    #[serde(skip_serializing_if = "is_unset")]
+    pub placement: Option<Placement>,
+    #[serde(skip_serializing_if = "is_unset")]
+    pub consumer_limits: ConsumerLimits,
+    #[serde(skip_serializing_if = "is_unset")]
+    pub metadata: BTreeMap<String, String>,
     /// All other fields, which are only sent back.
     #[serde(flatten)]
     pub unknown: Map<String, Value>,
+}
+
+/// What a stream fills in for its consumers, and allows them at most. Zero means no limit.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ConsumerLimits {
+    /// In nanoseconds.
+    #[serde(skip_serializing_if = "is_unset")]
+    pub inactive_threshold: u64,
+    #[serde(skip_serializing_if = "is_unset")]
+    pub max_ack_pending: i64,
+    #[serde(flatten)]
+    unknown: Map<String, Value>,
 }
 
 /// A stream from which another stream copies messages.
@@ -102,6 +132,16 @@ impl StreamConfig {
             storage: Some(Storage::File),
             ..Self::default()
         }
+    }
+
+    /// Gives it a `max_bytes` that is raised whenever it is full. Nothing in it is ever pushed out.
+    pub fn start_at(&mut self, bytes: u64) {
+        (self.max_bytes, self.max_msgs, self.discard) = (bytes as i64, 0, Some(Discard::New));
+        self.metadata.insert(GROWS.into(), "true".into());
+    }
+
+    pub fn grows(&self) -> bool {
+        self.max_bytes > 0 && self.metadata.contains_key(GROWS)
     }
 
     pub fn is_own(&self) -> bool {

@@ -58,6 +58,15 @@ pub struct StreamInfo {
     /// Only with [`Detail::Subjects`].
     #[serde(default)]
     pub total: u64,
+    #[serde(default)]
+    pub cluster: Cluster,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Cluster {
+    /// Empty on a single server.
+    pub name: String,
 }
 
 #[derive(Debug, Default, Deserialize)]

@@ -1,5 +1,8 @@
 //! Names a subscription's consumer, and asks the server about it.
 
+use std::sync::Arc;
+
+use super::settings::Granted;
 use crate::{
     model::Policy,
     nats::{
@@ -13,13 +16,18 @@ use crate::{
 pub struct Consumer {
     pub source: Source,
     name: String,
+    pub(super) granted: Arc<Granted>,
 }
 
 impl Consumer {
     pub fn new(link: Link, subscription: &str, policy: &Policy) -> Self {
         let name = link.names.consumer(subscription, policy);
-        let source = Source::new(link, &policy.stream);
-        Self { source, name }
+        let source = Source::of(link, policy);
+        Self {
+            source,
+            name,
+            granted: Arc::default(),
+        }
     }
 
     /// A second consumer, which holds an interest stream's messages while this one is made anew. No
@@ -28,6 +36,7 @@ impl Consumer {
         Self {
             source: self.source.clone(),
             name: format!("{}~standby", self.name),
+            granted: Arc::default(),
         }
     }
 
@@ -59,19 +68,5 @@ impl Consumer {
     pub async fn parked_from(&self) -> Result<Option<u64>, Error> {
         let info = unless(ErrorCode::STREAM_NOT_FOUND, self.info().await)?;
         Ok(info.flatten().and_then(|info| info.view().parked_from))
-    }
-
-    /// Why the consumer delivers nothing, if that is a missing permission or a pause.
-    pub async fn hindrance(&self) -> Option<String> {
-        if let Some(refusal) = self.link().refusal() {
-            return Some(refusal);
-        }
-        let is_paused = self.info().await.ok()??.paused;
-        is_paused.then(|| {
-            format!(
-                "the consumer {} is paused in JetStream; resume it there",
-                self.name
-            )
-        })
     }
 }

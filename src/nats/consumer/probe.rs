@@ -2,8 +2,9 @@
 
 use super::Consumer;
 use crate::{
-    engine::{Probe, ProbeError, View},
-    nats::{Error, ErrorCode, Get, Reader},
+    engine::{ConsumerView, Probe, ProbeError, View},
+    model::Caps,
+    nats::{Error, ErrorCode, Get, Reader, source::Way},
     proto::store::Position,
 };
 
@@ -24,8 +25,21 @@ impl Consumer {
             None => None,
         };
         // In this order, the stream reaches at least as far as the consumer has delivered.
-        let consumer = self.info().await?.map(|info| info.view());
+        let consumer = self.info().await?.map(|info| {
+            let view = info.view();
+            ConsumerView {
+                conforms: view.conforms && self.granted.has_filled(&info.config.rules),
+                ..view
+            }
+        });
         let stream = self.source.info().await?;
+        let (way, most) = (self.source.way_for(&stream), self.link().readable_bytes());
+        let is_wary = stream.is_work_queue()
+            && self.link().crosses_leaf()
+            && stream.allows_more_than(most as u64);
+        let is_whole = consumer
+            .as_ref()
+            .is_some_and(|own| stream.is_covered_by(&own.subjects));
         let readable = stream.check_readable(&self.link().names);
         readable.map_err(|why| ProbeError::Forbidden(why.into()))?;
         let state = &stream.state;
@@ -38,6 +52,15 @@ impl Consumer {
             now: stream.ts.max(state.last_ts),
             expired_before: stream.expired_before(),
             consumer,
+            caps: Caps {
+                readable_bytes: is_wary.then_some(most as u32),
+                ..self.granted.caps()
+            },
+            may_hold_large: way == Way::Warily,
+            has_schedules: stream.config.allow_msg_schedules,
+            is_whole,
+            has_holes: stream.config.max_msgs_per_subject > 0
+                || (state.num_deleted > 0 && !stream.is_work_queue()),
             ..View::default()
         });
         if let (Some(after), Some(consumer)) = (probe.delivered_after, &view.consumer) {
@@ -56,8 +79,8 @@ impl Consumer {
         if probe.standby && has_others && stream.has_interest_retention() {
             view.standby = self.standby().info().await?.map(|info| info.view().stamp);
         }
-        if let Some(sequence) = probe.time_of {
-            let raw = self.link().get(self.stream(), Get::At(sequence)).await?;
+        if let Some(sequence) = probe.time_of.filter(|_| !view.may_hold_large) {
+            let raw = self.source.get(way, Get::At(sequence)).await?;
             view.time_of = raw.map(|raw| raw.time);
         }
         if let Some(time) = probe.first_since {

@@ -1,10 +1,14 @@
 //! The settings that Ackgate needs of a consumer, written into its configuration and read back.
 
-use std::time::Duration;
+use std::{
+    sync::{Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
 
 use crate::{
     engine::{ConsumerSettings, ConsumerView},
-    nats::api::{ConsumerConfig, ConsumerInfo, DeliveryRules, NO_LIMIT},
+    model::Caps,
+    nats::api::{ConsumerConfig, ConsumerInfo, DeliveryRules, NO_LIMIT, Nanos},
 };
 
 /// Fixed: changing it would shift every running delay.
@@ -24,6 +28,49 @@ pub(super) fn required_rules() -> DeliveryRules {
         // A backoff list would distort the delays of our naks.
         backoff: None,
         ..DeliveryRules::default()
+    }
+}
+
+/// The rules that a server or a stream fills in, if they are unset: `max_batch` and
+/// `inactive_threshold`.
+type Filled = (Option<i64>, Option<Nanos>);
+
+fn filled(rules: &DeliveryRules) -> Filled {
+    (rules.max_batch, rules.inactive_threshold)
+}
+
+/// What the server has been found to allow the consumer. No request tells of all its limits, so they
+/// are learned from its answers: first the cap on pending acks, then what it has filled in.
+#[derive(Default)]
+pub(super) struct Granted(Mutex<(Option<u32>, Filled)>);
+
+impl Granted {
+    fn lock(&self) -> MutexGuard<'_, (Option<u32>, Filled)> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn set_pending_acks(&self, cap: u32) {
+        self.lock().0 = Some(cap);
+    }
+
+    /// Takes the rules that the server has made of `required_rules`.
+    pub fn set_filled(&self, rules: &DeliveryRules) {
+        self.lock().1 = filled(rules);
+    }
+
+    /// Whether it is the server that has set these, and not somebody else.
+    pub fn has_filled(&self, rules: &DeliveryRules) -> bool {
+        self.lock().1 == filled(rules)
+    }
+
+    pub fn caps(&self) -> Caps {
+        let (pending_acks, (batch, _)) = *self.lock();
+        let batch = batch.and_then(|batch| u32::try_from(batch).ok());
+        Caps {
+            pending_acks,
+            batch,
+            readable_bytes: None,
+        }
     }
 }
 
@@ -53,10 +100,16 @@ impl ConsumerInfo {
             _ => self.ack_floor.stream_seq.max(start.saturating_sub(1)),
         };
         let metadata = |key| config.metadata.as_ref()?.get(key);
+        let unfilled = DeliveryRules {
+            max_batch: None,
+            inactive_threshold: None,
+            ..config.rules.clone()
+        };
         ConsumerView {
+            is_paused: self.paused,
             subjects: config.subjects(),
             max_ack_pending: config.max_ack_pending.unwrap_or(0).max(0) as usize,
-            conforms: config.rules == required_rules(),
+            conforms: unfilled == required_rules(),
             delivered: self.delivered.stream_seq,
             consumer_sequence: self.delivered.consumer_seq,
             ack_floor,

@@ -8,7 +8,7 @@ use crate::{
         Error, ErrorCode,
         api::{
             AckPolicy, Action, ConsumerConfig, ConsumerInfo, CreateConsumer, DeleteConsumer,
-            ListConsumers,
+            ListConsumers, limit_in,
         },
         unless,
     },
@@ -93,7 +93,21 @@ impl Consumer {
             config: &config,
             action: Some(action),
         };
-        let view = self.link().call(request).await?.view();
+        let answer = self.link().call(request).await;
+        if let Err(Error::Api {
+            code: ErrorCode::TOO_MANY_PENDING_ACKS,
+            description,
+        }) = &answer
+            && let Some(cap) =
+                limit_in(description).filter(|&cap| (cap as usize) < settings.max_ack_pending)
+        {
+            // The engine learns of it with its next probe, and asks again.
+            self.granted.set_pending_acks(cap);
+            return Ok(());
+        }
+        let info = answer?;
+        self.granted.set_filled(&info.config.rules);
+        let view = info.view();
         // A server drops what it does not know without a word.
         if !view.conforms
             || view.subjects != settings.subjects

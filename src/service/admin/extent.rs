@@ -3,7 +3,7 @@
 
 use crate::{
     model::Time,
-    nats::{self, Link, Source},
+    nats::{self, Source},
     proto::store::Criteria,
     service::error::{Error, Refused},
     store::DeadLetters,
@@ -35,12 +35,11 @@ impl Extent {
 
     /// For a replay of the sequences `from` to `to`, where zero is no bound.
     pub async fn of_stream(
-        link: Link,
-        stream: &str,
+        source: Source,
         (from, to): (u64, u64),
         criteria: &Criteria,
     ) -> Result<Self, Error> {
-        let (source, stream) = (Source::new(link, stream), stream.to_owned());
+        let stream = source.stream().to_owned();
         let info = match source.readable().await {
             Ok(info) if info.deletes_settled() => {
                 let is_work_queue = info.is_work_queue();

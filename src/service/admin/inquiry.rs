@@ -22,7 +22,7 @@ impl Inquiry {
     pub fn new(call: &Call, handle: Handle) -> Self {
         let policy = handle.policy();
         Self {
-            source: Source::new(call.link(), &policy.stream),
+            source: Source::of(call.link(), &policy),
             letters: DeadLetters::new(call.link(), &call.name),
             copies: Copies::new(call.link(), &call.name),
             handle,

@@ -98,6 +98,7 @@ async fn with_body(
             message,
         });
     }
+    inquiry.source.check_browsable().await?;
     let message = match inquiry.source.fetch(sequence).await {
         Read::Found(message, _) if message.position == position => Some(message),
         Read::Failed(why) => return Err(Unavailable::Stream { why }.into()),

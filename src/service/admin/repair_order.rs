@@ -15,6 +15,7 @@ use crate::{
     engine::Reach,
     ledger::{Level, Stored},
     model::{Policy, RepairId, Selector},
+    nats::Source,
     proto::{
         api::{RedriveResponse, Repair, RepairOptions, RepairPlan},
         store::{RepairProgress, RepairRecord},
@@ -123,6 +124,7 @@ impl Order {
             format: RepairRecord::FIRST,
             subscription: self.subscription.clone(),
             stream: self.policy.stream.clone(),
+            api_prefix: self.policy.api_prefix.clone().unwrap_or_default(),
             subjects: self.policy.subjects.clone(),
             id_selector: self.policy.id.iter().map(Selector::to_string).collect(),
             criteria: Some(self.choice.filter.criteria.clone()),
@@ -138,7 +140,7 @@ impl Order {
                 Extent::of_letters(&DeadLetters::new(link, &self.subscription), criteria).await
             }
             Origin::Stream { from, to } => {
-                Extent::of_stream(link, &self.policy.stream, (from, to), criteria).await
+                Extent::of_stream(Source::of(link, &self.policy), (from, to), criteria).await
             }
         }
     }

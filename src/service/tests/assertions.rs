@@ -44,7 +44,7 @@ async fn a_failed_assertion_reloads_the_subscription_and_loses_nothing() {
         })
         .await;
 
-    let metrics = telemetry::scrape(true, &[BILLING.to_owned()].into(), &[]);
+    let metrics = telemetry::scrape(true, Default::default(), &[BILLING.to_owned()].into(), &[]);
     let counted = r#"ackgate_assertion_failures_total{subscription="billing"} 1"#;
     assert!(metrics.lines().any(|line| line == counted), "{metrics}");
 }

@@ -154,7 +154,7 @@ impl Collector {
         }
         let copied = records
             .link
-            .publish_if(raw.subject, raw.sequence, raw.payload);
+            .publish_if(records.write_to(raw.subject, raw.payload), raw.sequence);
         copied.await.map(drop)
     }
 }

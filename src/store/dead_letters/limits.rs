@@ -10,7 +10,7 @@ use tokio::{sync::MutexGuard, time::Instant};
 use super::DeadLetters;
 use crate::{
     model::DeadLetterPolicy,
-    nats::{Discard, Error, ErrorCode, NO_LIMIT, StreamConfig, nanos, unless},
+    nats::{Discard, Error, ErrorCode, NO_LIMIT, Source, StreamConfig, nanos, unless},
 };
 
 /// How long a count reads to catch up. The owner's collector does the rest.
@@ -19,7 +19,22 @@ const CATCH_UP_AFTER_REMOVALS: Duration = Duration::from_secs(3);
 
 impl DeadLetters {
     /// Creates the stream, or brings its limits up to date.
-    pub async fn configure(&self, policy: DeadLetterPolicy, source: &str) -> Result<(), Error> {
+    pub async fn configure(&self, policy: DeadLetterPolicy, source: &Source) -> Result<(), Error> {
+        let result = self.set_up(policy, source).await;
+        let refusal = result
+            .as_ref()
+            .err()
+            .filter(|error| matches!(error, Error::Api { .. }));
+        *self.shared.refusal.lock().await = refusal.cloned();
+        result
+    }
+
+    /// Why JetStream has last refused to set the stream up.
+    pub async fn refusal(&self) -> Option<Error> {
+        self.shared.refusal.lock().await.clone()
+    }
+
+    async fn set_up(&self, policy: DeadLetterPolicy, source: &Source) -> Result<(), Error> {
         let mut configured = self.configured.lock().await;
         if *configured == Some(policy) {
             return Ok(());
@@ -40,7 +55,11 @@ impl DeadLetters {
         };
         // The limit never goes below what is stored, or JetStream would drop letters to meet it.
         let limit = wanted.map(|bytes| bytes.max(info.state.bytes));
-        if (info.config.max_age, info.config.max_bytes) != (max_age, as_setting(limit)) {
+        let max_bytes = match limit {
+            None if info.config.grows() => info.config.max_bytes,
+            limit => as_setting(limit),
+        };
+        if (info.config.max_age, info.config.max_bytes) != (max_age, max_bytes) {
             if layout.floor.is_some() {
                 // The floor must not age out before the tombstones do.
                 self.change_floor(|_| {}).await?;
@@ -49,7 +68,7 @@ impl DeadLetters {
                 .records
                 .link
                 .update_stream(&self.records.stream, |config| {
-                    (config.max_age, config.max_bytes) = (max_age, as_setting(limit));
+                    (config.max_age, config.max_bytes) = (max_age, max_bytes);
                     // The window may not exceed `max_age`. Zero has the server choose.
                     config.duplicate_window = 0;
                 });

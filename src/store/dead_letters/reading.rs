@@ -152,10 +152,15 @@ impl DeadLetters {
             },
             position,
         ) = (self.content(letter).await?, letter.position());
+        let source = Source::at(
+            self.records.link.clone(),
+            &letter.api_prefix,
+            &letter.stream,
+        );
+        let size = letter.message.as_ref().map_or(0, |message| message.size);
         if (payload.is_none() || headers.is_empty())
-            && let Some(whole) = Source::new(self.records.link.clone(), &letter.stream)
-                .message(position)
-                .await?
+            && !source.is_out_of_reach(position, size).await?
+            && let Some(whole) = source.message(position).await?
         {
             return Ok(Some(whole));
         }

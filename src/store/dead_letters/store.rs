@@ -24,6 +24,7 @@ pub(super) struct Shared {
     pub(super) index: Mutex<Index>,
     /// Held from a check for room to the write that takes it.
     pub(super) growing: Mutex<()>,
+    pub(super) refusal: Mutex<Option<Error>>,
     pub(super) floor_renewed: Mutex<Option<Instant>>,
 }
 

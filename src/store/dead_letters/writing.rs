@@ -28,11 +28,11 @@ impl DeadLetters {
     /// Stores a message's dead letter, and makes the stream if it is missing.
     pub async fn store(
         &self,
-        new: NewLetter,
+        mut new: NewLetter,
         policy: DeadLetterPolicy,
         source: &Source,
     ) -> Result<(), Error> {
-        self.configure(policy, source.stream()).await?;
+        self.configure(policy, source).await?;
         let mut content = read_content(&new, source).await?;
         if !policy.payload {
             content.payload = None;
@@ -40,6 +40,7 @@ impl DeadLetters {
         if !policy.headers {
             content.headers.clear();
         }
+        new.letter.api_prefix = source.link().api_prefix().unwrap_or_default().into();
         let written = self.write(new.letter, &content, policy).await;
         if written == Err(Error::NoResponders) {
             // The stream may have been deleted. The next try will make it again.
@@ -55,7 +56,7 @@ impl DeadLetters {
         policy: DeadLetterPolicy,
     ) -> Result<(), Error> {
         let content = Bytes::from(content.encode_to_vec());
-        let size = PART_BYTES.min(self.records.link.max_payload() - 1024);
+        let size = PART_BYTES.min(self.records.link.readable_bytes());
         let mut parts = Vec::new();
         if content.len() <= INLINE_BYTES {
             letter.content = content;
@@ -171,8 +172,27 @@ fn stands_for(slot: &Slot<DeadLetter>, letter: &DeadLetter) -> bool {
 
 /// From the stream, whose header bytes are exact. Else from memory, else nothing but the subject.
 async fn read_content(new: &NewLetter, source: &Source) -> Result<Content, Error> {
-    let found = source.find(new.position.sequence).await;
-    match (unless(ErrorCode::STREAM_NOT_FOUND, found)?, &new.body) {
+    let size = new
+        .letter
+        .message
+        .as_ref()
+        .map_or(0, |message| message.size);
+    let is_gone =
+        new.orphaned || new.letter.doom.as_ref().map(|death| death.cause()) == Some(Cause::Expired);
+    let found = match source.is_out_of_reach(new.position, size).await? {
+        true if new.body.is_some() => None,
+        true if is_gone => return Ok(Content::default()),
+        true => {
+            return Err(Error::other(
+                "it is too large to read across a leaf link; waiting for its delivery",
+            ));
+        }
+        false => unless(
+            ErrorCode::STREAM_NOT_FOUND,
+            source.find(new.position.sequence).await,
+        )?,
+    };
+    match (found, &new.body) {
         (Some(Found::Message(raw)), _) if raw.position() == new.position => Ok(Content {
             subject: raw.subject,
             headers: raw.headers,

@@ -14,7 +14,10 @@ use super::{
 };
 use crate::{
     ledger::{Level, Stored},
-    nats::{Error, ErrorCode, Link, Raw, StreamConfig, StreamInfo, StreamState, Stretch, unless},
+    nats::{
+        Draw, Error, ErrorCode, Link, Raw, Source, StreamConfig, StreamInfo, StreamState, Stretch,
+        Write, unless,
+    },
     proto::store::Tombstone,
     store::own_stream::create_own_stream,
 };
@@ -207,7 +210,7 @@ impl Records {
         &self,
         what: &str,
         limit: impl FnOnce(&mut StreamConfig),
-        source: Option<&str>,
+        source: Option<&Source>,
         may_name_domain: bool,
     ) -> Result<(), Error> {
         let (names, domain) = (&self.link.names, self.link.site.domain());
@@ -235,8 +238,24 @@ impl Records {
     }
 
     pub async fn put(&self, rest: &str, record: &impl Message) -> Result<(), Error> {
-        let subject = self.subject(rest).await?;
-        self.link.publish(subject, encode(record)).await.map(drop)
+        self.link
+            .publish(self.write(rest, record).await?)
+            .await
+            .map(drop)
+    }
+
+    async fn write(&self, rest: &str, record: &impl Message) -> Result<Write<'_>, Error> {
+        Ok(self.write_to(self.subject(rest).await?, record.encode_to_vec().into()))
+    }
+
+    /// For a whole subject, as a record that has been read has it.
+    pub fn write_to(&self, subject: String, payload: Bytes) -> Write<'_> {
+        Write {
+            stream: &self.stream,
+            subject,
+            payload,
+            draw: Draw::UpperHalf,
+        }
     }
 
     /// Returns whether the subject's record was at `place`, so that this has replaced it. Zero
@@ -247,8 +266,10 @@ impl Records {
         place: u64,
         record: &impl Message,
     ) -> Result<bool, Error> {
-        let subject = self.subject(rest).await?;
-        let stored = self.link.publish_if(subject, place, encode(record)).await?;
+        let stored = self
+            .link
+            .publish_if(self.write(rest, record).await?, place)
+            .await?;
         Ok(stored.is_some())
     }
 
@@ -261,8 +282,4 @@ impl Records {
         let purged = self.link.purge_subjects(&self.stream, &filter, None).await;
         unless(ErrorCode::STREAM_NOT_FOUND, purged).map(drop)
     }
-}
-
-fn encode(record: &impl Message) -> Bytes {
-    record.encode_to_vec().into()
 }

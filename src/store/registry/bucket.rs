@@ -3,7 +3,7 @@
 use bytes::Bytes;
 
 use crate::{
-    nats::{Discard, Error, Get, Link, Raw, Reader, StreamConfig, lossy_headers},
+    nats::{Discard, Draw, Error, Get, Link, Raw, Reader, StreamConfig, Write, lossy_headers},
     store::own_stream::create_own_stream,
 };
 
@@ -93,22 +93,28 @@ impl Bucket {
     }
 
     /// `$KV` subjects do not cross into another domain, but its API maps them.
-    fn write_subject(&self, key: &str) -> String {
-        match self.link.settings.domain {
+    fn write(&self, key: &str, payload: Bytes, draw: Draw) -> Write<'_> {
+        let subject = match self.link.settings.domain {
             Some(_) => self.link.api_subject(&format!("{}{key}", self.root)),
             None => format!("{}{key}", self.root),
+        };
+        Write {
+            stream: &self.stream,
+            subject,
+            payload,
+            draw,
         }
     }
 
     /// Returns the new revision.
-    pub async fn put(&self, key: &str, value: Bytes) -> Result<u64, Error> {
-        self.link.publish(self.write_subject(key), value).await
+    pub async fn put(&self, key: &str, value: Bytes, draw: Draw) -> Result<u64, Error> {
+        self.link.publish(self.write(key, value, draw)).await
     }
 
     /// Writes only if the key is still at `revision`, which is zero for a key never written.
     pub async fn swap(&self, key: &str, revision: u64, value: Bytes) -> Result<Option<u64>, Error> {
         self.link
-            .publish_if(self.write_subject(key), revision, value)
+            .publish_if(self.write(key, value, Draw::All), revision)
             .await
     }
 

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     ledger::{self, Level, Stored},
-    nats::{Error, Link},
+    nats::{Draw, Error, Link},
     proto::store::{ReplicaEntry, ServiceEntry, SubscriptionEntry},
 };
 
@@ -95,10 +95,21 @@ impl RegistryStore {
         )
     }
 
-    /// Returns the entry's new revision.
-    pub async fn put_replica(&self, id: &str, entry: &ReplicaEntry) -> Result<u64, Error> {
-        let key = format!("{REPLICA}{id}");
-        self.bucket.put(&key, entry.encode_to_vec().into()).await
+    /// Returns the entry's new revision. Only one that `is_news` may use the reserve, which a write
+    /// each second would use up.
+    pub async fn put_replica(
+        &self,
+        id: &str,
+        entry: &ReplicaEntry,
+        is_news: bool,
+    ) -> Result<u64, Error> {
+        let (key, draw) = (
+            format!("{REPLICA}{id}"),
+            if is_news { Draw::All } else { Draw::Nothing },
+        );
+        self.bucket
+            .put(&key, entry.encode_to_vec().into(), draw)
+            .await
     }
 
     /// A purged entry could come back after a crash of the server, so an empty one takes its place.
@@ -108,7 +119,10 @@ impl RegistryStore {
         if self.link.site.level() < Level::TOMBSTONES {
             return self.bucket.purge(&key, 0).await;
         }
-        self.bucket.put(&key, Bytes::new()).await.map(drop)
+        self.bucket
+            .put(&key, Bytes::new(), Draw::UpperHalf)
+            .await
+            .map(drop)
     }
 
     /// Stores a floor below which no replica's entry counts, and then purges those entries.

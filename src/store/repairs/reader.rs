@@ -40,7 +40,7 @@ impl Reader {
         Ok(Self {
             filter,
             letters: DeadLetters::new(link.clone(), &record.subscription),
-            source: Source::new(link.clone(), &record.stream),
+            source: Source::at(link.clone(), &record.api_prefix, &record.stream),
             stream: record.stream.as_str().into(),
             subjects: record.subjects.clone(),
             id,

@@ -118,7 +118,7 @@ impl Runner {
         let reporter = Reporter {
             number: self.id.number,
             reader,
-            source: Source::new(self.link.clone(), &record.stream),
+            source: Source::at(self.link.clone(), &record.api_prefix, &record.stream),
             stream: &record.stream,
             policy: (record.subscription == self.id.target).then_some(policy),
             has_letters: reader.is_redrive() || reader.letters.count().await? > 0,

@@ -75,7 +75,11 @@ impl RepairStore {
             let stretch = records.read_live(&all, next, last, 256).await?;
             let subjects = stretch.items.into_iter().map(|(_, raw)| raw.subject);
             let writes: Vec<_> = subjects
-                .map(|subject| records.link.publish(subject, tombstone.clone()))
+                .map(|subject| {
+                    records
+                        .link
+                        .publish(records.write_to(subject, tombstone.clone()))
+                })
                 .collect();
             match stream::iter(writes)
                 .buffered(16)

@@ -13,7 +13,7 @@ use std::{
 };
 
 use ackgate::{
-    engine::{Event, Notice, Revocation, Session, Verdict},
+    engine::{Event, Notice, Revocation, Scope, Session, Verdict},
     ledger::{MessageState, State},
     model::{Policy, Time},
     proto::{
@@ -82,6 +82,8 @@ pub struct Checker {
     /// Whether the stream has ever been replaced, or lost its newest messages.
     pub was_replaced: bool,
     pub was_cut: bool,
+    /// Whether a worker has deferred more than its message.
+    pub has_deferred_scope: bool,
     was_reset: bool,
     /// A reset has forgotten them, and their letters may have been stored.
     dying_at_reset: BTreeSet<Position>,
@@ -116,6 +118,7 @@ impl Checker {
             now,
             was_replaced: false,
             was_cut: false,
+            has_deferred_scope: false,
             was_reset: false,
             dying_at_reset: BTreeSet::new(),
             admissions: 0,
@@ -339,6 +342,8 @@ impl Checker {
             Event::Left(session, _) => drop(self.streams.insert(*session, (gateway, now))),
             Event::Frame(session, frame) => {
                 for (lease, verdict) in &frame.outcomes {
+                    self.has_deferred_scope |=
+                        matches!(verdict, Verdict::Defer { scope, .. } if *scope != Scope::Message);
                     self.sessions.get_mut(session).unwrap().1.remove(lease);
                     let outcomes = &mut self.leases.get_mut(lease).unwrap().outcomes;
                     outcomes.entry(gateway).or_insert((now, verdict.clone()));

@@ -37,6 +37,7 @@ function figures(s) {
   const totals = () => [
     ENDINGS.map((name) => total(capital(name), s.counts[name])),
     Number(s.discarded) > 0 && total("Dead with no letter", s.discarded),
+    Number(s.missed) > 0 && total("Removed before they were read", s.missed),
   ];
   return [
     h(

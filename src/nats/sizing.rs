@@ -1,0 +1,85 @@
+//! Fits streams to their account: to a tier that it has, and to a size where it demands one.
+
+use tokio::sync::Mutex;
+
+use super::{Error, ErrorCode, Link, StreamConfig};
+
+const SMALLEST: u64 = 64 << 10;
+
+/// Held while a stream grows, so that the writes that found it full make it grow once.
+#[derive(Default)]
+struct Growing(Mutex<()>);
+
+impl Link {
+    /// Creates a stream. With `any_replicas`, it takes another number where its own is not to be
+    /// had. `size` gives it a `max_bytes` if one is demanded, which is halved until it fits.
+    pub async fn create_fitting(
+        &self,
+        mut config: StreamConfig,
+        any_replicas: bool,
+        size: impl Fn(&mut StreamConfig),
+    ) -> Result<(), Error> {
+        use ErrorCode as Code;
+        let first = config.num_replicas;
+        let mut others = [1, 3, 5, 2, 4]
+            .into_iter()
+            .filter(|&other| any_replicas && other != first);
+        let mut is_sized_here = false;
+        loop {
+            let Err(error) = self.create_stream(&config).await else {
+                return Ok(());
+            };
+            if error.is(Code::NO_TIER) || error.is(Code::NOT_CLUSTERED) {
+                config.num_replicas = others.next().ok_or(error)?;
+            } else if error.is(Code::MAX_BYTES_REQUIRED) && !is_sized_here {
+                size(&mut config);
+                is_sized_here = true;
+            } else if is_too_large(&error) && is_sized_here && config.max_bytes as u64 > SMALLEST {
+                config.max_bytes /= 2;
+            } else {
+                return Err(error);
+            }
+        }
+    }
+
+    /// Makes room for a record in a stream that grows, by doubling it if the account allows that.
+    /// Returns whether it is such a stream.
+    pub(super) async fn grow(&self, stream: &str, record: u64) -> Result<bool, Error> {
+        let growing = self.per_stream.of::<Growing>(stream);
+        let _alone = growing.0.lock().await;
+        let Some(info) = self
+            .stream_info(stream)
+            .await?
+            .filter(|info| info.config.grows())
+        else {
+            return Ok(false);
+        };
+        let size = info.config.max_bytes as u64;
+        // Other writes may be under way.
+        let needed = (info.state.bytes + 2 * record).saturating_sub(size);
+        if needed == 0 {
+            return Ok(true);
+        }
+        let mut more = size.max(needed);
+        loop {
+            match self
+                .update_stream(stream, |config| config.max_bytes = (size + more) as i64)
+                .await
+            {
+                Err(error) if is_too_large(&error) && more > needed => more = needed.max(more / 4),
+                Err(error) if is_too_large(&error) => {
+                    return Err(Error::Full(format!(
+                        "stream {stream} is full, and cannot grow: {error}"
+                    )));
+                }
+                updated => return updated.map(|()| true),
+            }
+        }
+    }
+}
+
+fn is_too_large(error: &Error) -> bool {
+    error.is_out_of_storage()
+        || error.is(ErrorCode::STREAM_TOO_LARGE)
+        || error.is(ErrorCode::INSUFFICIENT_MEMORY)
+}
