@@ -79,6 +79,7 @@ class SubscriptionStatus(google.protobuf.message.Message):
     HOLDS_FIELD_NUMBER: builtins.int
     THROTTLED_WORKERS_FIELD_NUMBER: builtins.int
     DISCARDED_FIELD_NUMBER: builtins.int
+    MISSED_FIELD_NUMBER: builtins.int
     name: builtins.str
     stream: builtins.str
     state: builtins.str
@@ -125,6 +126,10 @@ class SubscriptionStatus(google.protobuf.message.Message):
     """Workers that are fed less, because they fail far more than their peers."""
     discarded: builtins.int
     """Of `counts.dead`: those that were skipped with `discard`, and so have no dead letter."""
+    missed: builtins.int
+    """Messages that the stream removed before they were admitted. They are in none of `counts`. With
+    `subjects` it is an estimate, since the stream does not say what it has removed.
+    """
     @property
     def counts(self) -> global___Counts: ...
     @property
@@ -174,9 +179,10 @@ class SubscriptionStatus(google.protobuf.message.Message):
         holds: builtins.int = ...,
         throttled_workers: builtins.int = ...,
         discarded: builtins.int = ...,
+        missed: builtins.int = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["backlog_age", b"backlog_age", "counts", b"counts", "dedupe_window", b"dedupe_window", "oldest_open_age", b"oldest_open_age"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["backlog", b"backlog", "backlog_age", b"backlog_age", "blocked_by", b"blocked_by", "breaker", b"breaker", "counts", b"counts", "dead_letters", b"dead_letters", "dedupe_ids", b"dedupe_ids", "dedupe_window", b"dedupe_window", "demand", b"demand", "detail", b"detail", "discarded", b"discarded", "failed_attempts", b"failed_attempts", "held_tenants", b"held_tenants", "holds", b"holds", "in_flight", b"in_flight", "keys", b"keys", "name", b"name", "oldest_open_age", b"oldest_open_age", "owner", b"owner", "parked", b"parked", "parked_bytes", b"parked_bytes", "repairs", b"repairs", "state", b"state", "stream", b"stream", "tenants", b"tenants", "throttled_workers", b"throttled_workers", "waiting", b"waiting", "workers", b"workers"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["backlog", b"backlog", "backlog_age", b"backlog_age", "blocked_by", b"blocked_by", "breaker", b"breaker", "counts", b"counts", "dead_letters", b"dead_letters", "dedupe_ids", b"dedupe_ids", "dedupe_window", b"dedupe_window", "demand", b"demand", "detail", b"detail", "discarded", b"discarded", "failed_attempts", b"failed_attempts", "held_tenants", b"held_tenants", "holds", b"holds", "in_flight", b"in_flight", "keys", b"keys", "missed", b"missed", "name", b"name", "oldest_open_age", b"oldest_open_age", "owner", b"owner", "parked", b"parked", "parked_bytes", b"parked_bytes", "repairs", b"repairs", "state", b"state", "stream", b"stream", "tenants", b"tenants", "throttled_workers", b"throttled_workers", "waiting", b"waiting", "workers", b"workers"]) -> None: ...
 
 global___SubscriptionStatus = SubscriptionStatus
 
