@@ -25,6 +25,9 @@ NODES ?= 3
 # How long `make fuzz` runs each target.
 SECONDS_EACH ?= 180
 
+# The older servers of `make test-nats-versions`: the newest of each line.
+NATS_VERSIONS ?= 2.10.29 2.11.17 2.12.15
+
 # The commit of the last release, which `make test-upgrade` upgrades from.
 LAST_RELEASE := 628303d
 VERSION := $(shell sed -n 's/^version = "\(.*\)"$$/\1/p' Cargo.toml)
@@ -41,7 +44,7 @@ CONSOLE_TOOLS := tests/console/node_modules/.package-lock.json
 	bench bench-engine bench-growth bench-flow bench-soak bench-tools bench-docs bench-failover \
 	lint-benches lint lint-rust lint-proto lint-python lint-sdks lint-console lint-fuzz lint-deploy \
 	test-console test test-rust test-sdks test-process test-conformance test-examples test-chaos \
-	test-install test-upgrade
+	test-install test-upgrade test-nats-versions
 # Targets share .tools/ and the build directory.
 .NOTPARALLEL:
 
@@ -77,6 +80,15 @@ test-sdks:
 test-process: build-for-tests
 	@scripts/tools.sh nats-server nats grpcurl promtool proxies python-dev
 	pytest -q -n $(JOBS) --timeout 300 tests/process
+
+# Not part of `test`: it runs the process tests once for each version. One that fails stops no other.
+test-nats-versions: build-for-tests
+	@scripts/tools.sh nats grpcurl python-dev $(NATS_VERSIONS:%=nats-server@%)
+	@failed=; for version in $(NATS_VERSIONS); do \
+		echo "nats-server $$version"; \
+		PATH=$(CURDIR)/.tools/nats-server-$$version:$$PATH \
+			pytest -q -n $(JOBS) --timeout 300 tests/process || failed+=" $$version"; \
+	done; [[ -z $$failed ]] || { echo >&2 "Tests failed on nats-server$$failed"; exit 1; }
 
 # WORKER is the command of a conformance worker of your own, to run instead of the SDKs'.
 test-conformance: build-for-tests $(if $(WORKER),,build-sdks)

@@ -3,6 +3,8 @@
 # Callers put .tools/bin and .tools/venv/bin first on the PATH, as the Makefile does.
 #
 #   scripts/tools.sh nats-server|nats|buf|grpcurl|promtool|proxies|redis-server|rust-linters|python-sdk|python-dev|browser|deploy-linters ...
+#
+# nats-server@VERSION puts that version in .tools/nats-server-VERSION/, which is on no PATH.
 set -euo pipefail
 
 NATS_VERSION=2.15.3
@@ -20,11 +22,11 @@ say() { echo "tools: $*" >&2; }
 die() { say "$*"; exit 1; }
 have() { command -v "$1" >/dev/null; }
 
-# from_go NAME PACKAGE@VERSION
+# from_go NAME PACKAGE@VERSION [FOLDER]
 from_go() {
   have go || die "$1 is needed, and so is Go to build it. Put $1 on the PATH, or install Go."
   say "building $2"
-  GOBIN=$tools/bin go install "$2"
+  GOBIN=${3:-$tools/bin} go install "$2"
 }
 
 # from_conda SPEC PROGRAM...: fails if micromamba is missing or cannot install the package.
@@ -50,6 +52,12 @@ nats_server() {
     say "passing over $(command -v nats-server) ($version): Ackgate needs 2.10 or later"
   fi
   from_go nats-server "github.com/nats-io/nats-server/v2@v$NATS_VERSION"
+}
+
+nats_server_at() {
+  local folder=$tools/nats-server-$1
+  [[ -x $folder/nats-server ]] ||
+    from_go "nats-server $1" "github.com/nats-io/nats-server/v2@v$1" "$folder"
 }
 
 # Older ones have no `nats backup`.
@@ -176,6 +184,7 @@ deploy_linters() {
 for tool; do
   case $tool in
     nats-server) nats_server ;;
+    nats-server@*) nats_server_at "${tool#*@}" ;;
     nats) nats_cli ;;
     buf)
       have buf || from_conda "buf=$BUF_VERSION" buf ||

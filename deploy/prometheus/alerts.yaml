@@ -73,6 +73,36 @@ groups:
             {{ $labels.subscription }} cannot store or read the copies of its parked messages.
             `ackgate status {{ $labels.subscription }}` says why.
 
+      # Only an account's quota can be seen. The reserve's alert covers a server's own store.
+      - alert: AckgateStorageLow
+        expr: >
+          max by (job, tier) (ackgate_storage_used_bytes)
+          / max by (job, tier) (ackgate_storage_limit_bytes) > 0.8
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: The NATS account has used {{ $value | humanizePercentage }} of its storage.
+
+      - alert: AckgateReserveInUse
+        expr: max by (job) (ackgate_reserve_target_bytes - ackgate_reserve_bytes) > 0
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: >-
+            JetStream's storage is full, and Ackgate lives on its reserve.
+            Make room, or raise the limit.
+
+      - alert: AckgateMessagesMissed
+        expr: sum by (job, subscription) (increase(ackgate_missed_total[15m])) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            The stream of {{ $labels.subscription }} has removed messages that it had yet to read.
+            `ackgate status {{ $labels.subscription }}` counts them.
+
       - alert: AckgateBreakerOpen
         expr: max by (job, subscription) (ackgate_breaker_open) == 1
         for: 15m

@@ -136,6 +136,38 @@ tests:
           - { labels: '{alertname="AckgateDeadLetters", subscription="bad"}', value: 1 }
       - { expr: *firing, eval_time: 30m, exp_samples: [] }
 
+  - name: storage warns first, and then the reserve, but not for a moment's use
+    interval: 1m
+    input_series:
+      - *ready
+      - { series: 'ackgate_storage_used_bytes{tier="R1"}', values: 70x9 85x30 }
+      - { series: 'ackgate_storage_limit_bytes{tier="R1"}', values: 100x40 }
+      - { series: 'ackgate_storage_used_bytes{tier="R3"}', values: 500x40 }
+      - { series: 'ackgate_storage_limit_bytes{tier="R3"}', values: 900x40 }
+      - { series: ackgate_reserve_target_bytes, values: 64x40 }
+      - { series: ackgate_reserve_bytes, values: 64x7 60 64x11 40x19 }
+    promql_expr_test:
+      - { expr: *firing, eval_time: 9m, exp_samples: [] }
+      - expr: *firing
+        eval_time: 19m
+        exp_samples: [&low { labels: '{alertname="AckgateStorageLow"}', value: 1 }]
+      - expr: *firing
+        eval_time: 29m
+        exp_samples: [*low, { labels: '{alertname="AckgateReserveInUse"}', value: 1 }]
+
+  - name: missed messages are news for a quarter of an hour
+    interval: 1m
+    input_series:
+      - *ready
+      - { series: 'ackgate_missed_total{subscription="slow"}', values: 0x9 87x40 }
+      - { series: 'ackgate_missed_total{subscription="ok"}', values: 0x50 }
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 15m
+        exp_samples:
+          - { labels: '{alertname="AckgateMessagesMissed", subscription="slow"}', value: 1 }
+      - { expr: *firing, eval_time: 30m, exp_samples: [] }
+
   - name: a failed assertion is news for a quarter of an hour
     interval: 1m
     input_series:

@@ -20,7 +20,8 @@ class Cluster:
     It stands in for a server in `Rig.gateway`. `js` is a client of the first node.
     """
 
-    def __init__(self, rig: Rig, config: str = "", size: int = 3) -> None:
+    def __init__(self, rig: Rig, config: str = "", size: int = 3, name: str = "test") -> None:
+        self.name = name
         route_ports = [rig.ports.claim() for _ in range(size)]
         routes = ", ".join(f'"nats://{HOST}:{port}"' for port in route_ports)
         self._monitors: dict[NatsServer, str] = {}
@@ -28,7 +29,8 @@ class Cluster:
             monitor = f"{HOST}:{rig.ports.claim()}"
             node = rig.nats_server(
                 f'http: "{monitor}"\n'
-                f'cluster {{ name: "test", listen: "{HOST}:{port}", routes: [{routes}] }}\n{config}'
+                f'cluster {{ name: "{name}", listen: "{HOST}:{port}", routes: [{routes}] }}\n'
+                + config
             )
             self._monitors[node] = monitor
         self.nodes = list(self._monitors)
@@ -36,21 +38,25 @@ class Cluster:
         self.url = ",".join(self.urls)
         self.js: JetStream = rig.jetstream(self.nodes[0])
 
-    def start(self) -> "Cluster":
-        """Starts the nodes that are down, and returns once a stream can be placed on all."""
-        for node in self.nodes:
+    def start(self, *joined: "Cluster") -> "Cluster":
+        """Starts the nodes that are down, and returns once a stream can be placed on all.
+
+        `joined` are the other clusters of a supercluster, which start with it.
+        """
+        for node in (node for cluster in (self, *joined) for node in cluster.nodes):
             if not node.running:
                 node.start()
-        eventually(self.is_whole, timeout=ELECTION)
+        eventually(lambda: self.is_whole(*joined), timeout=ELECTION)
         return self
 
-    def is_whole(self) -> bool:
+    def is_whole(self, *joined: "Cluster") -> bool:
         """Asks the monitoring ports, because JetStream's API is silent while it has no leader."""
-        views = [self.monitor(node, "/jsz").get("meta_cluster", {}) for node in self.nodes]
+        nodes = {node: cluster for cluster in (self, *joined) for node in cluster.nodes}
+        views = [of.monitor(node, "/jsz").get("meta_cluster", {}) for node, of in nodes.items()]
         leaders = {view.get("leader") for view in views}
         followers = [peer for view in views for peer in view.get("replicas", [])]
         current = {peer["name"] for peer in followers if peer["current"]}
-        return len(leaders) == 1 and leaders | current == {n.folder.name for n in self.nodes}
+        return len(leaders) == 1 and leaders | current == {node.folder.name for node in nodes}
 
     def monitor(self, node: NatsServer, path: str) -> dict:
         connection = http.client.HTTPConnection(self._monitors[node], timeout=PATIENCE)

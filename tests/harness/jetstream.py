@@ -1,6 +1,7 @@
 """A synchronous JetStream client. Unlike the real ones, it publishes any bytes that it is given."""
 
 import base64
+import contextlib
 import itertools
 import json
 import select
@@ -86,8 +87,7 @@ class JetStream:
         return [answers[reply] for reply in replies]
 
     def _connect(self) -> None:
-        # Between requests a server has nothing to say but a ping or goodbye.
-        if self._socket and not select.select([self._socket], [], [], 0)[0]:
+        if self._socket and self._is_open():
             return
         self.close()
         self._socket = socket.create_connection((HOST, self._port), PATIENCE)
@@ -96,6 +96,16 @@ class JetStream:
         read_frame(self._reader)
         hello = f"CONNECT {json.dumps(self._options)}\r\nSUB {self._inbox}.* 1\r\n"
         self._socket.sendall(hello.encode())
+
+    def _is_open(self) -> bool:
+        """Between requests a server has nothing to say but a ping or goodbye."""
+        with contextlib.suppress(OSError):
+            while select.select([self._socket], [], [], 0)[0]:
+                if read_frame(self._reader).verb != "PING":
+                    return False
+                self._socket.sendall(b"PONG\r\n")
+            return True
+        return False
 
     def close(self) -> None:
         if self._socket:

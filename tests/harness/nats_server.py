@@ -8,6 +8,14 @@ from .process import Process
 from .waiting import eventually
 
 
+def account(jetstream: str = "", limits: str = "") -> str:
+    """A server's configuration, which puts every client in one account with these limits."""
+    return (
+        f"accounts {{ APP {{\njetstream {{ {jetstream} }}\nlimits {{ {limits} }}\n"
+        "users: [{ user: app, password: app }]\n} }\nno_auth_user: app"
+    )
+
+
 class NatsServer(Process):
     """Keeps its port and its data over restarts. `config` is added to its configuration file."""
 
@@ -30,6 +38,12 @@ class NatsServer(Process):
 
         eventually(ready)
         return self
+
+    def reconfigure(self, config: str) -> None:
+        """Restarts it with another configuration."""
+        self.terminate()
+        self.config = config
+        self.start()
 
     @property
     def version(self) -> tuple[int, int]:

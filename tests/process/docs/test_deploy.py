@@ -9,6 +9,7 @@ from http.client import HTTPConnection
 import yaml
 from harness import PATIENCE, ack, eventually, terminate
 from harness.commands import REPOSITORY, ackgate
+from harness.nats_server import account
 from harness.security import BILLING, apply, assert_flows, secret, secure_gateway
 
 DEPLOY = REPOSITORY / "deploy"
@@ -49,12 +50,15 @@ def scrape(gateway) -> dict[str, dict[str, set[str]]]:
     return found
 
 
-def test_every_metric_label_and_value_that_a_query_names_is_served(orders, serve):
-    gateway = serve()
+def test_every_metric_label_and_value_that_a_query_names_is_served(rig):
+    nats = rig.nats_server(account("max_file: 64MB")).start()
+    orders = rig.jetstream(nats).stream("ORDERS").create()
+    gateway = rig.gateway(nats, {"subscriptions": BILLING}).start()
     orders.publish(id="good"), orders.publish(id="bad")
     gateway.worker(lambda delivery: ack() if delivery.id == "good" else terminate())
     gateway.wait_counts(succeeded=1, dead=1)
-    served = eventually(lambda: scrape(gateway), lambda found: "ackgate_backlog" in found)
+    late = {"ackgate_backlog", "ackgate_storage_used_bytes"}
+    served = eventually(lambda: scrape(gateway), lambda found: late <= found.keys())
     # No one gateway shows every cause.
     causes = re.findall(r'=> "(\w+)",', (REPOSITORY / "src/translate/blocker.rs").read_text())
     served["ackgate_blocked"]["blocked_by"].update(causes)

@@ -11,7 +11,9 @@ from harness import PATIENCE, ack, defer, eventually, nak, terminate
 from harness.commands import REPOSITORY
 from harness.docs import shell
 from harness.gateway import to_toml
-from harness.repairs import VERSIONED, dead_ids, event, publish_ids
+from harness.nats_server import account
+from harness.repairs import VERSIONED, dead_ids, event, make_dead_letters, publish_ids
+from harness.replicas import billing
 
 
 def blocks_of(text: str) -> list[str]:
@@ -19,7 +21,7 @@ def blocks_of(text: str) -> list[str]:
 
 
 TEXT = (REPOSITORY / "docs/runbook.md").read_text()
-POISON, HELD, OUTAGE, FULL, FORTY, CACHE = map(blocks_of, TEXT.split("\n## ")[1:])
+POISON, HELD, OUTAGE, FULL, STORAGE, FORTY, CACHE = map(blocks_of, TEXT.split("\n## ")[1:])
 
 
 class Operator:
@@ -176,6 +178,25 @@ def test_max_waiting_is_full(orders, applied, operator):
     gateway.wait_status(succeeded=1, waiting=200)
     operator.step()
     gateway.wait_counts(succeeded=1, dead=200)
+
+
+def test_storage_is_full(rig, operator):
+    server = rig.nats_server(account("max_file: 4MB")).start()
+    queue = rig.jetstream(server).stream("ORDERS").create(retention="workqueue")
+    gateway = rig.gateway(server, billing()).start()
+    operator.begin(STORAGE, gateway)
+    queue.fill(5, bytes(320_000))
+    make_dead_letters(gateway, 5)
+    queue.wait_state(messages=0)
+    queue.fill(5, bytes(320_000))
+    eventually(gateway.status, lambda status: "% full" in status["detail"])
+
+    (status,) = operator.step()
+    assert re.search(r"storage is \d+% full", status)
+    operator.step()
+
+    assert len((operator.folder / "letters.jsonl").read_text().splitlines()) == 5
+    eventually(gateway.status, lambda status: "% full" not in status["detail"])
 
 
 def test_repairing_forty_known_events(rig, orders, serve, operator):

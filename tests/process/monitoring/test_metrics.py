@@ -8,6 +8,7 @@ from collections import Counter
 
 from harness import ack, defer, eventually, nak, terminate
 from harness.commands import REPOSITORY
+from harness.nats_server import account
 from harness.repairs import REDRIVE, VERSIONED, event, make_dead_letters, publish_ids, repair, start
 from harness.replicas import apply, billing, replicas
 from prometheus_client.openmetrics.parser import text_string_to_metric_families
@@ -78,9 +79,12 @@ def test_the_format_follows_accept(orders, serve):
     assert "# TYPE ackgate_received_total counter\n" in text
 
 
-def test_the_manual_lists_every_metric_with_its_type_and_labels(orders, serve):
-    gateway = serve()
+def test_the_manual_lists_every_metric_with_its_type_and_labels(rig):
+    nats = rig.nats_server(account("max_file: 64MB")).start()
+    rig.jetstream(nats).stream("ORDERS").create()
+    gateway = rig.gateway(nats, billing()).start()
     wait_sums([gateway], {"backlog": 0, "received_total": 0})
+    eventually(lambda: "ackgate_storage_used_bytes{" in gateway.http("/metrics")[1])
     suffixes = {"counter": "_total", "info": "_info"}
     served = {
         family.name + suffixes.get(family.type, ""): (
@@ -92,9 +96,9 @@ def test_the_manual_lists_every_metric_with_its_type_and_labels(orders, serve):
 
     manual = (REPOSITORY / "docs/metrics.md").read_text()
     rows = re.findall(r"^\| `(ackgate_\w+)(?:\{(.*?)\})?` \| (\w+) \|", manual, re.MULTILINE)
-    of_the_replica = ("ackgate_build_info", "ackgate_ready")
+    of_the_replica = ("ackgate_build_info", "ackgate_ready", "ackgate_storage", "ackgate_reserve")
     assert served == {
-        name: (kind, {label, "" if name in of_the_replica else "subscription"} - {""})
+        name: (kind, {label, "" if name.startswith(of_the_replica) else "subscription"} - {""})
         for name, label, kind in rows
     }
     for name in sums(gateway):
