@@ -391,7 +391,7 @@ fn warnings(policy: &Policy, info: Option<&StreamInfo>) -> Vec<String> {
     let idle = Duration::from_nanos(info.config.consumer_limits.inactive_threshold);
     if !idle.is_zero() && info.deletes_settled() && !info.is_work_queue() {
         warnings.push(format!(
-            "stream {stream} deletes a consumer that is idle for {}, as while it has no workers, and \
+            "stream {stream} deletes a consumer that is idle for {}, as while no gateway runs, and \
              then its backlog; unset `consumer_limits.inactive_threshold`",
             format_duration(idle)
         ));

@@ -36,7 +36,9 @@ pub struct NatsSettings {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Placement {
+    #[serde(skip_serializing_if = "String::is_empty")]
     pub cluster: String,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub tags: Vec<String>,
 }
 

@@ -393,8 +393,8 @@ impl Engine {
         let may_read_live = !(cx.policy.live && self.consumer.may_ledger_be_behind());
         self.bodies.poll(cx, scheduler, credit, may_read_live);
         if self.consumer.is_flowing() && !self.bodies.recalls.is_empty() {
-            self.bodies.recalls.poll(cx, scheduler.table());
-            room.for_pull = room.for_pull.max(self.bodies.recalls.len());
+            let recalled = self.bodies.recalls.poll(cx, scheduler.table());
+            room.for_pull = room.for_pull.max(recalled);
         }
         self.consumer.poll(cx, room);
         self.dead_letters.poll(cx, scheduler.table());

@@ -62,6 +62,8 @@ impl ErrorCode {
     pub const NO_TIER: Self = Self(10120);
     pub const TOO_MANY_PENDING_ACKS: Self = Self(10121);
     pub const STREAM_TOO_LARGE: Self = Self(10122);
+    /// A consumer of an interest stream must have as many replicas as its stream.
+    pub const REPLICAS_MUST_MATCH: Self = Self(10134);
     pub const IDLE_TOO_LONG: Self = Self(10153);
     /// Another message with this id is being stored.
     pub const ID_IN_FLIGHT: Self = Self(10158);
@@ -93,7 +95,9 @@ impl ErrorCode {
             Self::INSUFFICIENT_MEMORY => {
                 "; raise the account's `max_mem` or the server's `max_memory_store`"
             }
-            Self::NO_SUITABLE_PEERS => "; see `nats.replicas` and `nats.placement`",
+            Self::NO_SUITABLE_PEERS => {
+                "; see `nats.replicas`, `nats.placement` and the servers' `max_ha_assets`"
+            }
             Self::TOO_MANY_CONSUMERS => "; raise `max_consumers`, of the stream or the account",
             Self::TOO_MANY_STREAMS => "; raise the account's `max_streams`",
             Self::NOT_ENABLED_FOR_ACCOUNT => "; set `jetstream` in the account",

@@ -45,6 +45,7 @@ pub struct Feed {
     ack_root: String,
     batches: mpsc::Sender<Vec<Outgoing>>,
     writer: AbortOnDropHandle<()>,
+    _activity: AbortOnDropHandle<()>,
 }
 
 impl Feed {
@@ -60,6 +61,7 @@ impl Feed {
             ack_root: String::new(),
             batches,
             writer: AbortOnDropHandle::new(tokio::spawn(write(consumer.clone(), inbox, queue))),
+            _activity: AbortOnDropHandle::new(tokio::spawn(consumer.clone().stay_active())),
             consumer,
         })
     }

@@ -6,7 +6,7 @@
 
 use tokio::sync::OnceCell;
 
-use super::{Error, Get, Link, Raw, Reader, Stretch, raw};
+use super::{Error, ErrorCode, Get, Link, Raw, Reader, Stretch, raw};
 
 /// The connection for those deliveries, since one that cannot be parsed breaks it.
 #[derive(Default)]
@@ -24,7 +24,13 @@ impl Link {
     ) -> Result<Stretch<Raw>, Error> {
         let filters = Vec::from_iter((filter != ">").then(|| filter.to_owned()));
         let mut reader =
-            Reader::open_at(&self.side().await?, stream, &filters, next.max(1)).await?;
+            match Reader::open_at(&self.side().await?, stream, &filters, next.max(1)).await {
+                // Small messages must not become unreadable because there is no room for a consumer.
+                Err(error) if error.is(ErrorCode::TOO_MANY_CONSUMERS) => {
+                    return self.read_on(stream, filter, next, last, limit).await;
+                }
+                reader => reader?,
+            };
         let found = if reader.pending == 0 {
             // A consumer may lag, so the stream's leader has to agree.
             self.get(stream, Get::From(next.max(1), filter)).await?

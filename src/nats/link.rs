@@ -29,6 +29,8 @@ pub struct Link {
     pub site: Arc<Site>,
     pub per_stream: Arc<PerStream>,
     events: Events,
+    /// That of the replica's first link.
+    runtime: tokio::runtime::Handle,
     /// Where the API is, if it is that of another account.
     api_prefix: Option<Arc<str>>,
     /// If it stands in for a connection that could not be had: why that could not.
@@ -47,6 +49,7 @@ impl Link {
             per_stream: Arc::default(),
             api_prefix: None,
             stands_in: None,
+            runtime: tokio::runtime::Handle::current(),
             events,
         })
     }
@@ -69,12 +72,17 @@ impl Link {
         }
     }
 
-    /// As `open_another`, for a link that is kept in `per_stream`, and so must not hold that.
-    pub(super) async fn open_detached(&self, name: &str) -> Result<Self, Error> {
-        Ok(Self {
+    /// As `open_another`, for a link that is kept in `per_stream`. So it must not hold that, and it
+    /// must outlive the runtime of the subscription that asks first.
+    pub(super) async fn open_detached(&self, name: &'static str) -> Result<Self, Error> {
+        let link = Self {
             per_stream: Arc::default(),
-            ..self.open_another(name).await?
-        })
+            ..self.clone()
+        };
+        let opening = self
+            .runtime
+            .spawn(async move { link.open_another(name).await });
+        opening.await.map_err(Error::other)?
     }
 
     /// The same connection, for the streams of the account whose API is imported under a prefix.
@@ -92,12 +100,9 @@ impl Link {
 
     /// Whether JetStream may be behind a leaf link, which a reply above `max_payload` would close.
     pub fn crosses_leaf(&self) -> bool {
-        let domain = match self.api_prefix() {
-            Some(prefix) => prefix
-                .strip_prefix("$JS.")
-                .and_then(|rest| rest.strip_suffix(".API")),
-            None => self.settings.domain.as_deref(),
-        };
+        let domain = (self.api_prefix())
+            .and_then(|prefix| prefix.strip_prefix("$JS.")?.strip_suffix(".API"))
+            .or(self.settings.domain.as_deref());
         self.client.try_server_info().is_some_and(|server| {
             !server.jetstream
                 || domain.is_some_and(|domain| server.domain.as_deref() != Some(domain))

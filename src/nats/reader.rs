@@ -101,7 +101,9 @@ impl Reader {
             // What is left out follows the stream, and so is always allowed.
             match link.call(create).await {
                 Err(error)
-                    if error.is(ErrorCode::NO_TIER) && config.num_replicas.take().is_some() => {}
+                    if (error.is(ErrorCode::NO_TIER)
+                        || error.is(ErrorCode::REPLICAS_MUST_MATCH))
+                        && config.num_replicas.take().is_some() => {}
                 Err(error)
                     if error.is(ErrorCode::IDLE_TOO_LONG)
                         && config.rules.inactive_threshold.take().is_some() => {}

@@ -21,7 +21,7 @@ impl Link {
     ) -> Result<(), Error> {
         use ErrorCode as Code;
         let first = config.num_replicas;
-        let mut others = [1, 3, 5, 2, 4]
+        let mut others = [3, 1, 5, 2, 4]
             .into_iter()
             .filter(|&other| any_replicas && other != first);
         let mut is_sized_here = false;
@@ -54,18 +54,27 @@ impl Link {
         else {
             return Ok(false);
         };
+        let state = &info.state;
+        if let Some(kept) = info.config.records_kept()
+            && state.messages > kept + kept / 10
+        {
+            self.purge_before(stream, state.first_seq + state.messages - kept)
+                .await?;
+            return Ok(true);
+        }
         let size = info.config.max_bytes as u64;
         // Other writes may be under way.
-        let needed = (info.state.bytes + 2 * record).saturating_sub(size);
+        let needed = (state.bytes + 2 * record).saturating_sub(size);
         if needed == 0 {
             return Ok(true);
         }
         let mut more = size.max(needed);
         loop {
-            match self
-                .update_stream(stream, |config| config.max_bytes = (size + more) as i64)
-                .await
-            {
+            // Another replica may have made it larger still.
+            let raise = |config: &mut StreamConfig| {
+                config.max_bytes = config.max_bytes.max((size + more) as i64)
+            };
+            match self.update_stream(stream, raise).await {
                 Err(error) if is_too_large(&error) && more > needed => more = needed.max(more / 4),
                 Err(error) if is_too_large(&error) => {
                     return Err(Error::Full(format!(

@@ -4,7 +4,9 @@ use std::ops::RangeInclusive;
 
 use futures_util::future::try_join_all;
 
-use super::{Error, ErrorCode, Get, Link, Raw, STRETCH_BYTES, StreamInfo, Stretch, unless};
+use super::{
+    Error, ErrorCode, Get, Link, Raw, STRETCH_BYTES, StreamInfo, StreamState, Stretch, unless,
+};
 use crate::{
     engine::Read,
     model::{Message, Policy, Time, subjects},
@@ -94,10 +96,21 @@ impl Source {
         if size as usize <= self.link.readable_bytes() || !self.link.crosses_leaf() {
             return Ok(false);
         }
-        let info = self.look().await?;
-        Ok(info.is_some_and(|info| {
-            self.way_for(&info) == Way::Warily && info.state.first_seq <= position.sequence
-        }))
+        let Some(info) = self.look().await? else {
+            return Ok(false);
+        };
+        Ok(self.way_for(&info) == Way::Warily
+            && info.state.first_seq <= position.sequence
+            && self.has_gap_at(&info.state, position.sequence).await? != Some(true))
+    }
+
+    /// `None` if the stream has too many gaps to be asked.
+    async fn has_gap_at(&self, state: &StreamState, sequence: u64) -> Result<Option<bool>, Error> {
+        Ok(match state.num_deleted {
+            0 => Some(false),
+            1..=MAX_GAPS => Some(self.link.gaps(&self.stream).await?.contains(&sequence)),
+            _ => None,
+        })
     }
 
     async fn read_filter(
@@ -217,16 +230,16 @@ impl Source {
         if state.messages == 0 || !(state.first_seq..=state.last_seq).contains(&sequence) {
             return none;
         }
-        // Its neighbours may be too large to read.
-        if way != Way::Directly && state.num_deleted > 0 {
-            return none;
-        }
-        // It may lie in a gap. A message beyond it, or a newest one before it, shows that it does.
-        let is_in_a_gap = match get(Get::From(sequence, ">")).await? {
-            Some(raw) if raw.sequence == sequence => return Ok(Found::Message(raw)),
-            Some(_) => true,
-            None => {
-                (self.link.newest(&self.stream, ">").await?).is_some_and(|newest| newest < sequence)
+        let is_in_a_gap = if way != Way::Directly {
+            // Its neighbours may be too large to read.
+            self.has_gap_at(&state, sequence).await?.unwrap_or(true)
+        } else {
+            // A message beyond it, or a newest one before it, shows that it lies in a gap.
+            match get(Get::From(sequence, ">")).await? {
+                Some(raw) if raw.sequence == sequence => return Ok(Found::Message(raw)),
+                Some(_) => true,
+                None => (self.link.newest(&self.stream, ">").await?)
+                    .is_some_and(|newest| newest < sequence),
             }
         };
         if is_in_a_gap && state.num_deleted > 0 {

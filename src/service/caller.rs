@@ -78,9 +78,15 @@ impl Caller {
         })
     }
 
-    /// Whether the caller may make a subscription to this stream.
+    /// Whether the caller may make a subscription to this stream, which is `PREFIX/NAME` if it is
+    /// another account's. Requests go out under that prefix, so no `*` stands for any part of it.
     pub fn check_stream(&self, stream: &str) -> Result<(), Error> {
-        let allowed = self.may(|token| any_fits(&token.streams, stream));
+        let (prefix, name) = stream.rsplit_once('/').unwrap_or(("", stream));
+        let covers = |pattern: &String| {
+            let (own_prefix, pattern) = pattern.rsplit_once('/').unwrap_or(("", pattern));
+            own_prefix == prefix && fits(pattern, name)
+        };
+        let allowed = self.may(|token| token.streams.iter().any(covers));
         self.check(allowed, |token| Denied::Stream {
             token,
             stream: stream.to_owned(),
@@ -194,6 +200,7 @@ mod tests {
         let caller = Caller::with_token("subscriptions = [\"pay-*\"]\nstreams = [\"PAY\"]");
         assert!(caller.reaches("pay-eu") && !caller.reaches("repay-eu"));
         assert!(caller.check_stream("PAY").is_ok());
+        assert!(caller.check_stream("JS.shop.API/PAY").is_err());
         assert_eq!(
             denial(caller.check_subscription("mail")),
             r#"token team does not reach the subscription "mail""#

@@ -2,10 +2,10 @@
 
 use crate::{
     config::Placement,
-    nats::{Error, Link, Source, StreamConfig, StreamInfo},
+    nats::{Error, ErrorCode, Link, Source, StreamConfig, StreamInfo},
 };
 
-/// The size that a stream starts with, where its account demands one.
+/// The size that a stream starts with, where its account demands one and has much room.
 const FIRST_BYTES: u64 = 1 << 20;
 
 /// Creates a stream that must survive what its source does. It gets `nats.replicas` replicas, else
@@ -35,9 +35,20 @@ pub(super) async fn create_own_stream(
     if let Some(bytes) = settings.stream_bytes.filter(|_| config.max_bytes <= 0) {
         config.start_at(bytes);
     }
-    let size = |config: &mut StreamConfig| config.start_at(FIRST_BYTES);
-    link.create_fitting(config, settings.replicas.is_none(), size)
-        .await
+    let reserve = &link.site.reserve;
+    let size = |config: &mut StreamConfig| {
+        let room = reserve.room(config.num_replicas);
+        config.start_at(room.map_or(FIRST_BYTES, |room| FIRST_BYTES.min(room / 16)));
+    };
+    let create = || link.create_fitting(config.clone(), settings.replicas.is_none(), size);
+    match (create().await, reserve.streams().pop()) {
+        // The reserve gives way, since it is the one stream that Ackgate can do without.
+        (Err(error), Some(spare)) if error.is(ErrorCode::TOO_MANY_STREAMS) => {
+            link.delete_stream(&spare.name).await?;
+            create().await
+        }
+        (created, _) => created,
+    }
 }
 
 /// A placement that puts a stream where its source is. A cluster is named only where the stream

@@ -13,7 +13,7 @@ const LOOK_EVERY: Duration = Duration::from_secs(2);
 /// How often a reserve that is in use is tried, while nothing is written.
 const REFILL_EVERY: Duration = Duration::from_millis(250);
 /// The size of a reserve where no quota is known, and its bounds where one is.
-const USUAL_BYTES: u64 = 512 << 10;
+const USUAL_BYTES: u64 = 1 << 20;
 const LEAST_BYTES: u64 = 64 << 10;
 const MOST_BYTES: u64 = 4 << 20;
 /// After a commit, room is tried for so often in a row. It appears once the acks have arrived.

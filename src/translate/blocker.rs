@@ -145,8 +145,8 @@ fn cause(obstacle: &Obstacle) -> BlockedBy {
         StreamMissing | StreamUnreachable(_) | StreamUnreadable(_) | StreamTooShort => {
             BlockedBy::Stream
         }
-        ConsumerRefused(_) | ConsumerFull(_) | ConsumerPaused | PullsRefused(_)
-        | PullsUnanswered | SubjectsLeaveOut(_) => BlockedBy::Consumer,
+        ConsumerRefused(_) | ConsumerFull(_) | ConsumerCapped(_) | ConsumerPaused
+        | PullsRefused(_) | PullsUnanswered | SubjectsLeaveOut(_) => BlockedBy::Consumer,
         StartSequenceAhead(_) | StartTimeAhead(_) => BlockedBy::Start,
         DeadLetterStore(_) => BlockedBy::DeadLetterStore,
         Paused => BlockedBy::Paused,
@@ -203,6 +203,10 @@ pub(super) fn detail(obstacle: &Obstacle, policy: &Policy) -> String {
             "the consumer awaits {}, which is its `max_ack_pending`. Messages whose acks were lost \
              leave it within 30 s; schedules stay until they fire, unless `subjects` leaves them out",
             count(*unacked, "ack")
+        ),
+        ConsumerCapped(cap) => format!(
+            "NATS allows the consumer only {cap} open messages; raise `max_ack_pending` in the limits \
+             of the server, the account or the stream, and restart the gateway"
         ),
         ConsumerPaused => "the consumer is paused in JetStream; resume it there".into(),
         PullsRefused(why) => format!("the consumer refuses pulls: {why}"),

@@ -27,6 +27,7 @@ impl World {
             "stream" => {
                 !jetstream.exists
                     || consumer.is_some_and(|it| it.delivered > jetstream.last_sequence)
+                    || self.checker.highest_sequence() > jetstream.last_sequence
                     || self.checker.was_cut
             }
             "dead_letter_store" => jetstream.letters_full,

@@ -59,7 +59,7 @@ pub(super) struct Doubts {
     differs_at: Option<u64>,
     /// The mark has gone back, and the consumer has yet to.
     is_consumer_ahead: bool,
-    /// This engine has deleted the consumer, and the new one has yet to come as far as the mark.
+    /// The consumer has been deleted, and the new one has yet to come as far as the mark.
     is_remaking: bool,
 }
 
@@ -118,7 +118,7 @@ impl Doubts {
             .consumer
             .as_ref()
             .is_none_or(|c| c.delivered >= mark.sequence);
-        self.is_remaking &= view.consumer.is_none() || !has_come_as_far;
+        self.is_remaking = view.consumer.is_none() || (self.is_remaking && !has_come_as_far);
         let only_says_where_to_start =
             mark.sequence == 0 || (state.counts.received == 0 && !is_restored);
 

@@ -48,8 +48,11 @@ impl Missed {
 
     /// Takes the view of a round's probe or of a check. Call `count` once nothing is on its way.
     pub fn look(&mut self, state: &State, view: &View, is_new_round: bool) {
-        (self.removed_up_to, self.is_whole, self.has_holes) =
-            (removed_up_to(view), view.is_whole, view.has_holes);
+        (self.removed_up_to, self.is_whole, self.has_holes) = (
+            removed_up_to(view),
+            view.is_whole && !view.skips_sequences,
+            view.has_holes,
+        );
         if is_new_round && !view.keeps_messages {
             self.acked_up_to = view.delivered();
         }
@@ -57,7 +60,7 @@ impl Missed {
         let pending = view
             .consumer
             .as_ref()
-            .filter(|_| view.keeps_messages && !view.is_whole)
+            .filter(|_| view.keeps_messages && !view.is_whole && !view.skips_sequences)
             .map(|it| it.pending);
         let received = state.counts.received;
         self.latest = pending.map(|pending| Backlog {

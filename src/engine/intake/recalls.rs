@@ -45,8 +45,10 @@ impl Recalls {
         self.awaited.is_empty()
     }
 
-    /// Call it only while the consumer is known to be on the ledger's stream.
-    pub fn poll(&mut self, cx: &mut Context<'_>, table: &Table) {
+    /// Call it only while the consumer is known to be on the ledger's stream. Returns how many naks
+    /// it has sent, which is how many messages to pull even if there is no room.
+    pub fn poll(&mut self, cx: &mut Context<'_>, table: &Table) -> usize {
+        let mut naks = 0;
         self.awaited.retain(|&position, (since, next)| {
             let Some(entry) = table.get(position).filter(|entry| entry.body.is_none()) else {
                 return false;
@@ -61,6 +63,7 @@ impl Recalls {
             }
             if cx.now >= *next {
                 *next = cx.now + NAK_EVERY;
+                naks += 1;
                 cx.act(Action::Reply(
                     entry.coordinates(position),
                     Reply::Nak(Duration::ZERO),
@@ -68,5 +71,6 @@ impl Recalls {
             }
             true
         });
+        naks
     }
 }

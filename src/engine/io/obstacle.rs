@@ -36,6 +36,8 @@ pub enum Obstacle {
     ConsumerRefused(String),
     /// The consumer awaits so many acks, which is its limit.
     ConsumerFull(u64),
+    /// So many messages are open, and the server allows a consumer no more.
+    ConsumerCapped(u32),
     ConsumerPaused,
     PullsRefused(String),
     PullsUnanswered,

@@ -85,6 +85,8 @@ pub struct View {
     pub has_schedules: bool,
     /// The consumer's filter takes every message of the stream.
     pub is_whole: bool,
+    /// Whether a sequence may go unseen though no message was missed, as in a mirror.
+    pub skips_sequences: bool,
     /// Messages may be missing between others, though nothing has gone wrong.
     pub has_holes: bool,
 }

@@ -138,7 +138,12 @@ impl<'a> Queries<'a> {
         } else if index.live.waiting >= policy.max_unparked() {
             Obstacle::MaxUnparked
         } else {
-            self.consumer.hindrance()?.clone()
+            match (self.consumer.hindrance()?, policy.caps.pending_acks) {
+                (Obstacle::ConsumerFull(_), Some(cap)) if index.live.open() >= cap as usize => {
+                    Obstacle::ConsumerCapped(cap)
+                }
+                (hindrance, _) => hindrance.clone(),
+            }
         })
     }
 

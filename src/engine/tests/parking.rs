@@ -12,13 +12,16 @@ fn acked(rig: &Rig) -> Vec<u64> {
 fn those_that_run_last_are_parked_once_the_floor_is_in_place_and_none_runs_early() {
     let mut rig = Rig::new(|policy| policy.park_after = Some(2));
     rig.join(0, 1);
-    for seconds in [40, 10, 30, 20] {
+    for seconds in [40, 10, 30] {
         rig.publish("a");
         rig.reply(nak(Some(seconds * SECOND)));
     }
     assert_eq!((acked(&rig), rig.floor), (vec![], Some(1)));
+    rig.wait(SECOND / 2);
+    rig.publish("a");
+    rig.reply(nak(Some(20 * SECOND)));
     rig.deliveries.clear();
-    rig.wait(SECOND);
+    rig.wait(SECOND / 2);
     assert_eq!((acked(&rig), rig.floor), (vec![1, 3], Some(1)));
 
     let calls = rig.work(60 * SECOND, |_, _| ACK);

@@ -134,10 +134,21 @@ impl StreamConfig {
         }
     }
 
-    /// Gives it a `max_bytes` that is raised whenever it is full. Nothing in it is ever pushed out.
+    /// Gives it a `max_bytes` that is raised whenever it is full. The server then pushes nothing out,
+    /// so its `max_msgs` is left to whoever makes it grow.
     pub fn start_at(&mut self, bytes: u64) {
+        self.metadata
+            .insert(GROWS.into(), self.max_msgs.to_string());
         (self.max_bytes, self.max_msgs, self.discard) = (bytes as i64, 0, Some(Discard::New));
-        self.metadata.insert(GROWS.into(), "true".into());
+    }
+
+    /// How many records a stream that grows has to keep, if not all.
+    pub fn records_kept(&self) -> Option<u64> {
+        self.metadata
+            .get(GROWS)?
+            .parse()
+            .ok()
+            .filter(|&most| most > 0)
     }
 
     pub fn grows(&self) -> bool {

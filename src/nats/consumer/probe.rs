@@ -59,6 +59,7 @@ impl Consumer {
             may_hold_large: way == Way::Warily,
             has_schedules: stream.config.allow_msg_schedules,
             is_whole,
+            skips_sequences: stream.config.allow_msg_schedules || stream.config.mirror.is_some(),
             has_holes: stream.config.max_msgs_per_subject > 0
                 || (state.num_deleted > 0 && !stream.is_work_queue()),
             ..View::default()

@@ -63,6 +63,12 @@ impl Granted {
         self.lock().1 == filled(rules)
     }
 
+    /// After how long without a pull the server deletes the consumer.
+    pub fn idle_limit(&self) -> Option<Duration> {
+        let (_, (_, limit)) = *self.lock();
+        Some(Duration::from_nanos(u64::try_from(limit?.0).ok()?)).filter(|limit| !limit.is_zero())
+    }
+
     pub fn caps(&self) -> Caps {
         let (pending_acks, (batch, _)) = *self.lock();
         let batch = batch.and_then(|batch| u32::try_from(batch).ok());

@@ -90,7 +90,10 @@ fn read_policies<'a>(
         }
         let policy = config::subscription::parse(settings, limits)
             .map_err(|mistake| wrong(SettingsError::Unreadable(Box::new(mistake))))?;
-        caller.check_stream(&policy.stream)?;
+        match &policy.api_prefix {
+            Some(prefix) => caller.check_stream(&format!("{prefix}/{}", policy.stream))?,
+            None => caller.check_stream(&policy.stream)?,
+        }
         if let Some(consumer) = policy.adopt_consumer.clone()
             && let Some(other) = adopted.insert((policy.stream.clone(), consumer), name.clone())
         {

@@ -130,7 +130,7 @@ impl DeadLetters {
             return Ok(());
         }
         let (info, _) = self.records.look().await?.ok_or(Error::NoResponders)?;
-        if info.config.max_bytes > 0 {
+        if info.config.max_bytes > 0 && !info.config.grows() {
             let (link, stream) = (&self.records.link, &self.records.stream);
             link.update_stream(stream, |config| config.max_bytes = NO_LIMIT)
                 .await?;

@@ -182,6 +182,15 @@ impl Checker {
         }
     }
 
+    /// Of all that was ever published, in any of the stream's lives.
+    pub fn highest_sequence(&self) -> u64 {
+        self.messages
+            .keys()
+            .map(|at| at.sequence)
+            .max()
+            .unwrap_or(0)
+    }
+
     pub fn was_admitted(&self, position: Position) -> bool {
         self.messages[&position].admitted > 0
     }
