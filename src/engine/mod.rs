@@ -201,6 +201,7 @@ impl Engine {
         self.start_work();
         self.release_effects();
         self.send_requests();
+        self.dispatcher.on_handed_out();
         self.base.commit.take_actions()
     }
 
@@ -433,8 +434,11 @@ impl Engine {
 
     /// How many more bytes of deliveries may be handed out, counting those that wait for their commit.
     /// The last one may go beyond that. Until this is called, there is no limit.
-    pub fn set_room(&mut self, bytes: usize) {
-        self.dispatcher.set_room(bytes);
+    ///
+    /// `extras` is how many bytes some workers may have even so. It holds for a worker only if all of
+    /// its deliveries have been returned by `poll`.
+    pub fn set_room(&mut self, bytes: usize, extras: impl Iterator<Item = (Session, usize)>) {
+        self.dispatcher.set_room(&self.leases, bytes, extras);
     }
 
     /// A worker that is clogged has not read what it was sent, and is granted no more.

@@ -91,10 +91,7 @@ async fn greet(
     };
     Ok(Connection {
         io,
-        line: Line {
-            peer,
-            switch: Arc::default(),
-        },
+        line: Line::new(peer),
         heard: Instant::now(),
         alarm: Box::pin(sleep(SILENCE)),
         _permit: permit,
@@ -128,6 +125,11 @@ struct Switch {
 }
 
 impl Line {
+    pub fn new(peer: SocketAddr) -> Self {
+        let switch = Arc::default();
+        Self { peer, switch }
+    }
+
     pub fn peer(&self) -> SocketAddr {
         self.peer
     }
@@ -137,10 +139,14 @@ impl Line {
         self.switch.connection.wake();
     }
 
+    pub fn is_cut(&self) -> bool {
+        self.switch.is_cut.load(Ordering::Acquire)
+    }
+
     /// Fails once the line is cut, which also wakes the task.
     fn check(&self, cx: &Context<'_>) -> io::Result<()> {
         self.switch.connection.register(cx.waker());
-        match self.switch.is_cut.load(Ordering::Acquire) {
+        match self.is_cut() {
             true => Err(io::ErrorKind::ConnectionAborted.into()),
             false => Ok(()),
         }

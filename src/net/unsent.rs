@@ -1,8 +1,8 @@
 //! The one budget of this process for the frames that are on their way to workers.
 //!
-//! A frame is charged from when it is put in an outbox, or comes from another replica, until its last
-//! byte has been written to the worker's socket. A charge never waits and never fails. Instead, those
-//! who bring in more payloads ask for [`room`] first.
+//! A frame is charged while it is in an outbox, and from when it is encoded until its last byte has
+//! been written to the socket. A charge never waits and never fails. Instead, engines ask for [`room`]
+//! first, and with none left serve only the workers that have nothing unread.
 
 use std::{
     sync::atomic::{AtomicUsize, Ordering},
@@ -10,7 +10,7 @@ use std::{
 };
 
 pub const BUDGET: usize = 64 << 20;
-/// When to ask again after finding no room. That is rare, and does not last.
+/// When to ask again after finding no room.
 pub const ASK_AGAIN: Duration = Duration::from_millis(10);
 
 static USED: AtomicUsize = AtomicUsize::new(0);
@@ -39,13 +39,7 @@ pub fn room() -> usize {
     BUDGET.saturating_sub(USED.load(Ordering::Relaxed))
 }
 
-/// Whether the budget is so nearly used up that those who hold it and do not read must go.
+/// Whether the budget is so nearly used up that an engine's next deliveries may take the rest.
 pub fn is_tight() -> bool {
     room() < BUDGET / 4
-}
-
-pub async fn until_room() {
-    while room() == 0 {
-        tokio::time::sleep(ASK_AGAIN).await;
-    }
 }

@@ -15,7 +15,7 @@ use super::{
     command::OnCommit,
     log::Log,
     mailbox::{Mail, Mode, Orders},
-    outbox::{Outbox, Parting},
+    outbox::{FRAME_BYTES, Outbox, Parting},
     requests::{Requests, Stores},
 };
 use crate::{
@@ -202,9 +202,18 @@ impl Driver {
         }
     }
 
+    /// A worker that has nothing unread may have one frame beyond the budget, so that slow workers
+    /// hold up no others.
+    fn give_room(&mut self) {
+        let outboxes = unsent::is_tight().then_some(&self.outboxes);
+        let caught_up = (outboxes.into_iter().flatten()).filter(|(_, outbox)| !outbox.has_unread());
+        let extras = caught_up.map(|(&session, _)| (session, FRAME_BYTES));
+        self.engine.set_room(unsent::room(), extras);
+    }
+
     fn obey_engine(&mut self, now: Time) -> Result<(), Exit> {
         let mut actions = std::mem::take(&mut self.actions);
-        self.engine.set_room(unsent::room());
+        self.give_room();
         actions.extend(self.engine.poll(now));
         let (mut outgoing, mut told) = (Vec::new(), Vec::new());
         for action in actions.drain(..) {

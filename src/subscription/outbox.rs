@@ -22,7 +22,7 @@ use crate::{
 };
 
 /// A frame is cut here, so that a worker can start on the first of many deliveries.
-const FRAME_BYTES: usize = 256 << 10;
+pub(super) const FRAME_BYTES: usize = 256 << 10;
 /// A worker that has more than this unread is *clogged*, and is granted no lease.
 const CLOGGED_BYTES: usize = 2 << 20;
 /// What may wait unread besides deliveries.
@@ -147,6 +147,10 @@ impl Outbox {
 
     pub fn is_overfull(&self) -> bool {
         self.unread.control.load(Ordering::Relaxed) > UNREAD_BYTES
+    }
+
+    pub fn has_unread(&self) -> bool {
+        self.unread.bytes.load(Ordering::Relaxed) > 0
     }
 
     pub fn is_clogged(&self) -> bool {

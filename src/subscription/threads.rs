@@ -12,7 +12,7 @@ use std::{
     future::poll_fn,
     pin::pin,
     sync::{
-        Arc, Mutex, MutexGuard, PoisonError,
+        Arc, Mutex, MutexGuard, PoisonError, Weak,
         atomic::{AtomicBool, Ordering},
     },
     time::Duration,
@@ -29,8 +29,8 @@ use crate::translate::{BlockedBy, Blocker};
 const LOOK_EVERY: Duration = Duration::from_millis(250);
 /// A thread that has stood still for so long is reported in status.
 const STALLED_AFTER: Duration = Duration::from_secs(2);
-/// And then given up. This doubles for a subscription each time that it is the cause, so that a step
-/// which is only slow ends at last, and an endless one does not leave threads behind at a steady rate.
+/// And then given up. This doubles for a subscription each time that it may be the cause, so that a
+/// step which is only slow ends at last, and an endless one leaves threads behind ever more seldom.
 const GIVE_UP_AFTER: Duration = Duration::from_secs(10);
 
 /// One replica's threads. They end when this is dropped.
@@ -58,6 +58,8 @@ pub(super) struct Thread {
     runtime: runtime::Handle,
     tasks: TaskTracker,
     has_moved: AtomicBool,
+    /// Its subscriptions. Each name lasts as long as its task.
+    names: Mutex<Vec<Weak<str>>>,
     /// The subscription whose task is being polled.
     polled: Mutex<Option<Arc<str>>>,
     stall: watch::Sender<Option<Stall>>,
@@ -99,6 +101,8 @@ impl Threads {
         let mut pool = lock(&self.pool);
         let thread = pool.choose(name);
         let (own, name) = (thread.clone(), Arc::<str>::from(name));
+        lock(&thread.names).retain(|name| name.strong_count() > 0);
+        lock(&thread.names).push(Arc::downgrade(&name));
         let noted = async move {
             let mut task = pin!(task);
             poll_fn(|cx| {
@@ -151,8 +155,16 @@ impl Pool {
             let cause = lock(&thread.polled).clone();
             let patience = watched.own_patience.unwrap_or(GIVE_UP_AFTER);
             let is_stuck = watched.still_for >= patience;
-            if is_stuck && let Some(name) = &cause {
-                self.patience.insert(name.to_string(), 2 * patience);
+            if is_stuck {
+                let suspects = match &cause {
+                    Some(name) => vec![name.clone()],
+                    None => lock(&thread.names)
+                        .iter()
+                        .filter_map(Weak::upgrade)
+                        .collect(),
+                };
+                let doubled = suspects.iter().map(|name| (name.to_string(), 2 * patience));
+                self.patience.extend(doubled);
             }
             thread.stall.send_replace(Some(Stall { cause }));
             !is_stuck
@@ -174,6 +186,7 @@ impl Thread {
             runtime: runtime.handle().clone(),
             tasks: TaskTracker::new(),
             has_moved: AtomicBool::new(true),
+            names: Mutex::default(),
             polled: Mutex::default(),
             stall: watch::Sender::default(),
             given_up: CancellationToken::new(),
@@ -253,5 +266,34 @@ mod tests {
             assert!(!Arc::ptr_eq(&shared, &alone) && !Arc::ptr_eq(&shared, &stuck));
         }
         drop(release);
+    }
+
+    #[tokio::test]
+    async fn a_thread_that_is_stuck_outside_its_subscriptions_doubles_their_patience() {
+        let threads = Threads::start();
+        for factor in [2, 4] {
+            let (release, blocked) = mpsc::channel::<()>();
+            let (started, has_started) = oneshot::channel();
+            let stuck = threads.spawn("a", async move {
+                tokio::spawn(async move {
+                    started.send(()).unwrap();
+                    let _ = blocked.recv();
+                });
+                std::future::pending().await
+            });
+            has_started.await.unwrap();
+            while !stuck.given_up.is_cancelled() {
+                lock(&threads.pool).look();
+            }
+            assert!(
+                stuck
+                    .stalled("a")
+                    .await
+                    .detail
+                    .starts_with("its engine's thread")
+            );
+            assert_eq!(lock(&threads.pool).patience["a"], factor * GIVE_UP_AFTER);
+            drop(release);
+        }
     }
 }

@@ -1,5 +1,6 @@
 //! Writes the frames of workers' streams, each charged to the budget for unsent bytes until it has
-//! left, and disconnects the workers that use up that budget by not reading.
+//! left. While that budget is used up, it disconnects the workers that have neither read nor answered
+//! for longer than their leases' timeout.
 //!
 //! tonic's own encoder would not say when a frame has left, and keeps a buffer as large as the largest
 //! frame for as long as the stream lasts. So a handler gives tonic an empty stream, and
@@ -21,16 +22,20 @@ use futures_util::{
 };
 use http_body::Frame;
 use http_body_util::StreamBody;
+use prost::Message;
 use tonic::{Response, Status, body::Body, codegen::http};
 
-use crate::net::{
-    Line,
-    unsent::{self, Charge},
+use crate::{
+    net::{
+        Line,
+        unsent::{self, Charge},
+    },
+    proto::api::{WorkRequest, WorkResponse},
 };
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
-/// A stream has stalled if it has frames and none has left for so many looks.
-const STALLED_LOOKS: u32 = 3;
+/// A stream has stalled once it has stood still for its leases' timeout, and this much longer.
+const MARGIN: Duration = Duration::from_secs(3);
 
 /// What tonic takes for the frames of a response.
 pub type Placeholder<T> = Empty<Result<T, Status>>;
@@ -47,15 +52,27 @@ struct Watched {
     /// Lasts as long as the stream, or any of its frames.
     outflow: Weak<Outflow>,
     /// As at the last look.
-    written: u64,
-    stalled_looks: u32,
+    moves: u64,
+    /// Counted in looks, so that a pause of this process is not held against the worker.
+    still_for: Duration,
 }
 
 /// Counts one stream's frames.
-struct Outflow {
+pub struct Outflow {
     line: Line,
     encoded: AtomicU64,
     written: AtomicU64,
+    /// The worker's frames that had an outcome or progress.
+    answers: AtomicU64,
+    /// The longest timeout of its deliveries, in whole seconds. Zero until it has had one.
+    timeout: AtomicU64,
+}
+
+/// The one field of a `Delivery` that is read here.
+#[derive(Message)]
+struct Timed {
+    #[prost(message, optional, tag = "12")]
+    timeout: Option<prost_types::Duration>,
 }
 
 /// HTTP/2 drops this once it has written the last of it.
@@ -82,26 +99,62 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 impl Outflows {
-    /// A response that has these frames, for a call that came on `line`. An error is the last item.
-    pub fn respond<T: prost::Message + 'static>(
-        &self,
-        line: Line,
-        frames: BoxStream<'static, Result<T, Status>>,
-    ) -> Response<Placeholder<T>> {
+    /// Starts to watch the stream of a call that came on `line`.
+    pub fn watch(&self, line: Line) -> Arc<Outflow> {
         let outflow = Arc::new(Outflow {
             line,
             encoded: AtomicU64::new(0),
             written: AtomicU64::new(0),
+            answers: AtomicU64::new(0),
+            timeout: AtomicU64::new(0),
         });
         lock(&self.0).push(Watched {
             outflow: Arc::downgrade(&outflow),
-            written: 0,
-            stalled_looks: 0,
+            moves: 0,
+            still_for: Duration::ZERO,
         });
-        let body = stream::unfold(Some((frames, outflow)), async |open| {
+        outflow
+    }
+
+    /// Never returns. It closes whole connections, since nothing else takes back the frames that
+    /// HTTP/2 already has.
+    pub async fn cut_the_stalled(&self) {
+        loop {
+            tokio::time::sleep(LOOK_EVERY).await;
+            let is_full = unsent::room() == 0;
+            lock(&self.0).retain_mut(|watched| watched.look(is_full));
+        }
+    }
+}
+
+impl Outflow {
+    pub fn note_request(&self, frame: &WorkRequest) {
+        if !(frame.outcomes.is_empty() && frame.progress.is_empty()) {
+            self.answers.fetch_add(1, Ordering::Relaxed);
+        }
+    }
+
+    fn note_response(&self, frame: &WorkResponse) {
+        let last = frame.deliveries.last();
+        if let Some(timeout) = last.and_then(|last| Timed::decode(&last[..]).ok()?.timeout) {
+            let seconds = timeout.seconds.unsigned_abs() + u64::from(timeout.nanos > 0);
+            self.timeout.fetch_max(seconds, Ordering::Relaxed);
+        }
+    }
+
+    /// A response that has these frames, each as `wrap` makes it. An error is the last item.
+    pub fn respond<T: Message + 'static>(
+        self: Arc<Self>,
+        frames: BoxStream<'static, Result<WorkResponse, Status>>,
+        wrap: fn(WorkResponse) -> T,
+    ) -> Response<Placeholder<T>> {
+        let body = stream::unfold(Some((frames, self)), move |open| async move {
             let (mut frames, outflow) = open?;
             Some(match frames.next().await {
-                Some(Ok(frame)) => (encode(&frame, &outflow), Some((frames, outflow))),
+                Some(Ok(frame)) => {
+                    outflow.note_response(&frame);
+                    (encode(&wrap(frame), &outflow), Some((frames, outflow)))
+                }
                 Some(Err(status)) => (trailers(&status), None),
                 None => (trailers(&Status::ok("")), None),
             })
@@ -112,32 +165,24 @@ impl Outflows {
         extensions.insert(RealBody(Arc::new(Mutex::new(body))));
         response
     }
-
-    /// Never returns. It closes whole connections, since nothing else takes back the frames that
-    /// HTTP/2 already has.
-    pub async fn cut_the_stalled(&self) {
-        loop {
-            tokio::time::sleep(LOOK_EVERY).await;
-            let is_tight = unsent::is_tight();
-            lock(&self.0).retain_mut(|watched| watched.look(is_tight));
-        }
-    }
 }
 
 impl Watched {
     /// Returns whether to go on watching.
-    fn look(&mut self, is_tight: bool) -> bool {
+    fn look(&mut self, is_full: bool) -> bool {
         let Some(outflow) = self.outflow.upgrade() else {
             return false;
         };
         let written = outflow.written.load(Ordering::Relaxed);
         let has_frames = outflow.encoded.load(Ordering::Relaxed) > written;
-        self.stalled_looks = match has_frames && written == self.written {
-            true => self.stalled_looks.saturating_add(1),
-            false => 0,
+        let moves = written + outflow.answers.load(Ordering::Relaxed);
+        self.still_for = match has_frames && moves == self.moves {
+            true => self.still_for + LOOK_EVERY,
+            false => Duration::ZERO,
         };
-        self.written = written;
-        if is_tight && self.stalled_looks >= STALLED_LOOKS {
+        self.moves = moves;
+        let timeout = Duration::from_secs(outflow.timeout.load(Ordering::Relaxed));
+        if is_full && !timeout.is_zero() && self.still_for >= timeout + MARGIN {
             tracing::warn!(
                 peer = %outflow.line.peer(),
                 "disconnected a worker that does not read, since unsent deliveries fill their budget"
@@ -150,7 +195,7 @@ impl Watched {
 }
 
 /// As gRPC has it: a byte that says "not compressed", the length, and the message.
-fn encode(frame: &impl prost::Message, outflow: &Arc<Outflow>) -> Frame<Bytes> {
+fn encode(frame: &impl Message, outflow: &Arc<Outflow>) -> Frame<Bytes> {
     let length = frame.encoded_len();
     let mut bytes = Vec::with_capacity(5 + length);
     bytes.put_u8(0);

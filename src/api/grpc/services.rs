@@ -38,8 +38,11 @@ impl WorkerService for Grpc<(Workers, Outflows)> {
     async fn work(&self, request: Request<Streaming<WorkRequest>>) -> Answer<Self::WorkStream> {
         let (Self((workers, outflows)), line) = (self, line(&request));
         let (caller, requests) = admitted(request)?;
-        let frames = workers.work(caller, requests.map_err(foreign).boxed());
-        Ok(outflows.respond(line, frames.err_into().boxed()))
+        let outflow = outflows.watch(line.clone());
+        let noting = outflow.clone();
+        let requests = requests.inspect_ok(move |frame| noting.note_request(frame));
+        let frames = workers.work(caller, line, requests.map_err(foreign).boxed());
+        Ok(outflow.respond(frames.err_into().boxed(), |frame| frame))
     }
 }
 
@@ -50,9 +53,16 @@ impl RelayService for Grpc<(Workers, Outflows)> {
     async fn relay(&self, request: Request<Streaming<RelayRequest>>) -> Answer<Self::RelayStream> {
         let (Self((workers, outflows)), line) = (self, line(&request));
         let (caller, requests) = admitted(request)?;
+        let outflow = outflows.watch(line);
+        let noting = outflow.clone();
+        let requests = requests.inspect_ok(move |request| {
+            if let Some(frame) = &request.frame {
+                noting.note_request(frame);
+            }
+        });
         let frames = workers.relay(caller, requests.map_err(foreign).boxed());
-        let responses = frames.map_ok(|frame| RelayResponse { frame: Some(frame) });
-        Ok(outflows.respond(line, responses.err_into().boxed()))
+        let wrap = |frame| RelayResponse { frame: Some(frame) };
+        Ok(outflow.respond(frames.err_into().boxed(), wrap))
     }
 }
 

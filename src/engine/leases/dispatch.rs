@@ -47,6 +47,11 @@ pub struct Dispatcher {
     uncommitted: usize,
     /// How many bytes of deliveries may yet be made.
     room: usize,
+    /// How many bytes of deliveries some workers may have when there is no room.
+    extras: BTreeMap<Session, usize>,
+    /// How many deliveries have been committed, and how many of those have left the engine.
+    committed: u64,
+    handed_out: u64,
 }
 
 impl Dispatcher {
@@ -56,11 +61,27 @@ impl Dispatcher {
             granted: 0,
             uncommitted: 0,
             room: usize::MAX,
+            extras: BTreeMap::new(),
+            committed: 0,
+            handed_out: 0,
         }
     }
 
-    pub fn set_room(&mut self, bytes: usize) {
+    pub fn set_room(
+        &mut self,
+        leases: &Leases,
+        bytes: usize,
+        extras: impl Iterator<Item = (Session, usize)>,
+    ) {
         self.room = bytes.saturating_sub(self.uncommitted);
+        let has_had_all = |worker: &Worker| worker.last_fed <= self.handed_out;
+        self.extras = extras
+            .filter(|&(session, _)| leases.worker(session).is_some_and(has_had_all))
+            .collect();
+    }
+
+    fn has_room_for(&self, session: Session) -> bool {
+        self.room > 0 || self.extras.get(&session).is_some_and(|&extra| extra > 0)
     }
 
     pub fn is_out_of_room(&self) -> bool {
@@ -70,6 +91,12 @@ impl Dispatcher {
     /// A delivery of so many bytes waits no more.
     pub fn on_committed(&mut self, bytes: usize) {
         self.uncommitted -= bytes;
+        self.committed += 1;
+    }
+
+    /// All deliveries that have been committed have left the engine.
+    pub fn on_handed_out(&mut self) {
+        self.handed_out = self.committed;
     }
 
     /// How many leases it has granted.
@@ -99,8 +126,7 @@ impl Dispatcher {
         let mut candidates = Candidates::new(leases, run);
         // For each tenant that has a message which fits nowhere: where its others begin.
         let (mut untried, mut passed_over) = (BTreeMap::<TenantNo, Position>::new(), 0);
-        while !candidates.is_empty()
-            && self.room > 0
+        while candidates.has_any(|session| self.has_room_for(session))
             && self.uncommitted < MAX_UNCOMMITTED
             && passed_over < MAX_PASSED_OVER
             && scheduler.table().index().leased() < max_in_flight
@@ -112,7 +138,7 @@ impl Dispatcher {
                 continue;
             };
             let needs = self.prepare(cx, scheduler.table(), position);
-            if let Some(session) = candidates.take(leases, needs) {
+            if let Some(session) = candidates.take(leases, needs, |it| self.has_room_for(it)) {
                 let (weight, is_probe) = (needs.weight, grant.is_probe);
                 let lease = Lease {
                     session,
@@ -199,6 +225,9 @@ impl Dispatcher {
         let delivery = self.encoder.finish(body(scheduler.table(), position));
         self.uncommitted += delivery.len();
         self.room = self.room.saturating_sub(delivery.len());
+        if let Some(extra) = self.extras.get_mut(&session) {
+            *extra = extra.saturating_sub(delivery.len());
+        }
         leases.insert(token, lease);
         let terms = &leases.workers()[&session].terms;
         let grace_millis = u32::try_from(terms.grace.as_millis()).unwrap_or(u32::MAX);
@@ -217,7 +246,7 @@ impl Dispatcher {
         }
         cx.ledger
             .update(position, |state| state.lease = Some(stored));
-        scheduler.start_lease(cx.now, position, token);
+        scheduler.start_lease(cx, position, token);
         cx.after_commit(Effect::Deliver(
             token,
             scheduler.table()[position].tenant,
@@ -330,16 +359,31 @@ impl Candidates {
         (worker.free() > 0).then(|| Reverse((load(), worker.last_fed, session)))
     }
 
-    fn is_empty(&self) -> bool {
-        self.heap.is_empty()
+    /// Drops the best workers until one of them may be fed. Returns whether there is one.
+    fn has_any(&mut self, may_feed: impl Fn(Session) -> bool) -> bool {
+        while let Some(&Reverse((.., session))) = self.heap.peek()
+            && !may_feed(session)
+        {
+            self.heap.pop();
+            self.in_run = 0;
+        }
+        !self.heap.is_empty()
     }
 
     /// Takes out the best worker that has room for the delivery.
-    fn take(&mut self, leases: &Leases, needs: Needs) -> Option<Session> {
+    fn take(
+        &mut self,
+        leases: &Leases,
+        needs: Needs,
+        may_feed: impl Fn(Session) -> bool,
+    ) -> Option<Session> {
         let (mut unfit, mut chosen) = (Vec::new(), None);
         while let Some(rank @ Reverse((.., session))) = self.heap.pop() {
             let worker = &leases.workers()[&session];
-            if worker.has_room(needs.weight) && suits(leases, session, worker, needs) {
+            if may_feed(session)
+                && worker.has_room(needs.weight)
+                && suits(leases, session, worker, needs)
+            {
                 chosen = Some(session);
                 break;
             }

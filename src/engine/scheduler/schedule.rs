@@ -32,6 +32,8 @@ use crate::{
 pub const SLICE: usize = 4096;
 /// How many dead letters may be on their way before more packed messages are let die.
 const MAX_DYING: usize = 1024;
+/// How many bytes of their bodies leased messages keep: what four workers hold at most by default.
+const MAX_LEASED_BODIES: usize = 256 << 20;
 
 pub struct Scheduler {
     table: Table,
@@ -321,14 +323,16 @@ impl Scheduler {
         }
     }
 
-    /// While there is room, a leased message keeps its body for its next attempt or its dead letter.
-    pub fn start_lease(&mut self, now: Time, position: Position, token: Token) {
-        const MAX_LEASED_BODIES: usize = 8 << 20;
+    /// A leased message keeps its body for its next attempt or its dead letter, since the stream may
+    /// remove it meanwhile. Past `MAX_LEASED_BODIES`, only one that cannot be read again does.
+    pub fn start_lease(&mut self, cx: &Context<'_>, position: Position, token: Token) {
         self.table.set_phase(position, Phase::Leased(token));
-        if self.table.index().leased_body_bytes > MAX_LEASED_BODIES {
+        if self.table.index().leased_body_bytes > MAX_LEASED_BODIES
+            && cx.policy.caps.can_read(self.table[position].size)
+        {
             self.table.drop_leased_body(position);
         }
-        self.last_flow = now;
+        self.last_flow = cx.now;
     }
 
     /// Returns how often in a row the message has now come back with no delay.

@@ -42,6 +42,17 @@ fn a_rate_allows_its_burst_and_then_spaces_deliveries_exactly() {
 }
 
 #[test]
+fn with_no_room_only_a_worker_with_an_extra_is_fed_and_only_that_much() {
+    let mut rig = Rig::new(|_| {});
+    (0..2).for_each(|session| rig.join(session, 10));
+    rig.engine.set_room(0, [(1, 1)].into_iter());
+    (0..4).for_each(|_| rig.publish("a"));
+    let fed: Vec<_> = rig.deliveries.iter().map(|(to, ..)| *to).collect();
+    assert_eq!(fed, [1]);
+    assert!(rig.engine.lacks_room());
+}
+
+#[test]
 fn tenants_share_the_slots_by_weight_whoever_came_first() {
     let heavy = TenantOverride {
         weight: 3,

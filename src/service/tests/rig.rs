@@ -23,6 +23,7 @@ use crate::{
     cluster::Replica,
     config::Config,
     nats::Link,
+    net::Line,
     proto::{
         api::{outcome::Verdict, *},
         relay::RelayRequest,
@@ -186,9 +187,11 @@ impl Gateway {
     /// A worker of `BILLING` that takes one message at a time.
     pub async fn worker(&self, caller: Caller) -> Worker {
         let (requests, queue) = mpsc::channel(4);
-        let frames = self
-            .workers
-            .work(caller, ReceiverStream::new(queue).map(Ok).boxed());
+        let frames = self.workers.work(
+            caller,
+            Line::new(([127, 0, 0, 1], 0).into()),
+            ReceiverStream::new(queue).map(Ok).boxed(),
+        );
         let open = Open {
             subscription: BILLING.into(),
             ..Open::default()

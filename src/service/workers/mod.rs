@@ -26,6 +26,7 @@ use super::{
 };
 use crate::{
     config::Permission,
+    net::Line,
     proto::{api::WorkRequest, relay::RelayRequest},
 };
 
@@ -49,9 +50,10 @@ impl Workers {
     pub fn work(
         &self,
         caller: Caller,
+        line: Line,
         frames: BoxStream<'static, Result<WorkRequest, Error>>,
     ) -> Frames {
-        self.serve(caller, Inbound::direct(frames))
+        self.serve(caller, Inbound::direct(line, frames))
     }
 
     /// Serves a worker whose stream another replica passes on.

@@ -14,7 +14,6 @@ use super::opening::Opening;
 use crate::{
     cluster::Replica,
     engine::Fault,
-    net::unsent,
     proto::{
         api::{Open, WorkRequest, WorkResponse},
         relay::RelayRequest,
@@ -105,9 +104,6 @@ async fn pump(
         // What is not read stays with the owner, which then grants this worker no more. With the worker
         // gone there is no place, and this reads on until the owner has heard of it.
         let place = to_worker.reserve().await;
-        if place.is_ok() {
-            unsent::until_room().await;
-        }
         let Some(frame) = from_owner.next().await else {
             return;
         };

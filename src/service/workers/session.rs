@@ -14,6 +14,7 @@ use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use super::{opening::sift, relay::Relay};
 use crate::{
     engine::Fault,
+    net::Line,
     proto::{api::WorkRequest, relay::RelayRequest},
     service::{
         caller::Caller,
@@ -28,6 +29,8 @@ pub struct Inbound {
     pub frames: BoxStream<'static, Result<WorkRequest, Error>>,
     /// For a stream that another replica passes on: whether it has said that its worker is lost.
     worker_lost: Option<Arc<AtomicBool>>,
+    /// For a worker that is connected here: its connection.
+    line: Option<Line>,
 }
 
 /// Where the frames from a worker go.
@@ -72,6 +75,10 @@ impl Session {
             .worker_lost
             .is_some_and(|lost| !lost.load(Ordering::Relaxed))
         {
+            fault = Fault::Gateway;
+        }
+        // No message is to blame if this replica has closed the connection.
+        if self.inbound.line.is_some_and(|line| line.is_cut()) {
             fault = Fault::Gateway;
         }
         match self.upstream {
@@ -123,10 +130,11 @@ impl Session {
 }
 
 impl Inbound {
-    pub fn direct(frames: BoxStream<'static, Result<WorkRequest, Error>>) -> Self {
+    pub fn direct(line: Line, frames: BoxStream<'static, Result<WorkRequest, Error>>) -> Self {
         Self {
             frames,
             worker_lost: None,
+            line: Some(line),
         }
     }
 
@@ -140,6 +148,7 @@ impl Inbound {
         Self {
             frames: frames.boxed(),
             worker_lost: Some(worker_lost),
+            line: None,
         }
     }
 

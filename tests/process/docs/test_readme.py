@@ -133,8 +133,10 @@ def test_a_subscriptions_defaults_are_as_documented(rig, nats):
 @pytest.mark.parametrize("command", ["serve", "dev", "check"])
 def test_every_server_flag_is_documented(command):
     own = ackgate(command, "--help").stdout.split("Client options:")[0]
-    flags = re.findall(r"^ +(?:-\w, )?(--[\w-]+).*?\[env:\s+(\w+)", own, re.MULTILINE | re.DOTALL)
-    row = rf"^\| `(--[\w-]+)` \| `(\w+)` \| [^|]*`{command}`"
+    # A flag's help names its variable, whether clap reads that or the program does.
+    flag = r"^ {2,6}(?:-\w, )?(--[\w-]+)(?:(?!^ {2,6}-).)*?\b((?:ACKGATE|OTEL)_\w+)"
+    flags = re.findall(flag, own, re.MULTILINE | re.DOTALL)
+    row = rf"^\| `(--[\w-]+)` \| `(\w+)`[^|]*\| [^|]*`{command}`"
     assert flags and sorted(flags) == sorted(re.findall(row, CONFIGURATION, re.MULTILINE))
 
 
