@@ -9,6 +9,7 @@ pub mod cli;
 mod client;
 mod cluster;
 pub mod config;
+mod doctor;
 pub mod engine;
 mod json;
 pub mod ledger;

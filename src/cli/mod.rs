@@ -7,6 +7,7 @@ mod choosing;
 mod dead;
 mod delete;
 mod dev;
+mod doctor;
 mod explain;
 mod id_list;
 mod logging;
@@ -50,6 +51,8 @@ enum Command {
     Dev(dev::Args),
     /// Validate a configuration file, without a server
     Check(check::Args),
+    /// Say what would keep a configuration from running on its NATS, changing nothing
+    Doctor(doctor::Args),
     /// Create and change subscriptions, on all replicas
     Apply(apply::Args),
     /// Delete a subscription with its state and its dead letters
@@ -91,7 +94,7 @@ enum Command {
 
 /// Client options go anywhere on the line. A server must not seem to have taken `--cert-file`.
 fn parse() -> Cli {
-    const NO_CLIENTS: [&str; 3] = ["serve", "dev", "check"];
+    const NO_CLIENTS: [&str; 4] = ["serve", "dev", "check", "doctor"];
     let mut cli = Cli::command();
     let options: Vec<_> = cli
         .get_arguments()
@@ -151,6 +154,7 @@ fn run(command: Command, client: &options::Options) -> anyhow::Result<()> {
             Command::Serve(args) => serve::run(args).await,
             Command::Dev(args) => dev::run(args).await,
             Command::Check(args) => check::run(&args, client),
+            Command::Doctor(args) => doctor::run(args, client).await,
             Command::Apply(args) => apply::run(args, client).await,
             Command::Delete(args) => delete::run(args, client).await,
             Command::Pause(args) => pause::run(args, true, client).await,

@@ -14,6 +14,15 @@ use crate::{
 
 #[derive(clap::Args)]
 pub(super) struct Args {
+    #[command(flatten)]
+    config: ConfigOptions,
+    #[command(flatten)]
+    server: ServerOptions,
+}
+
+/// Flags that `serve` and `doctor` share.
+#[derive(clap::Args)]
+pub(super) struct ConfigOptions {
     /// The configuration file
     #[arg(long, short, env = "ACKGATE_CONFIG", value_name = "FILE")]
     config: PathBuf,
@@ -25,8 +34,17 @@ pub(super) struct Args {
         value_name = "URL"
     )]
     nats_url: Option<String>,
-    #[command(flatten)]
-    server: ServerOptions,
+}
+
+impl ConfigOptions {
+    pub fn load(&self) -> anyhow::Result<Config> {
+        let mut config = Config::load(&self.config)?;
+        if let Some(url) = &self.nats_url {
+            config.nats.servers =
+                config::parse_servers(url).map_err(|form| anyhow!("--nats-url must be {form}"))?;
+        }
+        Ok(config)
+    }
 }
 
 /// Flags that `serve` and `dev` share.
@@ -54,7 +72,7 @@ pub(super) struct ServerOptions {
     pub log: LogOptions,
 }
 
-fn address(text: &str) -> Result<String, String> {
+pub(super) fn address(text: &str) -> Result<String, String> {
     config::parse_address(text).map_err(|form| format!("it must be {form}"))
 }
 
@@ -75,11 +93,7 @@ impl ServerOptions {
 }
 
 pub(super) async fn run(args: Args) -> anyhow::Result<()> {
-    let mut config = Config::load(&args.config)?;
-    if let Some(url) = &args.nats_url {
-        config.nats.servers =
-            config::parse_servers(url).map_err(|form| anyhow!("--nats-url must be {form}"))?;
-    }
+    let config = args.config.load()?;
     args.server.log.start()?;
     serve(config, args.server, Signals::new()?).await
 }

@@ -13,7 +13,7 @@ use crate::proto::store::ReplicaEntry;
 /// How often each replica writes its entry.
 pub const RENEW_EVERY: Duration = Duration::from_secs(1);
 /// A replica that has not renewed for this long, as seen from here, has lost its claims.
-const TAKE_OVER_AFTER: Duration = Duration::from_secs(5);
+pub const TAKE_OVER_AFTER: Duration = Duration::from_secs(5);
 const FORGET_AFTER: Duration = Duration::from_secs(60);
 /// A new replica has to last this long before work is moved to it.
 const SETTLED_AFTER: Duration = Duration::from_secs(2);

@@ -7,7 +7,7 @@
 //! `view` (what the registry says), `claims` and `spread` (who claims, and who hands over), `gate`
 //! (what may be written) and `sites`. Three loops drive them: `presence`, `ownership` and
 //! `provision`. `replica` puts all together. `plan`, `pauses` and `changes` are what `apply`
-//! and other operators' calls do to the registry.
+//! and other operators' calls do to the registry. `preview` reads it for `ackgate doctor`.
 
 mod changes;
 mod claims;
@@ -22,6 +22,7 @@ mod parked;
 mod pauses;
 mod plan;
 mod presence;
+mod preview;
 mod provision;
 mod registry;
 mod replica;
@@ -37,7 +38,8 @@ mod view;
 pub use self::{
     error::RegistryError,
     own_entry::host_name,
-    plan::{Manager, Plan},
+    plan::{Manager, Plan, warnings},
+    preview::Preview,
     registry::Registry,
     replica::{Replica, Route},
 };

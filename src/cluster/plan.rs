@@ -16,7 +16,7 @@ use crate::{
         api::{Change, Difference},
         store::SubscriptionEntry,
     },
-    store::{Copies, Journal, name_hash},
+    store::{Copies, Journal, Listing, name_hash},
 };
 
 /// The default of `max_waiting` in 0.1.0, which parks nothing.
@@ -101,6 +101,18 @@ impl Registry {
         policy: &Policy,
         manager: Manager,
     ) -> Result<Plan, RegistryError> {
+        let (_, listing) = self.store.read(name).await?;
+        self.plan_against(name, policy, manager, listing).await
+    }
+
+    /// `listing` is what the registry has under that name.
+    pub(super) async fn plan_against(
+        &self,
+        name: &str,
+        policy: &Policy,
+        manager: Manager,
+        listing: Option<Listing>,
+    ) -> Result<Plan, RegistryError> {
         let (names, stream) = (&self.link.names, &policy.stream);
         let info = Source::of(self.link.clone(), policy).look().await?;
         if names.is_reserved_stream(stream)
@@ -113,7 +125,6 @@ impl Registry {
         }
         let (needed, key) = config::subscription::level(policy);
         self.check_level(needed, &format!("`{key}` cannot be set"))?;
-        let (_, listing) = self.store.read(name).await?;
         let stored = listing.as_ref().and_then(|it| it.policy.as_ref().ok());
         let mut policy = policy.clone();
         let note = self.hold_back_default(&mut policy, stored);
@@ -371,7 +382,7 @@ impl Registry {
 }
 
 /// What in a policy can lose data, given its stream.
-fn warnings(policy: &Policy, info: Option<&StreamInfo>) -> Vec<String> {
+pub fn warnings(policy: &Policy, info: Option<&StreamInfo>) -> Vec<String> {
     let stream = &policy.stream;
     let Some(info) = info else {
         return vec![format!(
@@ -399,7 +410,7 @@ fn warnings(policy: &Policy, info: Option<&StreamInfo>) -> Vec<String> {
     if !policy.dead_letter.payload && info.deletes_settled() {
         warnings.push(format!(
             "stream {stream} deletes what is settled, so with `payload = false` a dead letter's \
-             payload is gone for good"
+             payload is gone for good; leave `dead_letter.payload` on to keep it"
         ));
     }
     warnings

@@ -108,6 +108,11 @@ impl Sites {
         !self.others.is_empty()
     }
 
+    /// For people: one of the other services.
+    pub fn another_in_words(&self) -> Option<String> {
+        self.others.keys().min().map(|(domain, _)| in_words(domain))
+    }
+
     /// Takes what has come on the subject of announcements, where replicas nudge each other too.
     pub fn hear(&mut self, payload: &[u8], now: Instant) {
         let Some(heard) = Announcement::decode(payload)

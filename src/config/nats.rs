@@ -60,6 +60,15 @@ pub struct NatsTls {
 }
 
 impl NatsSettings {
+    /// For people: the servers' hosts and ports, without any login.
+    pub fn addresses(&self) -> String {
+        let servers = self.servers.iter();
+        let addresses: Vec<_> = servers
+            .map(|it| format!("{}:{}", it.host(), it.port()))
+            .collect();
+        addresses.join(", ")
+    }
+
     /// The login that the table gives, or else the one in the first URL that has one.
     pub fn login(&self) -> Option<Login> {
         let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();

@@ -64,6 +64,11 @@ pub fn overlap(a: &str, b: &str) -> bool {
     })
 }
 
+/// Whether some subject matches both lists of filters. An empty list matches everything.
+pub fn share_subjects(a: &[String], b: &[String]) -> bool {
+    a.is_empty() || b.is_empty() || a.iter().any(|a| b.iter().any(|b| overlap(a, b)))
+}
+
 /// The first two of `filters` that stand in a relation, such as [`overlap`].
 pub fn find_pair(filters: &[String], related: fn(&str, &str) -> bool) -> Option<(&str, &str)> {
     filters.iter().enumerate().find_map(|(i, a)| {

@@ -114,7 +114,9 @@ impl Report {
     fn complain(&self, error: &str, is_logged: bool) {
         let detail = complaint::in_words(error);
         let before = self.complaint.send_replace(Some(detail.clone()));
-        if is_logged && before.as_ref() != Some(&detail) {
+        // One cause can show as several errors in turn, which then have the same fix.
+        let gist = complaint::fix(error).unwrap_or(&detail);
+        if is_logged && !before.is_some_and(|before| before.ends_with(gist)) {
             let connection = &*self.connection;
             tracing::warn!(connection, detail, "NATS reports an error");
         }

@@ -156,12 +156,8 @@ impl Link {
         if self.is_connected() && !why.as_deref().is_some_and(lacks_subscription) {
             return None;
         }
-        let servers = self.settings.servers.iter();
-        let servers: Vec<_> = servers
-            .map(|s| format!("{}:{}", s.host(), s.port()))
-            .collect();
         let why = why.map(|why| format!(" ({why})"));
-        let (servers, why) = (servers.join(", "), why.unwrap_or_default());
+        let (servers, why) = (self.settings.addresses(), why.unwrap_or_default());
         Some(format!("cannot reach NATS at {servers}{why}; still trying"))
     }
 

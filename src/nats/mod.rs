@@ -12,6 +12,7 @@ mod consumer;
 mod credentials;
 mod error;
 mod feed;
+mod inspect;
 mod leaf;
 mod link;
 mod per_stream;
@@ -27,6 +28,7 @@ mod sizing;
 mod source;
 mod stream_info;
 mod streams;
+mod varz;
 mod version;
 mod writes;
 
@@ -45,7 +47,9 @@ pub use self::{
     reading::{STRETCH_BYTES, Stretch},
     rereader::{Bounds, Rereader},
     reserve::{Draw, FILLER_BYTES, Reserve, ReserveStream},
+    sizing::{REPLICA_CHOICES, SMALLEST_STREAM},
     source::{Found, Sighting, Source},
-    version::{Unfit, check_version},
+    varz::Varz,
+    version::{Unfit, check_version, is_before},
     writes::Write,
 };

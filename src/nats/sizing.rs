@@ -4,7 +4,10 @@ use tokio::sync::Mutex;
 
 use super::{Error, ErrorCode, Link, StreamConfig};
 
-const SMALLEST: u64 = 64 << 10;
+/// The least `max_bytes` that a stream is given.
+pub const SMALLEST_STREAM: u64 = 64 << 10;
+/// The numbers of replicas that are tried, in order, where the first choice is not to be had.
+pub const REPLICA_CHOICES: [u8; 5] = [3, 1, 5, 2, 4];
 
 /// Held while a stream grows, so that the writes that found it full make it grow once.
 #[derive(Default)]
@@ -21,7 +24,7 @@ impl Link {
     ) -> Result<(), Error> {
         use ErrorCode as Code;
         let first = config.num_replicas;
-        let mut others = [3, 1, 5, 2, 4]
+        let mut others = REPLICA_CHOICES
             .into_iter()
             .filter(|&other| any_replicas && other != first);
         let mut is_sized_here = false;
@@ -34,7 +37,10 @@ impl Link {
             } else if error.is(Code::MAX_BYTES_REQUIRED) && !is_sized_here {
                 size(&mut config);
                 is_sized_here = true;
-            } else if is_too_large(&error) && is_sized_here && config.max_bytes as u64 > SMALLEST {
+            } else if is_too_large(&error)
+                && is_sized_here
+                && config.max_bytes as u64 > SMALLEST_STREAM
+            {
                 config.max_bytes /= 2;
             } else {
                 return Err(error);

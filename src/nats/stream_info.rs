@@ -10,7 +10,7 @@ impl StreamInfo {
         self.config.retention == Some(Retention::WorkQueue)
     }
 
-    pub(super) fn has_interest_retention(&self) -> bool {
+    pub fn has_interest_retention(&self) -> bool {
         self.config.retention == Some(Retention::Interest)
     }
 
@@ -49,7 +49,7 @@ impl StreamInfo {
     }
 
     /// Whether it takes a message that is larger than this.
-    pub(super) fn allows_more_than(&self, bytes: u64) -> bool {
+    pub fn allows_more_than(&self, bytes: u64) -> bool {
         !(1..=bytes as i64).contains(&self.config.max_msg_size)
     }
 

@@ -89,19 +89,7 @@ impl Link {
             return Ok(false);
         }
         let replicas = settings.replicas.or(self.settings.replicas);
-        let config = StreamConfig {
-            name: name.to_owned(),
-            placement: self.settings.placement.clone(),
-            subjects: settings.subjects.clone(),
-            retention: Some(from_word::<Retention>(settings.retention)?),
-            storage: Some(from_word::<Storage>(settings.storage)?),
-            num_replicas: replicas.unwrap_or(1),
-            max_age: settings.max_age.map_or(0, nanos),
-            max_bytes: settings.max_bytes.map_or(NO_LIMIT, |bytes| bytes as i64),
-            // A full stream refuses the publisher, who can tell, and drops nothing unseen.
-            discard: Some(Discard::New),
-            ..StreamConfig::default()
-        };
+        let config = self.config_of(name, settings)?;
         let size = |config: &mut StreamConfig| {
             let room = self.site.reserve.room(config.num_replicas);
             config.max_bytes = room.map_or(UNBOUNDED_BYTES, |room| room / 4) as i64;
@@ -109,6 +97,23 @@ impl Link {
         self.create_fitting(config, replicas.is_none(), size)
             .await
             .map(|()| true)
+    }
+
+    /// A stream of the configuration file, before it is fitted to its account.
+    pub fn config_of(&self, name: &str, settings: &StreamSettings) -> Result<StreamConfig, Error> {
+        Ok(StreamConfig {
+            name: name.to_owned(),
+            placement: self.settings.placement.clone(),
+            subjects: settings.subjects.clone(),
+            retention: Some(from_word::<Retention>(settings.retention)?),
+            storage: Some(from_word::<Storage>(settings.storage)?),
+            num_replicas: settings.replicas.or(self.settings.replicas).unwrap_or(1),
+            max_age: settings.max_age.map_or(0, nanos),
+            max_bytes: settings.max_bytes.map_or(NO_LIMIT, |bytes| bytes as i64),
+            // A full stream refuses the publisher, who can tell, and drops nothing unseen.
+            discard: Some(Discard::New),
+            ..StreamConfig::default()
+        })
     }
 
     /// Changes some of a stream's settings, and leaves the others as the server has them.

@@ -12,14 +12,22 @@ pub enum Unfit {
     MaxPayload(usize),
 }
 
-pub fn check_version(version: &str) -> Result<(), Unfit> {
+/// Whether a server is older than this major and minor version. One that cannot be read is.
+pub fn is_before(version: &str, other: (u32, u32)) -> bool {
     let mut numbers = version
         .trim_start_matches('v')
         .split('.')
         .map(str::parse::<u32>);
     match (numbers.next(), numbers.next()) {
-        (Some(Ok(major)), Some(Ok(minor))) if (major, minor) >= (2, 10) => Ok(()),
-        _ => Err(Unfit::Version(version.to_owned())),
+        (Some(Ok(major)), Some(Ok(minor))) => (major, minor) < other,
+        _ => true,
+    }
+}
+
+pub fn check_version(version: &str) -> Result<(), Unfit> {
+    match is_before(version, (2, 10)) {
+        true => Err(Unfit::Version(version.to_owned())),
+        false => Ok(()),
     }
 }
 

@@ -21,7 +21,8 @@ pub use self::{
     dead_letters::{Collector, DeadLetters, Lookup},
     filter::Filter,
     journal::{Journal, JournalError},
+    own_stream::first_bytes,
     registry::{Listing, RegistryStore, Update, name_hash},
     repairs::RepairStore,
-    reserve::{keep_reserves, storage_warning},
+    reserve::{LOW_PERCENT, keep_reserves, storage_warning},
 };

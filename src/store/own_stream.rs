@@ -8,6 +8,11 @@ use crate::{
 /// The size that a stream starts with, where its account demands one and has much room.
 const FIRST_BYTES: u64 = 1 << 20;
 
+/// The size that a stream starts with, where streams with as many replicas have this much room.
+pub fn first_bytes(room: u64) -> u64 {
+    FIRST_BYTES.min(room / 16)
+}
+
 /// Creates a stream that must survive what its source does. It gets `nats.replicas` replicas, else
 /// as many as `source` has, else three on a cluster. Succeeds also if the stream exists.
 pub(super) async fn create_own_stream(
@@ -38,7 +43,7 @@ pub(super) async fn create_own_stream(
     let reserve = &link.site.reserve;
     let size = |config: &mut StreamConfig| {
         let room = reserve.room(config.num_replicas);
-        config.start_at(room.map_or(FIRST_BYTES, |room| FIRST_BYTES.min(room / 16)));
+        config.start_at(room.map_or(FIRST_BYTES, first_bytes));
     };
     let create = || link.create_fitting(config.clone(), settings.replicas.is_none(), size);
     match (create().await, reserve.streams().pop()) {

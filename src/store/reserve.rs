@@ -20,7 +20,7 @@ const MOST_BYTES: u64 = 4 << 20;
 const TRIES: u32 = 16;
 const MAX_BATCH: u64 = 128;
 /// From this share of a quota on, status warns.
-const LOW_PERCENT: u64 = 80;
+pub const LOW_PERCENT: u64 = 80;
 
 pub async fn keep_reserves(link: Link) {
     let (reserve, mut is_needless) = (&link.site.reserve, false);

@@ -26,6 +26,7 @@ const ORDER: &[&str] = &[
     "store",
     "subscription",
     "cluster",
+    "doctor",
     "service",
     "api",
     "server",

@@ -155,6 +155,15 @@ impl StreamConfig {
         self.max_bytes > 0 && self.metadata.contains_key(GROWS)
     }
 
+    pub fn is_in_memory(&self) -> bool {
+        self.storage == Some(Storage::Memory)
+    }
+
+    /// Whether it stores a message under another subject than the one that it was published to.
+    pub fn transforms_subjects(&self) -> bool {
+        self.unknown.contains_key("subject_transform")
+    }
+
     pub fn is_own(&self) -> bool {
         self.description.starts_with(OWN_STREAM)
     }

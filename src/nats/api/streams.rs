@@ -44,7 +44,7 @@ impl Request for GetStreamInfo<'_> {
     }
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Default, Deserialize)]
 pub struct StreamInfo {
     pub config: StreamConfig,
     pub state: StreamState,

@@ -123,21 +123,26 @@ impl Consumer {
     /// A work queue refuses an overlapping consumer, and on some clusters that refusal leaves the
     /// consumer's name unusable. So look first.
     async fn check_no_rival(&self, own: &[String]) -> Result<(), Error> {
-        let stream = self.stream();
-        let page = self.link().call(ListConsumers { stream }).await?;
-        let overlaps = |other: &&ConsumerInfo| {
-            let theirs = other.config.subjects();
-            let shared = own
-                .iter()
-                .any(|a| theirs.iter().any(|b| subjects::overlap(a, b)));
-            other.name != self.name() && (shared || own.is_empty() || theirs.is_empty())
-        };
-        match page.consumers.iter().flatten().find(overlaps) {
+        match self.rival(own).await? {
             Some(rival) => Err(Error::Other(format!(
-                "the stream is a work queue, and its consumer {} takes the same subjects",
-                rival.name
+                "the stream is a work queue, and its consumer {rival} takes the same subjects"
             ))),
             None => Ok(()),
         }
+    }
+
+    /// The name of another consumer of the stream that takes some of these subjects.
+    pub async fn rival(&self, own: &[String]) -> Result<Option<String>, Error> {
+        let stream = self.stream();
+        let page = self.link().call(ListConsumers { stream }).await?;
+        let overlaps = |other: &ConsumerInfo| {
+            other.name != self.name() && subjects::share_subjects(own, &other.config.subjects())
+        };
+        Ok(page
+            .consumers
+            .into_iter()
+            .flatten()
+            .find(overlaps)
+            .map(|rival| rival.name))
     }
 }

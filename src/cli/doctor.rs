@@ -1,0 +1,49 @@
+//! `ackgate doctor`.
+
+use anyhow::bail;
+
+use super::{
+    options::Options,
+    output,
+    serve::{ConfigOptions, address},
+};
+use crate::{
+    doctor::{Finding, Level, examine},
+    model::text::count,
+};
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    #[command(flatten)]
+    config: ConfigOptions,
+    /// The monitoring port of a JetStream server, which shows its `sync_interval` and its disk
+    #[arg(long, value_name = "ADDRESS", value_parser = address)]
+    monitor: Option<String>,
+}
+
+pub(super) async fn run(args: Args, options: &Options) -> anyhow::Result<()> {
+    let report = examine(&args.config.load()?, args.monitor.as_deref()).await;
+    for finding in report.findings() {
+        match options.json {
+            true => output::json(&serde_json::to_value(finding)?)?,
+            false => print(finding)?,
+        }
+    }
+    let warnings = count(report.count(Level::Warning), "warning");
+    let rest = format!("{warnings}, {} unseen", report.count(Level::Unseen));
+    match report.count(Level::Error) {
+        0 if options.json => Ok(()),
+        0 => Ok(output::line(format!("It can run: {rest}"))?),
+        errors => bail!("it cannot run: {}, {rest}", count(errors, "error")),
+    }
+}
+
+fn print(finding: &Finding) -> std::io::Result<()> {
+    let (level, detail) = (finding.level.name(), &finding.detail);
+    let about = (finding.subscription.as_ref()).map_or(String::new(), |name| format!("{name}: "));
+    output::line(format!("{level:8} {about}{detail}"))?;
+    match &finding.fix {
+        Some(fix) => output::line(format!("{:8} fix: {fix}", "")),
+        None => Ok(()),
+    }
+}
