@@ -3,5 +3,6 @@
 
 mod delivery;
 mod flow;
+mod limits;
 mod parking;
 mod rig;

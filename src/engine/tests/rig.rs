@@ -33,6 +33,10 @@ pub struct Rig {
     pub floor: Option<u64>,
     /// The sequences of dead letters that are gone.
     pub discarded: Vec<u64>,
+    /// What else a probe finds.
+    pub source: View,
+    /// How many messages the stream has removed before their delivery.
+    removed: u64,
 }
 
 impl Rig {
@@ -51,6 +55,8 @@ impl Rig {
             held_append: None,
             floor: None,
             discarded: Vec::new(),
+            source: View::default(),
+            removed: 0,
         };
         rig.wait(SECOND);
         rig
@@ -122,7 +128,7 @@ impl Rig {
             conforms: true,
             stamp: self.engine.base.ledger.state().continuity.stamp,
             delivered: last,
-            consumer_sequence: last,
+            consumer_sequence: last - self.removed,
             parked_from: self.floor,
             ..ConsumerView::default()
         });
@@ -131,7 +137,7 @@ impl Rig {
             last_sequence: last,
             now: self.now,
             consumer,
-            ..View::default()
+            ..self.source.clone()
         })
     }
 
@@ -154,9 +160,19 @@ impl Rig {
         self.stream.push(message.clone());
         self.handle(Event::Delivered(Pulled {
             message,
-            consumer_sequence: sequence,
+            consumer_sequence: sequence - self.removed,
             pending: 0,
         }));
+    }
+
+    /// So many messages are published, and removed before the consumer comes to them.
+    pub fn lose(&mut self, count: u64) {
+        for _ in 0..count {
+            let position = Position::new(self.stream.len() as u64 + 1, self.now.0);
+            self.stream
+                .push(Message::new(position, "", Vec::new(), b""));
+        }
+        self.removed += count;
     }
 
     pub fn join(&mut self, session: Session, max_in_flight: u32) {
