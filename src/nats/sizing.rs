@@ -35,6 +35,10 @@ impl Link {
             if error.is(Code::NO_TIER) || error.is(Code::NOT_CLUSTERED) {
                 config.num_replicas = others.next().ok_or(error)?;
             } else if error.is(Code::MAX_BYTES_REQUIRED) && !is_sized_here {
+                // `size` goes by the quota, which may not have been read yet.
+                if let Ok(account) = self.account().await {
+                    self.site.reserve.set_account(Some(account));
+                }
                 size(&mut config);
                 is_sized_here = true;
             } else if is_too_large(&error)

@@ -15,6 +15,7 @@ const WRITE_TIMEOUT: Duration = Duration::from_secs(2);
 const OVERHEAD: usize = 100;
 
 /// A record, and where it goes.
+#[derive(Clone)]
 pub struct Write<'a> {
     pub stream: &'a str,
     pub subject: String,
@@ -38,8 +39,20 @@ impl Link {
 
     /// Like `publish_if`, but `last` is the last sequence of the whole stream.
     pub async fn append_after(&self, write: Write<'_>, last: u64) -> Result<Option<u64>, Error> {
-        self.write_if(write, NATS_EXPECTED_LAST_SEQUENCE, last)
-            .await
+        let stored = self
+            .write_if(write.clone(), NATS_EXPECTED_LAST_SEQUENCE, last)
+            .await?;
+        if stored.is_some() {
+            return Ok(stored);
+        }
+        // A single server of 2.10 counts a message that a quota has refused, and from then on expects
+        // a sequence that it does not have. The subject's last sequence comes from its store.
+        match Box::pin(self.stream_info(write.stream)).await {
+            Ok(Some(info)) if info.config.num_replicas == 1 && info.state.last_seq == last => {
+                Box::pin(self.publish_if(write, last)).await
+            }
+            _ => Ok(None),
+        }
     }
 
     async fn write_if(
