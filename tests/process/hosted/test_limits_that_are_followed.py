@@ -50,6 +50,9 @@ LIMITS = {
     "server max_subscriptions": Limit("max_subscriptions: 10\nmax_subscription_tokens: 8"),
     "account max_file": Limit(account("max_file: 1MB, max_mem: 0")),
     "account max_bytes_required": Limit(account("max_bytes_required: true"), SIZED),
+    "account max_bytes_required in a small quota": Limit(
+        account("max_bytes_required: true, max_file: 4MB"), SIZED
+    ),
     "account disk_max_stream_bytes": Limit(
         account("max_bytes_required: true, disk_max_stream_bytes: 256KB"), {"max_bytes": 256 * KIB}
     ),

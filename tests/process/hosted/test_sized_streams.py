@@ -3,6 +3,7 @@
 from harness import ack, eventually, terminate
 from harness.nats_server import account
 from harness.repairs import REDRIVE, make_dead_letters, repair
+from harness.replicas import billing
 from harness.restores import publish
 from hosting import (
     EMBARGO,
@@ -15,6 +16,7 @@ from hosting import (
     end_embargo,
     gateway_on,
     metric,
+    needs,
     own_streams,
     wait_refusal,
 )
@@ -72,6 +74,7 @@ def test_copies_of_parked_messages_get_a_stream_that_grows(rig):
 def test_a_stream_that_may_not_grow_names_the_limit(rig):
     server = rig.nats_server(account("max_bytes_required: true, disk_max_stream_bytes: 1MB"))
     js = rig.jetstream(server.start())
+    needs(server, (2, 12), "a `disk_max_stream_bytes` that does not bound the whole account")
     orders = js.stream("ORDERS").create(max_bytes=MIB, retention="workqueue")
     gateway = gateway_on(rig, server).start()
     orders.fill(3, body(300 * KIB))
@@ -97,3 +100,16 @@ def test_the_sizes_can_be_set_on_any_account(rig, nats, js, orders):
     assert {found[kind] for kind in ("registry", "ledger", "dead", "repairs", "audit")} == {8 * MIB}
     eventually(lambda: metric(gateway, "reserve_bytes"), lambda size: size >= 2 * MIB)
     assert metric(gateway, "reserve_target_bytes") == 2 * MIB
+
+
+def test_a_stream_of_the_file_gets_a_quarter_of_the_quota(rig):
+    server = rig.nats_server(account("max_bytes_required: true, max_file: 64MB")).start()
+    config = billing() | {"streams": {"ORDERS": {"subjects": ["orders.>"]}}}
+    gateway = rig.gateway(server, config).start()
+    orders = rig.jetstream(server).stream("ORDERS")
+
+    assert eventually(orders.info)["config"]["max_bytes"] == 16 * MIB
+
+    orders.publish()
+    gateway.worker(lambda _: ack())
+    gateway.wait_counts(succeeded=1)
