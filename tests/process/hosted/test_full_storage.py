@@ -84,7 +84,7 @@ def wait_reserve(gateway) -> float:
 def assert_drained(gateway, queue: Stream, dead: int = 0) -> None:
     """Asserts that all which the queue has ever taken has ended."""
     __tracebackhide__ = True
-    queue.wait_state(messages=0)
+    queue.wait_state(LONG, messages=0)
     gateway.wait_counts(succeeded=queue.state()["last_seq"] - dead, dead=dead)
 
 
