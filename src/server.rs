@@ -80,6 +80,18 @@ pub struct Server {
 }
 
 impl Server {
+    /// Fails as `start` would before it connects to anything.
+    pub async fn check(config: &Config) -> Result<(), StartError> {
+        Keyring::new(&config.tokens)?;
+        config.tls.as_ref().map(Certificates::load).transpose()?;
+        for (key, text) in [(GRPC_KEY, &config.listen), (HTTP_KEY, &config.http_listen)] {
+            Address::resolve(key, text)
+                .await?
+                .check_exposure(config, false)?;
+        }
+        Ok(())
+    }
+
     /// With `insecure`, the replica may listen beyond loopback although it has no tokens.
     pub async fn start(config: Config, insecure: bool) -> Result<Self, StartError> {
         let keyring = Arc::new(Keyring::new(&config.tokens)?);

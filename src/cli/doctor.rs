@@ -10,6 +10,7 @@ use super::{
 use crate::{
     doctor::{Finding, Level, examine},
     model::text::count,
+    server::{Server, StartError},
 };
 
 #[derive(clap::Args)]
@@ -22,7 +23,16 @@ pub(super) struct Args {
 }
 
 pub(super) async fn run(args: Args, options: &Options) -> anyhow::Result<()> {
-    let report = examine(&args.config.load()?, args.monitor.as_deref()).await;
+    let config = args.config.load()?;
+    let mut report = examine(&config, args.monitor.as_deref()).await;
+    if let Err(error) = Server::check(&config).await {
+        let level = match error {
+            // The flags of `serve` can replace an address, or allow it.
+            StartError::Listen { .. } | StartError::Unprotected { .. } => Level::Warning,
+            _ => Level::Error,
+        };
+        report.refuse_start(level, &format!("{:#}", anyhow::Error::from(error)));
+    }
     for finding in report.findings() {
         match options.json {
             true => output::json(&serde_json::to_value(finding)?)?,

@@ -36,6 +36,7 @@ impl Serialize for Level {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Check {
+    Gateway,
     Connection,
     Server,
     #[serde(rename = "jetstream")]
@@ -75,6 +76,17 @@ impl Report {
 
     pub fn count(&self, level: Level) -> usize {
         self.findings.iter().filter(|it| it.level == level).count()
+    }
+
+    /// Takes the reason for which a replica would refuse to start.
+    pub fn refuse_start(&mut self, level: Level, reason: &str) {
+        self.turn_to(None);
+        self.quote(
+            level,
+            Check::Gateway,
+            reason,
+            "mend that, or the setting that names it",
+        );
     }
 
     /// The findings from here on are about this subscription, or about none.

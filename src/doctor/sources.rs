@@ -209,7 +209,9 @@ impl<'a> Survey<'a> {
                 "correct `subjects`, or add the subject to the stream",
             );
         }
+        // Behind a leaf link, JetStream's version is not that of our server.
         if let Some((a, b)) = find_pair(&policy.subjects, overlap)
+            && !self.link.crosses_leaf()
             && self
                 .link
                 .server_version()

@@ -123,6 +123,7 @@ SIZED = "max_file: 8MB, max_bytes_required: true"
         (account(SIZED), {"nats": {"stream_bytes": "4MiB"}}, "too little for all"),
         ("", {"nats": {"replicas": 3}}, "3 replicas, as the server is in no cluster"),
         ("", {"nats": {"domain": "hub"}}, "`nats.domain`, hub"),
+        ("", {"tls": {"cert_file": "no.pem", "key_file": "no.key"}}, "gateway: .*no.pem"),
     ],
     ids=lambda value: re.sub(r"\W+", " ", value)[-24:] if isinstance(value, str) else "",
 )
@@ -134,6 +135,7 @@ def test_what_cannot_run_is_an_error(rig, doctor, server, file, error):
     ("server", "warnings"),
     [
         (block("hosted.md", "max_bytes_required: true"), []),
+        (account(SIZED.replace("8MB", "2MB")), []),
         (
             account("max_file: 64MB, max_streams: 6, max_ack_pending: 10", "max_connections: 2"),
             [
@@ -144,7 +146,7 @@ def test_what_cannot_run_is_an_error(rig, doctor, server, file, error):
             ],
         ),
     ],
-    ids=["the manual's account", "a tight account"],
+    ids=["the manual's account", "a small account", "a tight account"],
 )
 def test_limits_that_ackgate_follows_are_no_errors(rig, doctor, server, warnings):
     server = rig.nats_server(server).start()
