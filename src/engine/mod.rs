@@ -380,7 +380,14 @@ impl Engine {
     fn send_requests(&mut self) {
         let (cx, scheduler) = (&mut self.base.context(), &mut self.scheduler);
         let credit = self.leases.credit(cx.policy, scheduler.table());
-        let mut room = Room::of(cx, scheduler, credit, self.flow.wants_untried(scheduler));
+        let wants_one = self.flow.wants_untried(scheduler);
+        let mut room = Room::of(
+            cx,
+            scheduler,
+            credit,
+            wants_one,
+            self.consumer.do_acks_delete(),
+        );
         let totals = Totals {
             leased: self.dispatcher.granted(),
             admitted: cx.state().counts.received,

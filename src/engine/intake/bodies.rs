@@ -63,6 +63,9 @@ impl BodyReader {
             self.read_among(cx, scheduler, Position::LIVE, credit);
         }
         self.read_among(cx, scheduler, Position::REPAIRED, credit);
+        // A failure that is not tried again is no longer what messages wait for.
+        self.trouble
+            .take_if(|_| scheduler.table().index().reading == 0);
     }
 
     fn read_among(

@@ -31,7 +31,13 @@ pub struct Room {
 
 impl Room {
     /// With `wants_one`, one more message is wanted however many are due.
-    pub fn of(cx: &Context<'_>, scheduler: &Scheduler, credit: Credit, wants_one: bool) -> Self {
+    pub fn of(
+        cx: &Context<'_>,
+        scheduler: &Scheduler,
+        credit: Credit,
+        wants_one: bool,
+        acks_delete: bool,
+    ) -> Self {
         if !cx.may_start_work() {
             return Self::default();
         }
@@ -51,7 +57,12 @@ impl Room {
         };
         let is_full =
             left == 0 || live.waiting >= policy.max_unparked() || !table.has_room_for_bodies();
-        let most_open = policy.max_in_flight as usize + policy.max_waiting as usize;
+        // Where acks delete, open messages may wait for the scan's end: copies that a new ledger has
+        // found, and messages that are recalled. So their number must not stop it.
+        let most_open = match acks_delete {
+            true => usize::MAX,
+            false => policy.max_in_flight as usize + policy.max_waiting as usize,
+        };
         // What is admitted must be able to end on a part of the reserve.
         let affordable = cx.ledger.tight().map_or(usize::MAX, |spare| {
             ((spare.target / 4 / LEDGER_BYTES).max(16) as usize)

@@ -147,6 +147,8 @@ impl Copier {
         } else if may_write {
             self.next_write()
         } else {
+            // A failure that is not tried again is no longer what messages wait for.
+            self.trouble.take_if(|_| cx.now >= self.resume + RETRY);
             return;
         };
         self.has_written = matches!(request, Request::Write(_));
