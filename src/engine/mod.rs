@@ -400,9 +400,12 @@ impl Engine {
         }
         let may_read_live = !(cx.policy.live && self.consumer.may_ledger_be_behind());
         self.bodies.poll(cx, scheduler, credit, may_read_live);
-        if self.consumer.is_flowing() && !self.bodies.recalls.is_empty() {
+        if self.consumer.is_flowing() {
             let recalled = self.bodies.recalls.poll(cx, scheduler.table());
             room.for_pull = room.for_pull.max(recalled);
+        } else if !self.bodies.recalls.is_empty() {
+            // They wait for the scan's end, so it must not wait for theirs.
+            room.for_scan = room.for_scan.max(1);
         }
         self.consumer.poll(cx, room);
         self.dead_letters.poll(cx, scheduler.table());

@@ -12,6 +12,7 @@ mod consumer;
 mod credentials;
 mod error;
 mod feed;
+mod filler;
 mod inspect;
 mod leaf;
 mod link;

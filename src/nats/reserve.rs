@@ -11,20 +11,15 @@ use std::{
     time::Duration,
 };
 
-use bytes::Bytes;
-use futures_util::future::join_all;
 use tokio::{sync::Notify, time::Instant};
 
-use super::{Error, Link, StreamInfo, api::Account, requests::Envelope};
+use super::api::{Account, StreamInfo};
 use crate::model::{Quota, Spare};
 
 /// What each record of a reserve takes in its stream.
 pub const FILLER_BYTES: u64 = 512;
 /// Storage counts as tight for this long after a refusal.
 const TIGHT_FOR: Duration = Duration::from_secs(5);
-/// The last quarter goes ever more slowly, down to one write in this time. Publishers that take all
-/// the room may give up meanwhile, and then there has to be something left to start with.
-const SLOWEST: Duration = Duration::from_secs(10);
 
 /// How much of the reserve a write may use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -72,7 +67,7 @@ struct Known {
 pub struct Reserve {
     known: Mutex<Known>,
     /// Held while room is given up or taken back. It has the time at which some was last given up.
-    turn: tokio::sync::Mutex<Option<Instant>>,
+    pub(super) turn: tokio::sync::Mutex<Option<Instant>>,
     /// A reserve has to be made, or room may be about to appear.
     pub wake: Notify,
 }
@@ -145,100 +140,13 @@ impl Reserve {
         }
     }
 
-    fn note_refusal(&self) {
+    pub(super) fn note_refusal(&self) {
         self.known().refused = Some(Instant::now());
     }
 
-    fn change(&self, name: &str, left: impl FnOnce(Spare) -> u64) {
+    pub(super) fn change(&self, name: &str, left: impl FnOnce(Spare) -> u64) {
         if let Some(stream) = self.known().streams.iter_mut().find(|it| it.name == name) {
             stream.spare.left = left(stream.spare).min(stream.spare.target);
         }
     }
-}
-
-impl Link {
-    /// Gives up twice as much before each new try. Returns the last try's result, if there was one.
-    pub(super) async fn store_from_reserve(
-        &self,
-        envelope: &Envelope,
-        size: u64,
-        draw: Draw,
-    ) -> Option<Result<u64, Error>> {
-        let reserve = &self.site.reserve;
-        reserve.note_refusal();
-        if draw == Draw::Nothing {
-            return None;
-        }
-        let mut last = reserve.turn.lock().await;
-        if last.is_some_and(|last| last.elapsed() < pause(reserve.spare())) {
-            return None;
-        }
-        let (mut bytes, mut result) = (size, None);
-        loop {
-            let streams = reserve.streams();
-            let releases = streams
-                .iter()
-                .map(|stream| self.release(stream, bytes, draw));
-            if !join_all(releases).await.contains(&Ok(true)) {
-                return result;
-            }
-            *last = Some(Instant::now());
-            match self.store(envelope).await {
-                Err(error) if error.is_out_of_storage() => result = Some(Err(error)),
-                stored => return Some(stored),
-            }
-            bytes *= 2;
-        }
-    }
-
-    /// Returns whether it has given up anything.
-    async fn release(&self, stream: &ReserveStream, bytes: u64, draw: Draw) -> Result<bool, Error> {
-        let Some(info) = self.stream_info(&stream.name).await? else {
-            return Ok(false);
-        };
-        let (records, wanted) = (info.state.messages, bytes.div_ceil(FILLER_BYTES));
-        let given = match draw {
-            Draw::All => wanted.min(records),
-            _ if records >= wanted + stream.spare.target / FILLER_BYTES / 2 => wanted,
-            _ => 0,
-        };
-        if given > 0 {
-            self.purge_before(&stream.name, info.state.first_seq + given)
-                .await?;
-        }
-        self.site
-            .reserve
-            .change(&stream.name, |_| (records - given) * FILLER_BYTES);
-        Ok(given > 0)
-    }
-
-    /// Writes at most so many records into a reserve. Returns whether all have been stored.
-    pub async fn refill(&self, stream: &ReserveStream, most: u64) -> bool {
-        let reserve = &self.site.reserve;
-        let _turn = reserve.turn.lock().await;
-        // The server stores 30 bytes beside a record's subject and payload.
-        let payload = Bytes::from(vec![0; FILLER_BYTES as usize - 30 - stream.subject.len()]);
-        let envelope = Envelope {
-            subject: stream.subject.as_str().into(),
-            headers: None,
-            payload,
-        };
-        let count = most.min((stream.spare.target - stream.spare.left) / FILLER_BYTES);
-        let results = join_all((0..count).map(|_| self.store(&envelope))).await;
-        let stored = results.iter().flatten().count() as u64;
-        reserve.change(&stream.name, |spare| spare.left + stored * FILLER_BYTES);
-        match results.iter().find_map(|result| result.as_ref().err()) {
-            Some(error) if error.is_out_of_storage() => reserve.note_refusal(),
-            // Another replica has filled it.
-            Some(error) if error.is_full() => reserve.change(&stream.name, |spare| spare.target),
-            _ => {}
-        }
-        stored == count
-    }
-}
-
-/// How long after the last write from the reserve the next may come.
-fn pause(Spare { left, target }: Spare) -> Duration {
-    let used_of_last_quarter = 1.0 - 4.0 * left as f64 / target.max(1) as f64;
-    SLOWEST.mul_f64(used_of_last_quarter.max(0.0))
 }

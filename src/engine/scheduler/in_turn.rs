@@ -1,15 +1,7 @@
 //! Finds the messages of a tenant that lack only their turn, whether or not they are packed.
 
-use super::schedule::{SLICE, Scheduler};
-use crate::{engine::table::TenantNo, ledger::State, proto::store::Position};
-
-/// A message that lacks only its turn.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum InTurn {
-    /// With its sequence.
-    Packed(u64),
-    Unpacked(Position),
-}
+use super::schedule::{InTurn, SLICE, Scheduler};
+use crate::{engine::table::TenantNo, ledger::State};
 
 impl InTurn {
     pub fn oldest(scheduler: &Scheduler, tenant: TenantNo) -> Option<Self> {

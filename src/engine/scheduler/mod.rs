@@ -12,12 +12,11 @@ mod schedule;
 #[cfg(test)]
 mod tests;
 
-pub(super) use self::{
-    in_turn::InTurn,
-    operator::{retry, skip},
-    schedule::{SLICE, Scheduler},
-};
 pub use self::{
     locks::Lock,
     operator::{Selected, Selection, Sweep},
+};
+pub(super) use self::{
+    operator::{retry, skip},
+    schedule::{InTurn, SLICE, Scheduler},
 };

@@ -8,7 +8,6 @@ use std::time::Duration;
 
 use super::{
     copy_uses::CopyUses,
-    in_turn::InTurn,
     locks::{Lock, Locks},
     lot::Lot,
     packer::Packer,
@@ -34,6 +33,14 @@ pub const SLICE: usize = 4096;
 const MAX_DYING: usize = 1024;
 /// How many bytes of their bodies leased messages keep: what four workers hold at most by default.
 const MAX_LEASED_BODIES: usize = 256 << 20;
+
+/// A message that lacks only its turn.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum InTurn {
+    /// With its sequence.
+    Packed(u64),
+    Unpacked(Position),
+}
 
 pub struct Scheduler {
     table: Table,

@@ -141,6 +141,7 @@ impl Owner {
                 let message = Message::new(position.in_stream(), "a", Vec::new(), b"");
                 Event::Fetched(position, Read::Found(message, None))
             }
+            Action::Copies(_) => Event::Copies(CopyReply::Read(FoundCopies::default())),
             Action::StoreLetter(new) => Event::LetterStored(new.position, Ok(())),
             Action::Repair(number, request) => Event::Repair(number, repair_reply(request)),
             Action::Tell(STEADY, Notice::Delivery(bytes)) => {

@@ -115,7 +115,8 @@ def test_sigterm_ends_by_the_grace_despite_clients_that_are_stuck(rig, nats, ord
         stack.callback(over.set)
         unread = WorkerServiceStub(stack.enter_context(leaving.dial())).Work(requests())
         stack.callback(unread.cancel)
-        eventually(staying.status, lambda status: status["in_flight"] >= 10)
+        # It has slots left, so it is busy only because it has frames that cannot be sent.
+        assert 0 < staying.wait_status(blocked_by="workers_busy")["in_flight"] < 40
         for address in (leaving.address, leaving.http_address):
             stack.enter_context(socket.create_connection((HOST, int(address.split(":")[1]))))
 

@@ -89,8 +89,11 @@ def test_streams_that_are_never_read_are_bounded_and_cut(rig, nats, orders, deaf
 
     grown = [peak(gateway) - was for gateway, was in zip(gateways, before, strict=True)]
     print("MiB:", [size // MIB for size in grown])
-    # An unsent payload is held twice: in its frame, and for its lease.
-    assert grown[0] < 2 * (UNSENT + streams * STREAM) + SUBSCRIPTIONS_OWN
+    # An unsent payload is held twice: in its frame, and for its lease. One that waits at the
+    # replica which forwards it is held for its lease too.
+    unsent = UNSENT + streams * STREAM
+    leased = unsent if entry is owner else LEASED + SLACK
+    assert grown[0] < unsent + leased + SUBSCRIPTIONS_OWN
     assert all(size < UNSENT + streams * FORWARDED + SLACK for size in grown[1:])
 
 
