@@ -166,7 +166,7 @@ impl Dispatcher {
                     untried.insert(
                         grant.tenant,
                         Position {
-                            time: position.time + 1,
+                            time: position.time.saturating_add(1),
                             ..position
                         },
                     );

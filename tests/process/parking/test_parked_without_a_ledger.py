@@ -125,7 +125,7 @@ def test_a_ledger_from_before_parked_messages_ended_loses_no_other(nats, js, gat
     gateway.wait_counts(succeeded=len(ended), open=len(rest))
     worker.leave()
     for copies in js.streams(COPIES):
-        eventually(copies.state, lambda state: state["first_seq"] > 1)
+        eventually(copies.state, lambda state: state["messages"] < state["last_seq"])
 
     roll_back(nats, js, gateway, backup)
     wait_open(gateway, len(ALL))
