@@ -28,6 +28,7 @@ STORED = ("$KV.", "ackgate.ledger.", "ackgate.dead.", "ackgate.repairs.", "ackga
 SUBSCRIPTION_ENTRY = "$KV.ackgate_registry.subscription."
 REPLICA_ENTRY = "$KV.ackgate_registry.replica."
 HOLDS_BACK = "holds back"
+FILLER = ".~reserve."
 # Seconds from the end of the last old replica until new formats are in use. Its entry counts as
 # live for 5 of them.
 GATE_OPENS = 12.0
@@ -56,10 +57,11 @@ class Replica(Gateway):
     sent: Rule
 
     def written(self, *prefixes: str) -> list[Record]:
-        """By all its runs, in order. An empty value marks a removed key, and is no record."""
+        """By all its runs, in order. A removed key's empty value is no record, nor is filler."""
         prefixes = prefixes or STORED
         frames = (frame for frame in self.sent.caught[:] if frame.subject.startswith(prefixes))
-        return [Record(frame.subject, frame.payload) for frame in frames if frame.payload]
+        records = (frame for frame in frames if frame.payload and FILLER not in frame.subject)
+        return [Record(frame.subject, frame.payload) for frame in records]
 
     def formats(self, *prefixes: str) -> set[int]:
         return {record.format for record in self.written(*prefixes)}
@@ -133,7 +135,10 @@ class Service:
     def check(self) -> None:
         """What must hold at the end of every test."""
         for server in self._servers:
-            assert [x for x in server.output().splitlines() if "violation" in x.lower()] == []
+            refused = [x for x in server.output().splitlines() if "violation" in x.lower()]
+            # The old permissions are enough. Each run asks once for the quota, and does without it.
+            assert [x for x in refused if not x.endswith('"$JS.API.INFO"')] == []
+            assert len(refused) <= sum(len(replica.ids()) for replica in self._replicas)
         for replica in self._replicas:
             assert replica.formats(REPLICA_ENTRY) <= {1}
             causes = {line.get("blocked_by") for line in replica.log()}
