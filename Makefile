@@ -83,7 +83,7 @@ test-process: build-for-tests
 
 # Not part of `test`: it runs the process tests once for each version. One that fails stops no other.
 test-nats-versions: build-for-tests
-	@scripts/tools.sh nats grpcurl python-dev $(NATS_VERSIONS:%=nats-server@%)
+	@scripts/tools.sh nats grpcurl promtool proxies python-dev $(NATS_VERSIONS:%=nats-server@%)
 	@failed=; for version in $(NATS_VERSIONS); do \
 		echo "nats-server $$version"; \
 		PATH=$(CURDIR)/.tools/nats-server-$$version:$$PATH \

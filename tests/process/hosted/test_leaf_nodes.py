@@ -63,15 +63,18 @@ def test_a_large_message_that_is_open_at_a_crash_runs_again(edge, retention):
     orders.publish(LARGE, id="running"), orders.publish(LARGE, id="waiting")
     gateway.worker(lambda d: nak(delay=3600) if d.id == "waiting" else None, slots=2)
     gateway.wait_status(in_flight=1, waiting=1)
+    # Counts are committed, so the nak is too once this one is counted.
+    orders.publish(id="later")
+    gateway.wait_status(received=3)
 
     worker = gateway.restart().worker(lambda _: ack())
     orders.publish(id="behind")
 
-    gateway.wait_counts(succeeded=2, open=1)
+    gateway.wait_counts(succeeded=3, open=1)
     gateway.cli("retry", "billing", "--id", "waiting")
-    gateway.wait_counts(succeeded=3)
+    gateway.wait_counts(succeeded=4)
     payloads = {delivery.id: delivery.payload for delivery in worker.deliveries}
-    assert payloads == {"running": LARGE, "behind": b"", "waiting": LARGE}
+    assert payloads == {"running": LARGE, "later": b"", "behind": b"", "waiting": LARGE}
 
 
 @each_retention

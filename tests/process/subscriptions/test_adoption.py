@@ -198,9 +198,6 @@ def test_an_adopted_consumer_keeps_its_filter_and_position(nats, orders, gateway
     orders.publish_all(batch)
     with Puller(nats.port, legacy) as puller:
         assert puller.fetch(1) == expected[:1]
-    if config.get("deliver_policy") == "new" and nats.version < (2, 11):
-        # As docs/adopting.md says: that server does not tell where such a consumer began.
-        expected = [1, 2, 3, *expected]
 
     apply(gateway, ADOPT)
 
