@@ -82,24 +82,12 @@ pub struct Server {
 impl Server {
     /// Fails as `start` would before it connects to anything.
     pub async fn check(config: &Config) -> Result<(), StartError> {
-        Keyring::new(&config.tokens)?;
-        config.tls.as_ref().map(Certificates::load).transpose()?;
-        for (key, text) in [(GRPC_KEY, &config.listen), (HTTP_KEY, &config.http_listen)] {
-            Address::resolve(key, text)
-                .await?
-                .check_exposure(config, false)?;
-        }
-        Ok(())
+        prepare(config, false).await.map(drop)
     }
 
     /// With `insecure`, the replica may listen beyond loopback although it has no tokens.
     pub async fn start(config: Config, insecure: bool) -> Result<Self, StartError> {
-        let keyring = Arc::new(Keyring::new(&config.tokens)?);
-        let tls = config.tls.as_ref().map(Certificates::load).transpose()?;
-        let grpc_address = Address::resolve(GRPC_KEY, &config.listen).await?;
-        grpc_address.check_exposure(&config, insecure)?;
-        let http_address = Address::resolve(HTTP_KEY, &config.http_listen).await?;
-        http_address.check_exposure(&config, insecure)?;
+        let (keyring, tls, [grpc_address, http_address]) = prepare(&config, insecure).await?;
         raise_file_limit();
 
         let nats = Arc::new(config.nats.clone());
@@ -168,6 +156,20 @@ impl Server {
         };
         let _ = timeout(grace, in_order).await;
     }
+}
+
+/// Reads the secrets and the certificates, and checks the addresses for gRPC and HTTP.
+async fn prepare(
+    config: &Config,
+    insecure: bool,
+) -> Result<(Arc<Keyring>, Option<Certificates>, [Address; 2]), StartError> {
+    let keyring = Arc::new(Keyring::new(&config.tokens)?);
+    let tls = config.tls.as_ref().map(Certificates::load).transpose()?;
+    let grpc_address = Address::resolve(GRPC_KEY, &config.listen).await?;
+    grpc_address.check_exposure(config, insecure)?;
+    let http_address = Address::resolve(HTTP_KEY, &config.http_listen).await?;
+    http_address.check_exposure(config, insecure)?;
+    Ok((keyring, tls, [grpc_address, http_address]))
 }
 
 const GRPC_KEY: &str = "listen";

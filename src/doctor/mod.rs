@@ -70,8 +70,12 @@ async fn run(config: &Config, monitor: Option<&str>, report: &mut Report) -> Opt
 fn out_of_reach(link: &Link, error: &Error, report: &mut Report) {
     let fix = match (error, &link.settings.domain) {
         (Error::Forbidden(_), _) => "allow that subject to the login".into(),
-        (_, Some(domain)) => format!("see that `nats.domain`, {domain}, is JetStream's, and is in reach"),
-        (_, None) => "enable JetStream for the server and the account, or set `nats.domain` if it is behind a leaf node".into(),
+        (_, Some(domain)) => {
+            format!("see that `nats.domain`, {domain}, is JetStream's, and is in reach")
+        }
+        (_, None) => "enable JetStream for the server and the account, or set \
+             `nats.domain` if it is behind a leaf node"
+            .into(),
     };
     report.error(
         Check::JetStream,

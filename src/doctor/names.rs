@@ -15,7 +15,10 @@ pub(super) async fn check(link: &Link, config: &Config, preview: &Preview, repor
     if let Some(other) = &preview.other_service {
         report.warn(
             Check::Names,
-            format!("{other} has the prefix {prefix} too, and a subscription whose acks or dead letters would reach it halts"),
+            format!(
+                "{other} has the prefix {prefix} too, and a subscription \
+                 whose acks or dead letters would reach it halts"
+            ),
             format!("{OTHER_PREFIX}, or see docs/two-sites.md"),
         );
     }

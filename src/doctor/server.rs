@@ -55,7 +55,10 @@ fn check_sync(varz: &Varz, report: &mut Report) {
     let interval = format_duration(Duration::from_nanos(varz.config.sync_interval));
     report.warn(
         Check::SyncInterval,
-        format!("the server's `sync_interval` is {interval}, so a power cut can lose the writes that it confirmed in that time"),
+        format!(
+            "the server's `sync_interval` is {interval}, so a power cut can \
+             lose the writes that it confirmed in that time"
+        ),
         "set `sync_interval: always`, or keep three replicas in separate failure domains",
     );
 }

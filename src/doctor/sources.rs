@@ -131,7 +131,10 @@ impl<'a> Survey<'a> {
         {
             report.warn(
                 Check::Source,
-                format!("work queue {name} is behind a leaf link, across which a message of over {readable} bytes cannot be read again"),
+                format!(
+                    "work queue {name} is behind a leaf link, across which a message \
+                     of over {readable} bytes cannot be read again"
+                ),
                 "set the stream's `max_msg_size` to that, or less",
             );
         }
@@ -244,10 +247,17 @@ impl<'a> Survey<'a> {
         match caps.into_iter().filter(|&(cap, _)| cap > 0).min() {
             Some((cap, whose)) if cap < policy.max_in_flight.into() => report.warn(
                 Check::Limits,
-                format!("{whose} `max_ack_pending` lets {cap} messages run at once, where `max_in_flight` is {}", policy.max_in_flight),
+                format!(
+                    "{whose} `max_ack_pending` lets {cap} messages run \
+                     at once, where `max_in_flight` is {}",
+                    policy.max_in_flight
+                ),
                 "raise that limit, or lower `max_in_flight`",
             ),
-            Some((cap, whose)) => report.ok(Check::Limits, format!("it follows {whose} `max_ack_pending` of {cap}")),
+            Some((cap, whose)) => report.ok(
+                Check::Limits,
+                format!("it follows {whose} `max_ack_pending` of {cap}"),
+            ),
             None => {}
         }
         // An interest stream loses its backlog too, which `warnings` says.
@@ -255,7 +265,10 @@ impl<'a> Survey<'a> {
             let idle = format_duration(Duration::from_nanos(own.inactive_threshold));
             report.ok(
                 Check::Retention,
-                format!("stream {name} has an `inactive_threshold` of {idle}, and a consumer that it deletes is made anew"),
+                format!(
+                    "stream {name} has an `inactive_threshold` of {idle}, and \
+                     a consumer that it deletes is made anew"
+                ),
             );
         }
     }
